@@ -1,0 +1,1 @@
+"""The CPU back end: loop IR to explicit vector LLVM IR, machine code and threads."""
