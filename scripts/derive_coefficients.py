@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import mpmath as mp
+import mpmath as mp  # type: ignore[import-untyped]
 
 Real: TypeAlias = Any  # mpmath has no type annotations
 
@@ -160,7 +160,7 @@ FITS = [
         of_square(lambda x: 2 * (mp.atanh(x) - x - x**3 / 3) / x**5),
         lambda z: z**2 / 2,
         (0, 0.04),
-        {8: 8},
+        {4: 3, 8: 8},
     ),
     Fit("CBRT", "cbrt(x) = P(x), roughly", mp.cbrt, lambda x: 1 / mp.cbrt(x), (0.375, 3), {4: 5, 8: 4}),
     odd_fit("SIN", mp.sin, QUARTER_PI, {4: 3, 8: 6}),
@@ -198,7 +198,7 @@ FITS = [
         lambda x: mp.sqrt(mp.pi) - (1 / erfcx(x) - 1) / x,
         lambda x: x * erfcx(x),
         (0, 28),
-        {8: 10},
+        {8: 9},
         denominator_terms=10,
     ),
     Fit(
@@ -207,7 +207,7 @@ FITS = [
         lambda x: (mp.loggamma(2 + x) - (1 - mp.euler) * x) / x**2,
         lambda x: x**2 / mp.loggamma(2 + x),
         (-0.5, 1),
-        {8: 21},
+        {8: 20},
     ),
     Fit(
         "STIRLING",
@@ -225,7 +225,7 @@ SPLIT_CONSTANTS = [
     ("LOG10_2", "log10(2), with a short first part", {4: split(mp.log10(2), 15, 24), 8: split(mp.log10(2), 41, 53)}),
     ("HALF_PI", "pi / 2", {size: split(mp.pi / 2, bits, bits, bits) for size, bits in PRECISION.items()}),
     ("HALF_PI_SHORT", "pi / 2, with three short parts", {8: split(mp.pi / 2, 32, 32, 32, 53)}),
-    ("TWO_THIRDS", "2 / 3", {8: split(mp.mpf(2) / 3, 53, 53)}),
+    ("TWO_THIRDS", "2 / 3", {size: split(mp.mpf(2) / 3, bits, bits) for size, bits in PRECISION.items()}),
     ("SQRT_PI", "sqrt(pi)", {8: split(mp.sqrt(mp.pi), 53, 53)}),
     ("ONE_MINUS_EULER", "1 - euler", {8: split(1 - mp.euler, 53, 53)}),
     ("STIRLING_CONSTANT", "(log(2 pi) - 1) / 2", {8: split((mp.log(2 * mp.pi) - 1) / 2, 53, 53)}),

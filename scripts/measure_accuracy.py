@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-sys.path[:0] = [".", "tests/math"]
+sys.path.extend([".", "tests/math"])
 
 from elementwise import TARGETS
 from ulp_error import APPROXIMATE, uses_mpmath, worst_errors

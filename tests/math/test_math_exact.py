@@ -70,6 +70,15 @@ def test_division_by_a_literal(name, dtype):
         assert_identical(actual, getattr(np, name)(a, dtype.type(divisor)), a)
 
 
+@each_target
+def test_small_int64_dividends_next_to_multiples(target):
+    """The quick route for int64 is taken only if no lane is large."""
+    rng = np.random.default_rng(0)
+    b = (2 ** rng.uniform(0, 48, COUNT)).astype(np.int64)
+    a = rng.integers(2**48, 2**49 - 1, COUNT) // b * b + rng.integers(-1, 2, COUNT)
+    assert_identical(apply(FUNCTIONS["floor_divide"], a, b, target=target), a // b, a, b)
+
+
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
 def test_integer_power(dtype):
     a, b = operand_pairs(dtype)

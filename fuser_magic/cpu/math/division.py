@@ -1,36 +1,49 @@
-"""floor_divide, remainder and fmod, bit for bit as NumPy computes them."""
+"""floor_divide, remainder and fmod, bit for bit as NumPy computes them.
+
+Integers are divided as unsigned magnitudes, so MIN // -1 wraps by itself. A zero divisor gives zero.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
 from fuser_magic.cpu.builder import Value
-from fuser_magic.cpu.math.arithmetic import fraction_bits, magnitude, with_sign_of
+from fuser_magic.cpu.math.arithmetic import bits_of, fraction_bits, magnitude, with_sign_of
 from fuser_magic.cpu.math.error_free import residual
-from fuser_magic.cpu.math.integer_quotient import truncated_quotient
 from fuser_magic.cpu.math.libm import patch_lanes
-
-
-def fmod(a: Value, b: Value) -> Value:
-    if a.dtype.kind == "f":
-        return _float_fmod(a, b)
-    return b.equals(0).select(0, a - truncated_quotient(a, b) * b)
-
-
-def remainder(a: Value, b: Value) -> Value:
-    rest = fmod(a, b)
-    if a.dtype.kind == "u":
-        return rest
-    rest = _signs_oppose(rest, b).select(rest + b, rest)
-    return with_sign_of(rest, b) if a.dtype.kind == "f" else rest
+from fuser_magic.cpu.math.unsigned_quotient import unsigned_quotient
 
 
 def floor_divide(a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":
         return _float_floor_divide(a, b)
-    if a.dtype.kind == "u":
-        return truncated_quotient(a, b)
-    return truncated_quotient(a, b) - _signs_oppose(fmod(a, b), b).convert(a.dtype)
+    # For a negative quotient, floor(a / b) = -1 - (|a| - 1) // |b|. The mask is -1 there and 0 elsewhere.
+    negative = -bits_of((((a < 0) ^ (b < 0)) & a.differs(0)).convert(a.dtype))
+    quotient = unsigned_quotient(_absolute(a) + negative, _absolute(b), literal=_is_literal(b)) ^ negative
+    return b.equals(0).select(0, quotient.view(a.dtype))
+
+
+def remainder(a: Value, b: Value) -> Value:
+    if a.dtype.kind == "f":
+        rest = _float_fmod(a, b)
+        return with_sign_of(_signs_oppose(rest, b).select(rest + b, rest), b)
+    return b.equals(0).select(0, a - floor_divide(a, b) * b)
+
+
+def fmod(a: Value, b: Value) -> Value:
+    if a.dtype.kind == "f":
+        return _float_fmod(a, b)
+    dividend, divisor = _absolute(a), _absolute(b)
+    rest = (dividend - unsigned_quotient(dividend, divisor, literal=_is_literal(b)) * divisor).view(a.dtype)
+    return b.equals(0).select(0, (a < 0).select(-rest, rest))
+
+
+def _is_literal(x: Value) -> bool:
+    return not x.name.startswith("%")
+
+
+def _absolute(x: Value) -> Value:
+    return bits_of((x < 0).select(-x, x))
 
 
 def _signs_oppose(rest: Value, b: Value) -> Value:

@@ -35,11 +35,11 @@ def _lane_loop(module: Module, name: str, dtype: DType, arity: int) -> str:
     operands = [f"%operand{i}" for i in range(arity)]
     parameters = ", ".join(f"{element}* {array}" for array in ["%result", *operands])
     function = Function(module, f"internal void @{symbol}(i32 %lanes, i8* %rare, {parameters}) noinline optnone")
-    with function.count(function.constant(0, _INDEX), Value(function, "%lanes", _INDEX, 1)) as lane:
-        with function.when(_load("%rare", _FLAG, lane).differs(0)):
-            arguments = [_load(array, dtype, lane).convert(_DOUBLE) for array in operands]
-            answer = function.call(name, arguments, _DOUBLE).convert(dtype)
-            function.emit(f"store {answer}, {_address('%result', dtype, lane)}")
+    first, lanes = function.constant(0, _INDEX), Value(function, "%lanes", _INDEX, 1)
+    with function.count(first, lanes) as lane, function.when(_load("%rare", _FLAG, lane).differs(0)):
+        arguments = [_load(array, dtype, lane).convert(_DOUBLE) for array in operands]
+        answer = function.call(name, arguments, _DOUBLE).convert(dtype)
+        function.emit(f"store {answer}, {_address('%result', dtype, lane)}")
     function.emit("ret void")
     module.globals[symbol] = str(function)
     return symbol

@@ -46,7 +46,8 @@ def logaddexp(x: Value, y: Value) -> Value:
 
 
 def extended_log(x: Value) -> tuple[Value, Value]:
-    """The logarithm of a float64 to about 64 bits, as a rounded value and the remainder."""
+    """The logarithm to about ten more bits than the format has, as a rounded value and the remainder."""
+    ln2, two_thirds = LN2[x.dtype.itemsize], TWO_THIRDS[x.dtype.itemsize]
     k, m = decompose(x)
     # log(m) = 2 s + 2/3 s^3 + ..., for s = (m - 1) / (m + 1). The first two terms need their rounding errors.
     divisor, divisor_error = ordered_sum(m.like(1), m)
@@ -56,13 +57,13 @@ def extended_log(x: Value) -> tuple[Value, Value]:
     square, square_error = exact_product(s, s)
     cube, cube_error = exact_product(square, s)
     cube_error = muladd(square_error, s, cube_error)
-    cubic, cubic_error = exact_product(cube, TWO_THIRDS[8][0])
-    cubic_error = muladd(cube, TWO_THIRDS[8][1], muladd(cube_error, TWO_THIRDS[8][0], cubic_error))
+    cubic, cubic_error = exact_product(cube, two_thirds[0])
+    cubic_error = muladd(cube, two_thirds[1], muladd(cube_error, two_thirds[0], cubic_error))
     slope = 2 * muladd(square, square + 1, 1)
 
-    total, first_error = ordered_sum(k * LN2[8][0], s + s)
+    total, first_error = ordered_sum(k * ln2[0], s + s)
     total, second_error = ordered_sum(total, cubic)
-    errors = muladd(k, LN2[8][1], muladd(s_error, slope, cubic_error)) + (first_error + second_error)
+    errors = muladd(k, ln2[1], muladd(s_error, slope, cubic_error)) + (first_error + second_error)
     total, remainder = ordered_sum(total, muladd(cube * square, polynomial(square, LOG_RATIO_EXTENDED), errors))
     return (magnitude(k) < math.inf).select(total, k), remainder
 

@@ -8,7 +8,6 @@ from fuser_magic.cpu.builder import Value
 from fuser_magic.cpu.math.arithmetic import (
     bits_of,
     clamp,
-    in_double,
     is_single,
     magnitude,
     muladd,
@@ -20,9 +19,9 @@ from fuser_magic.cpu.math.arithmetic import (
 )
 from fuser_magic.cpu.math.coefficients import CBRT
 from fuser_magic.cpu.math.error_free import exact_product
-from fuser_magic.cpu.math.exponential import exp, precise_exp
+from fuser_magic.cpu.math.exponential import precise_exp
 from fuser_magic.cpu.math.exponents import decompose, power_of_two
-from fuser_magic.cpu.math.logarithm import extended_log, log
+from fuser_magic.cpu.math.logarithm import extended_log
 
 
 def power(x: Value, y: Value) -> Value:
@@ -30,8 +29,7 @@ def power(x: Value, y: Value) -> Value:
         return _integer_power(x, y)
     # Larger exponents are even integers too, and saturate every base but 1.
     y = clamp(y, 2.0**70)
-    base = magnitude(x)
-    result = in_double(_plain_power, base, y) if is_single(x) else _extended_power(base, y)
+    result = _positive_power(magnitude(x), y)
     whole = _is_integer(y)
     odd = whole & ~_is_integer(y * 0.5)
     result = odd.select((bits_of(result) | sign_bit(x)).view(x.dtype), result)
@@ -65,11 +63,7 @@ def _is_integer(x: Value) -> Value:
     return x.intrinsic("trunc").equals(x)
 
 
-def _plain_power(x: Value, y: Value) -> Value:
-    return exp(y * log(x))
-
-
-def _extended_power(x: Value, y: Value) -> Value:
+def _positive_power(x: Value, y: Value) -> Value:
     """exp turns its argument's absolute error into a relative one, so the argument needs ten more bits."""
     logarithm, remainder = extended_log(x)
     product, error = exact_product(y, logarithm)
