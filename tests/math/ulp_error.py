@@ -85,11 +85,12 @@ def true_values(name, arguments):
         return rounded, ((exact - rounded) / ulp(rounded)).astype(np.float64)
     function = MPMATH.get(name) or getattr(mp, name.replace("arc", "a"))
     rounded, excess = ufunc(name)(*arguments), np.zeros(len(arguments[0]))
-    finite = np.isfinite(rounded)
+    # mpmath has no signed zero, so NumPy stays the reference for special values.
+    ordinary = np.isfinite(rounded) & np.isfinite(arguments).all(axis=0) & np.all(arguments, axis=0)
     if name == "gammaln":  # SciPy overflows on the way for subnormal arguments
-        finite |= (arguments[0] != 0) & (abs(arguments[0]) < 1)
+        ordinary |= (arguments[0] != 0) & (abs(arguments[0]) < 1)
     with mp.workprec(100):
-        for i in np.flatnonzero(finite & np.isfinite(arguments).all(axis=0)):
+        for i in np.flatnonzero(ordinary):
             exact = function(*(mp.mpf(x[i]) for x in arguments))
             rounded[i] = float(exact)
             excess[i] = float((exact - rounded[i]) / ulp(rounded[i]))
