@@ -1,0 +1,66 @@
+"""The running totals of a reduction."""
+
+from __future__ import annotations
+
+import math
+
+from fuser_magic.graph.nodes import Reduce
+from fuser_magic.graph.primitives import identity
+from fuser_magic.loops.emitter import Emitter
+from fuser_magic.loops.indexing import Coordinate, Indexing, place_in_box
+from fuser_magic.loops.ir import Buffer, Value
+from fuser_magic.symbolic import product
+
+_LONGEST_PLAIN_SUM = 128  # NumPy's pairwise sum has blocks of this length
+
+
+class Accumulator:
+    """One total for each lane and each iteration loop inside the first reduction loop.
+
+    A float sum of many terms also carries its rounding error, which makes it accurate under any schedule.
+    """
+
+    def __init__(self, indexing: Indexing) -> None:
+        stage, node = indexing.stage, indexing.stage.tensor.node
+        assert isinstance(node, Reduce)
+        self._indexing, self._node, self._identity = indexing, node, identity(node.op, node.dtype)
+        inner = stage.loops[stage.first_reduction :]
+        axes = [axis for axis in inner if not axis.is_reduction] + ([stage.lane] if stage.lane else [])
+        shape = [stage.size(axis) for axis in axes]
+        self._place = place_in_box([Coordinate(indexing.at[axis].position) for axis in axes], shape)
+        terms = math.prod(stage.size(axis).bounds[1] for axis in inner if axis.is_reduction)
+        compensated = node.op == "add" and node.dtype.kind == "f" and terms > _LONGEST_PLAIN_SUM
+        parts = () if not inner else ("total", "error") if compensated else ("total",)
+        self.buffers = [Buffer(f"{stage.tensor.name}_{part}", node.dtype, "private", product(shape)) for part in parts]
+
+    def clear(self, emitter: Emitter) -> None:
+        for buffer in self.buffers:
+            emitter.store(buffer, self._place, emitter.number(self._identity))
+
+    def masked(self, emitter: Emitter, term: Value) -> Value:
+        return emitter.where_valid(self._indexing.all_guards, term, emitter.number(self._identity))
+
+    def add(self, emitter: Emitter, term: Value) -> None:
+        term, before = self.masked(emitter, term), emitter.reload(self.buffers[0], self._place)
+        after = emitter.apply(self._node.op, before, term, origin=self._node.origin)
+        emitter.store(self.buffers[0], self._place, after)
+        for errors in self.buffers[1:]:  # Knuth's two-sum: exactly what the addition rounded away
+            apply = emitter.apply
+            taken = apply("subtract", after, before)
+            lost = apply(
+                "add", apply("subtract", before, apply("subtract", after, taken)), apply("subtract", term, taken)
+            )
+            emitter.store(errors, self._place, apply("add", emitter.reload(errors, self._place), lost))
+
+    def total(self, emitter: Emitter) -> Value:
+        total = emitter.reload(self.buffers[0], self._place)
+        for errors in self.buffers[1:]:
+            error = emitter.reload(errors, self._place)
+            total = emitter.apply("where", emitter.apply("isfinite", error), emitter.apply("add", total, error), total)
+        return self.folded(emitter, total)
+
+    def folded(self, emitter: Emitter, value: Value) -> Value:
+        lane, lanes = self._indexing.stage.lane, self._indexing.lane
+        if not (lane and lane.is_reduction and lanes):
+            return value
+        return emitter.fold(self._node.op, value, lanes.count, self._node.origin)

@@ -1,0 +1,146 @@
+"""Appends statements to the open loops. Each value goes in the outermost loop that has what it needs, once."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from fuser_magic.domains import Parallel
+from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, DType, Origin, Scalar
+from fuser_magic.graph.primitives import PRIMITIVES
+from fuser_magic.loops.indexing import NO_GUARDS, Place
+from fuser_magic.loops.ir import Apply, Argument, Block, Buffer, Fold, For, Holds, Load, Mask, Number, Store, Value
+from fuser_magic.symbolic import Index, Variable
+
+
+@dataclass
+class _Scope:
+    variable: Variable | None
+    block: Block = field(default_factory=list)
+    values: dict[Hashable, Value] = field(default_factory=dict)
+    written: set[Buffer] = field(default_factory=set)
+
+
+class _Home(NamedTuple):
+    depth: int
+    mask: Mask
+
+
+class Emitter:
+    def __init__(self) -> None:
+        self._scopes = [_Scope(None)]
+        self._depths: dict[Value, int] = {}
+        self._versions: dict[Buffer, int] = {}
+        self._unrolled: dict[Variable, int] = {}
+        self._proven: dict[Index, int] = {}  # guards that a loop's bounds ensure, with that loop's depth
+
+    @property
+    def block(self) -> Block:
+        return self._scopes[0].block
+
+    @contextlib.contextmanager
+    def loop(
+        self, variable: Variable, start: Index, stop: Index, parallel: Parallel, proven: Iterable[Index]
+    ) -> Iterator[None]:
+        before = self._proven
+        self._proven = {**before, **dict.fromkeys(proven, len(self._scopes))}
+        self._scopes.append(_Scope(variable))
+        yield
+        self._proven, inner = before, self._scopes.pop()
+        self._scopes[-1].written |= inner.written
+        self._scopes[-1].block.append(For(variable, start, stop, inner.block, parallel))
+
+    @contextlib.contextmanager
+    def unrolled(self, variable: Variable, value: int) -> Iterator[None]:
+        self._unrolled[variable] = value
+        yield
+        del self._unrolled[variable]
+
+    def resolve(self, index: Index) -> Index:
+        return index.substitute(self._unrolled)
+
+    def is_open(self, variable: Variable) -> bool:
+        return variable in self._unrolled or any(scope.variable == variable for scope in self._scopes)
+
+    def unproven(self, guards: Iterable[Index]) -> list[Index]:
+        return sorted((g for g in guards if g not in self._proven and self.resolve(g).bounds[0] <= 0), key=repr)
+
+    def never_hold(self, guards: Iterable[Index]) -> bool:
+        return any(self.resolve(guard).bounds[1] <= 0 for guard in guards)
+
+    def number(self, value: np.generic) -> Value:
+        return self._value(0, (value.dtype, value.tobytes()), lambda: Number(value.dtype, 1, value))
+
+    def argument(self, scalar: Scalar) -> Value:
+        return self._value(0, scalar, lambda: Argument(scalar.dtype, 1, scalar))
+
+    def load(self, buffer: Buffer, place: Place, name: str = "") -> Value:
+        index, (depth, valid) = self.resolve(place.offset), self._home(place.guards)
+        mask = () if place.inside else valid
+        written = (depth for depth, scope in enumerate(self._scopes) if buffer in scope.written)
+        depth = max(depth, self._depth_of(index), *written)
+        lanes = max(part.lanes for part in (index, *mask))
+        key = buffer, self._versions.get(buffer), index, valid
+        return self._value(depth, key, lambda: Load(buffer.dtype, lanes, buffer, index, mask, name=name, valid=valid))
+
+    def reload(self, buffer: Buffer, place: Place) -> Value:
+        """Loads in the innermost loop: an accumulator, which that loop is about to change."""
+        self._scopes[-1].written.add(buffer)
+        return self.load(buffer, place)
+
+    def store(self, buffer: Buffer, place: Place, value: Value) -> None:
+        mask = () if place.inside else self._home(place.guards).mask
+        self._scopes[-1].block.append(Store(buffer, self.resolve(place.offset), mask, value))
+        self._scopes[-1].written.add(buffer)
+        self._versions[buffer] = self._versions.get(buffer, 0) + 1
+
+    def where_valid(self, guards: frozenset[Index], value: Value, otherwise: Value) -> Value:
+        depth, mask = self._home(guards)
+        if not mask:
+            return value
+        holds = self._value(depth, mask, lambda: Holds(BOOL, max(guard.lanes for guard in mask), mask))
+        chosen = self.apply("where", holds, value, otherwise)
+        chosen.valid = tuple(guard for guard in chosen.valid if guard not in mask)
+        return chosen
+
+    def apply(
+        self, op: str, *operands: Value, dtype: DType | None = None, origin: Origin | None = None, name: str = ""
+    ) -> Value:
+        common = operands[-1].dtype
+        result = dtype if dtype is not None else BOOL if PRIMITIVES[op].predicate else common
+        if op == "copy":
+            return operands[0]
+        if common == FLOAT16 and op not in ("cast", "where"):  # NumPy computes in float32, and rounds each step
+            wide = self.apply(op, *(self.apply("cast", operand, dtype=FLOAT32) for operand in operands), origin=origin)
+            return wide if wide.dtype == result else self.apply("cast", wide, dtype=result, origin=origin, name=name)
+        lanes = max(operand.lanes for operand in operands)
+        return self._derived(Apply(result, lanes, op, operands, origin=origin, name=name))
+
+    def fold(self, op: str, value: Value, count: int, origin: Origin) -> Value:
+        return self._derived(Fold(value.dtype, 1, op, (value,), count, origin=origin))
+
+    def _derived(self, value: Apply) -> Value:
+        value.valid = tuple(dict.fromkeys(guard for operand in value.operands for guard in operand.valid))
+        depth = max(self._depths[operand] for operand in value.operands)
+        return self._value(depth, (getattr(value, "count", 0), value.op, value.dtype, *value.operands), lambda: value)
+
+    def _value(self, depth: int, key: Hashable, make: Callable[[], Value]) -> Value:
+        scope = self._scopes[depth]
+        if key not in scope.values:
+            scope.values[key] = value = make()
+            scope.block.append(value)
+            self._depths[value] = depth
+        return scope.values[key]
+
+    def _home(self, guards: frozenset[Index] = NO_GUARDS) -> _Home:
+        """What is still to be tested of `guards`, and how deep one must be to test or to rely on them."""
+        mask = tuple(dict.fromkeys(map(self.resolve, self.unproven(guards))))
+        depths = (*map(self._depth_of, mask), *(self._proven[guard] for guard in guards if guard in self._proven))
+        return _Home(max(depths, default=0), mask)
+
+    def _depth_of(self, index: Index) -> int:
+        return max((depth for depth, scope in enumerate(self._scopes) if scope.variable in index.variables), default=0)

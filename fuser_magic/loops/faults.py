@@ -1,0 +1,166 @@
+"""Adds the checks that let a kernel give NumPy's warnings.
+
+Faults are found from values and not from the processor's flags, which any optimisation may disturb. Infinity
+and NaN spread through most arithmetic, so it is enough to watch the few values where they could vanish or leave
+the kernel. A watching kernel does only that. A diagnosing kernel also asks, when it sees one, which operation
+made it, or whether it came in with the data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from fuser_magic.graph.nodes import BOOL
+from fuser_magic.graph.primitives import PRIMITIVES
+from fuser_magic.loops.ir import Apply, Block, Fault, Flag, Fold, For, Holds, Kernel, Number, Value, Watch, When
+
+_MOST_FAULTS = 56  # each has a bit of the status; later ones share the bit of the first of their kind
+_SILENT = ("erf", "erfc", "expit", "gammaln")  # SciPy's, which give no warnings
+_Kind: TypeAlias = Literal["divide", "over", "invalid", "error"]
+
+
+def with_checks(kernel: Kernel, *, diagnose: bool) -> Kernel:
+    faults: list[Fault] = []
+    phases = [replace(phase, body=_checked(phase.body, faults, diagnose)) for phase in kernel.phases]
+    return replace(kernel, phases=phases, faults=faults)
+
+
+def _checked(block: Block, faults: list[Fault], diagnose: bool) -> Block:
+    body = [replace(s, body=_checked(s.body, faults, diagnose)) if isinstance(s, For) else s for s in block]
+    operations = [statement for statement in block if isinstance(statement, Apply) and statement.origin]
+    checks = _Checks(body, faults)
+    for operation in operations:
+        for kind, condition in _integer_faults(checks, operation):
+            checks.flag(operation, kind, condition)
+
+    suspects = list(filter(_may_warn, operations))
+    ends: dict[Value, None] = {}
+    tainted: set[Value] = set(suspects)
+    for operation in operations:
+        carried = [
+            o for n, o in enumerate(operation.operands) if n in PRIMITIVES[operation.op].spreads and o in tainted
+        ]
+        if operation.dtype.kind == "f" and (carried or operation in tainted):
+            tainted.add(operation)
+            ends = {end: None for end in (*ends, operation) if end not in carried}
+    watched = [checks.where_valid(end, end, checks.number(0, end)) for end in ends]
+    if not diagnose:
+        body.extend(map(Watch, watched))
+    elif watched:
+        trouble = (checks.any_lane(checks.apply("invert", checks.apply("isfinite", value))) for value in watched)
+        diagnosis = _Checks([], faults)
+        for suspect in suspects:
+            for kind, condition in _float_faults(diagnosis, suspect):
+                diagnosis.flag(suspect, kind, condition)
+        body.append(When(reduce(lambda a, b: checks.apply("bitwise_or", a, b), trouble), diagnosis.block))
+    return body
+
+
+def _may_warn(operation: Apply) -> bool:
+    if operation.dtype.kind != "f" or not PRIMITIVES[operation.op].warns or operation.op in _SILENT:
+        return False
+    source = operation.operands[0].dtype
+    if operation.op == "cast":
+        return not np.can_cast(source, operation.dtype) and (source.kind == "f" or operation.dtype.itemsize == 2)
+    return True
+
+
+def _float_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, Value]]:
+    """NaN out of numbers is invalid. Infinity out of finite numbers is a pole or an overflow."""
+    apply = checks.apply
+    operands = [operand for operand in operation.operands if operand.dtype.kind == "f"]
+
+    def of_all(conditions: Iterator[Value]) -> list[Value]:
+        return [checks.all_lanes(condition) if isinstance(operation, Fold) else condition for condition in conditions]
+
+    numbers = of_all(apply("invert", apply("isnan", checks.widened(operand))) for operand in operands)
+    finite = of_all(apply("isfinite", checks.widened(operand)) for operand in operands)
+    yield "invalid", checks.both(apply("isnan", checks.widened(operation)), *numbers)
+    infinite = checks.both(apply("isinf", checks.widened(operation)), *finite)
+    pole = PRIMITIVES[operation.op].pole
+    if isinstance(pole, int):
+        at_pole = apply("equal", operation.operands[pole], checks.number(0, operation))
+        yield "divide", checks.both(infinite, at_pole)
+        yield "over", checks.both(infinite, apply("invert", at_pole))
+    else:
+        yield "divide" if pole else "over", infinite
+
+
+def _integer_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, Value]]:
+    """These leave no trace in the result, so the operands are tested."""
+    if operation.dtype.kind not in "iu":
+        return
+    first, last = operation.operands[0], operation.operands[-1]
+
+    def equals(value: Value, number: int) -> Value:
+        return checks.apply("equal", value, checks.number(number, value))
+
+    known = last.value if isinstance(last, Number) else None
+    if operation.op in ("floor_divide", "remainder", "fmod") and known in (None, 0):
+        yield "divide", equals(last, 0)
+    if operation.op == "floor_divide" and operation.dtype.kind == "i" and known in (None, -1):
+        yield "over", checks.both(equals(first, np.iinfo(first.dtype).min), equals(last, -1))
+    if operation.op == "power" and operation.dtype.kind == "i":
+        yield "error", checks.apply("less", last, checks.number(0, last))
+    if operation.op == "cast" and first.dtype.kind == "f":
+        # NumPy converts through the processor's 32- or 64-bit integers, and warns only if those overflow.
+        wide, dtype = checks.widened(first), operation.dtype
+        bits = 31 if np.can_cast(dtype, np.int32) else 64 if dtype == np.uint64 else 63
+        fits = checks.apply("less_equal", checks.apply("absolute", wide), checks.number(2.0**bits, wide))
+        yield "invalid", checks.apply("invert", fits)
+
+
+class _Checks:
+    """Appends the statements of checks to a block."""
+
+    def __init__(self, block: Block, faults: list[Fault]) -> None:
+        self.block, self._faults = block, faults
+        self._known: dict[Any, Value] = {}
+
+    def _add(self, key: Any, value: Value) -> Value:
+        if key not in self._known:
+            self._known[key] = value
+            self.block.append(value)
+        return self._known[key]
+
+    def number(self, number: float, like: Value) -> Value:
+        return self._add((number, like.dtype), Number(like.dtype, 1, like.dtype.type(number)))
+
+    def apply(self, op: str, *operands: Value) -> Value:
+        operands = operands if op == "where" else tuple(map(self.widened, operands))
+        dtype = BOOL if PRIMITIVES[op].predicate else operands[-1].dtype
+        return self._add((op, *operands), Apply(dtype, max(operand.lanes for operand in operands), op, operands))
+
+    def widened(self, value: Value) -> Value:
+        if value.dtype != np.float16:
+            return value
+        return self._add(("cast", value), Apply(np.dtype(np.float32), value.lanes, "cast", (value,)))
+
+    def both(self, *conditions: Value) -> Value:
+        return reduce(lambda first, second: self.apply("bitwise_and", first, second), conditions)
+
+    def any_lane(self, condition: Value) -> Value:
+        return self._add(("any", condition), Fold(BOOL, 1, "bitwise_or", (condition,), condition.lanes))
+
+    def all_lanes(self, condition: Value) -> Value:
+        return self._add(("all", condition), Fold(BOOL, 1, "bitwise_and", (condition,), condition.lanes))
+
+    def where_valid(self, subject: Value, value: Value, otherwise: Value) -> Value:
+        if not subject.valid:
+            return self.widened(value)
+        holds = self._add(subject.valid, Holds(BOOL, max(guard.lanes for guard in subject.valid), subject.valid))
+        return self.widened(self.apply("where", holds, value, otherwise))
+
+    def flag(self, operation: Apply, kind: _Kind, condition: Value) -> None:
+        assert operation.origin
+        fault, faults = Fault(kind, operation.origin), self._faults
+        if fault not in faults and len(faults) >= _MOST_FAULTS:
+            fault = next((other for other in faults if other.kind == kind), fault)
+        if fault not in faults:
+            faults.append(fault)
+        self.block.append(Flag(self.where_valid(operation, condition, self.number(0, condition)), faults.index(fault)))

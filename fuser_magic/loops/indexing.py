@@ -1,0 +1,157 @@
+"""From a stage's loop counters back to its indices and guards, and on to places in its buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from fuser_magic.domains import IterDomain, Merge, Resize, Split, Transform
+from fuser_magic.domains.axes import leaves_after, sources_of, steps_leading_to
+from fuser_magic.graph.nodes import Links
+from fuser_magic.schedule.stages import Stage
+from fuser_magic.symbolic import ONE, ZERO, Index, Lane, Variable, product
+
+NO_GUARDS: frozenset[Index] = frozenset()
+
+
+class Coordinate(NamedTuple):
+    """An index along one axis. It is in range wherever all its guards are positive."""
+
+    position: Index
+    guards: frozenset[Index] = NO_GUARDS
+
+
+class Place(NamedTuple):
+    """An element of a buffer."""
+
+    offset: Index
+    guards: frozenset[Index]
+    inside: bool = False  # the offset is in bounds, and no other element's, even where the guards fail
+
+
+def place_in_array(coordinates: Sequence[Coordinate], strides: Sequence[Index]) -> Place:
+    offset = sum((coordinate.position * stride for coordinate, stride in zip(coordinates, strides)), ZERO)
+    return Place(offset, NO_GUARDS.union(*(coordinate.guards for coordinate in coordinates)))
+
+
+def place_in_box(coordinates: Sequence[Coordinate], sizes: Sequence[Index]) -> Place:
+    strides = [product(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    bounds = [(coordinate.position.bounds, size.bounds[0]) for coordinate, size in zip(coordinates, sizes)]
+    return place_in_array(coordinates, strides)._replace(inside=all(0 <= a and b < size for (a, b), size in bounds))
+
+
+class Indexing:
+    def __init__(self, stage: Stage, counters: Sequence[Variable]) -> None:
+        self.stage, self.counters = stage, counters
+        domain = stage.tensor.domain
+        self.at: dict[IterDomain, Coordinate] = dict.fromkeys(domain.loop, Coordinate(ZERO))
+        self.at.update((axis, Coordinate(counter.index)) for axis, counter in zip(stage.loops, counters))
+        self.lane = Lane(lanes) if stage.lane and (lanes := stage.size(stage.lane).offset) > 1 else None
+        if stage.lane and self.lane:
+            self.at[stage.lane] = Coordinate(self.lane.index)
+        for step in reversed(domain.history):
+            self._undo(step)
+        self._windows: dict[IterDomain, tuple[int, Index]] = {}  # which result axis each is on, and where it starts
+        for axis, (low, _, window) in stage.halos.items():
+            is_extra_loop = window is not None and window.definition is None
+            extra = self.at[window].position if window and is_extra_loop else ZERO
+            self.at[axis] = Coordinate(self.at[axis].position + extra + low, self.at[axis].guards)
+            if window:
+                self._windows[window] = (
+                    stage.tensor.result.index(axis),
+                    self.at[axis].position - self.at[window].position,
+                )
+
+    def _undo(self, step: Transform) -> None:
+        """Works out the coordinates of a step's inputs from those of its outputs."""
+        outputs, first = [self.at[axis] for axis in step.outputs], step.inputs[0]
+        guards, size = NO_GUARDS.union(*(output.guards for output in outputs)), self.stage.size(first)
+        match step:
+            case Split():
+                outer, inner = (self.stage.extents.get(axis, axis.extent) for axis in step.outputs)
+                position = outputs[0].position * inner + outputs[1].position
+                divides = outer * inner == size - self.stage.widening.get(step.outputs[1], 0)
+                self.at[first] = Coordinate(position, guards if divides else guards | {size - position})
+            case Merge():
+                inner = self.stage.size(step.inputs[1])
+                whole = outputs[0].position
+                self.at[first] = Coordinate(whole // inner if size != 1 else ZERO, guards)
+                self.at[step.inputs[1]] = Coordinate(whole % inner if size != 1 else whole, guards)
+            case Resize():
+                position = outputs[0].position - step.left
+                self.at[first] = Coordinate(
+                    position, guards if first.is_broadcast else guards | {position + 1, size - position}
+                )
+
+    def coordinates(self, axes: Sequence[IterDomain]) -> list[Coordinate]:
+        """Broadcast axes are always at 0."""
+        return [self.at[axis]._replace(position=ZERO) if axis.is_broadcast else self.at[axis] for axis in axes]
+
+    def guards(self, axes: Sequence[IterDomain]) -> frozenset[Index]:
+        return NO_GUARDS.union(*(self.at[axis].guards for axis in axes))
+
+    @cached_property
+    def result_guards(self) -> frozenset[Index]:
+        return self.guards(self.stage.tensor.domain.result)
+
+    @cached_property
+    def all_guards(self) -> frozenset[Index]:
+        return self.guards(self.stage.tensor.axes) | self.result_guards
+
+    @cached_property
+    def rolling(self) -> IterDomain | None:
+        """The halo loop whose rows, all but the last, are still in the buffer from the iteration before."""
+        stage = self.stage
+        if not stage.rolls or any(isinstance(step, Resize) for step in stage.tensor.domain.transforms):
+            return None
+        counter = self.counters[stage.position - 1]
+        moving = [axis for axis in stage.tensor.domain.result if counter in self.at[axis].position.variables]
+        if len(moving) != 1 or moving[0] not in stage.halos or self.at[moving[0]].position.slope(counter) != ONE:
+            return None
+        window = stage.halos[moving[0]].window
+        return window if window in stage.loops and window and window.definition is None else None
+
+    @cached_property
+    def buffer_axes(self) -> list[IterDomain]:
+        """What is left of the result once the shared loops are fixed, ordered as the private loops walk it."""
+        stage, domain = self.stage, self.stage.tensor.domain
+        shared = stage.loops[: stage.position]
+        left = leaves_after(domain.result, steps_leading_to(shared, domain.transforms))
+        axes = [axis for axis in dict.fromkeys((*left, *self._windows)) if axis not in shared and not axis.is_broadcast]
+        walk = [sources_of([axis], domain.transforms) for axis in (*stage.loops, stage.lane) if axis]
+        return sorted(axes, key=lambda axis: max(depth for depth, sources in enumerate(walk) if axis in sources))
+
+    @cached_property
+    def buffer_shape(self) -> list[Index]:
+        return [self.stage.size(axis) for axis in self.buffer_axes]
+
+    def own_place(self) -> Place:
+        result = self.coordinates(self.stage.tensor.result)
+        place = self._place(result, {axis: self.at[axis] for axis in self.buffer_axes})
+        return place._replace(guards=self.result_guards, inside=place.inside and not self.rolling)
+
+    def place_read_by(self, reader: Indexing, coordinates: Sequence[Coordinate]) -> Place:
+        """Where `reader` finds our result at `coordinates`."""
+        matched = self._matched_axes(reader.stage)
+        return self._place(
+            coordinates, {axis: reader.at[matched[axis]] for axis in self.buffer_axes if axis in matched}
+        )
+
+    def _matched_axes(self, reader: Stage) -> Mapping[IterDomain, IterDomain]:
+        links: Links = next(links for stage, links in self.stage.readers if stage is reader)
+        return self.stage.match(reader, links, self.stage.position)[1]
+
+    def _place(self, result: Sequence[Coordinate], pieces: Mapping[IterDomain, Coordinate]) -> Place:
+        found = []
+        for axis, size in zip(self.buffer_axes, self.buffer_shape):
+            if axis in self._windows:
+                place, start = self._windows[axis]
+                position, guards = result[place]
+                found.append(Coordinate(position % size if axis is self.rolling else position - start, guards))
+            elif axis in self.stage.tensor.result:
+                found.append(result[self.stage.tensor.result.index(axis)])
+            else:
+                found.append(pieces[axis])
+        place = place_in_box(found, self.buffer_shape)
+        return place._replace(guards=place.guards.union(*(coordinate.guards for coordinate in result)))

@@ -1,0 +1,141 @@
+"""Runs loop IR with NumPy, slowly, checking every access. It defines what the back ends must do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuser_magic.graph.nodes import Node
+from fuser_magic.loops.ir import (
+    ALARM,
+    BEGIN,
+    END,
+    Apply,
+    Argument,
+    Block,
+    Buffer,
+    Flag,
+    Fold,
+    For,
+    Holds,
+    Kernel,
+    Load,
+    Mask,
+    Number,
+    Store,
+    Value,
+    Watch,
+    When,
+)
+from fuser_magic.symbolic import Atom, Compound, Index, Lane, Size
+
+_COMPOUNDS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
+
+
+def interpret(kernel: Kernel, arguments: Mapping[Node, Any]) -> int:
+    """Takes an array for each buffer's node and a number for each scalar, and returns the status.
+
+    Tasks run last to first, each with new private buffers, to show up any reliance on their order.
+    """
+    interpreter = _Interpreter(kernel, arguments)
+    with np.errstate(all="ignore"):
+        for phase in kernel.phases:
+            for task in reversed(range(phase.tasks.value)):
+                interpreter.allocate(kernel, "private")
+                interpreter.atoms.update({BEGIN: task, END: task + 1})
+                interpreter.run(phase.body)
+    return interpreter.status
+
+
+class _Memory:
+    """An array's elements by their offsets from its first one."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.array = array[None]
+        steps = [np.arange(extent) * (stride // array.itemsize) for extent, stride in zip(array.shape, array.strides)]
+        self.places = {int(offset): place for place, offset in enumerate(np.ravel(sum(np.ix_(*steps))))}
+
+    def find(self, offsets: NDArray[Any], name: str) -> tuple[NDArray[Any], ...]:
+        if strays := set(offsets.tolist()) - self.places.keys():
+            raise IndexError(f"offset {min(strays)} is outside `{name}`")
+        return np.unravel_index(np.array([self.places[offset] for offset in offsets.tolist()], int), self.array.shape)
+
+
+class _Interpreter:
+    def __init__(self, kernel: Kernel, arguments: Mapping[Node, Any]) -> None:
+        self.arguments, self.status = arguments, 0
+        self.atoms: dict[Atom, int] = {}
+        self.values: dict[Value, NDArray[Any]] = {}
+        self.memory: dict[Buffer, _Memory] = {b: _Memory(arguments[b.node]) for b in kernel.arrays if b.node}
+        self.allocate(kernel, "shared")
+
+    def allocate(self, kernel: Kernel, role: str) -> None:
+        for buffer in kernel.scratch:
+            if buffer.role == role and buffer.size is not None:
+                rubbish = np.nan if buffer.dtype.kind == "f" else 77
+                self.memory[buffer] = _Memory(np.full(buffer.size.value, rubbish, buffer.dtype))
+
+    def index(self, index: Index) -> Any:
+        return index.fold(self.atom)
+
+    def atom(self, atom: Atom) -> Any:
+        if isinstance(atom, Compound):
+            return _COMPOUNDS[atom.operator](self.index(atom.left), self.index(atom.right))
+        if isinstance(atom, Lane):
+            return np.arange(atom.count)
+        return atom.value if isinstance(atom, Size) and atom not in self.atoms else self.atoms[atom]
+
+    def holds(self, mask: Mask) -> NDArray[Any]:
+        return np.atleast_1d(np.all(np.broadcast_arrays(True, *(self.index(guard) > 0 for guard in mask)), axis=0))
+
+    def run(self, block: Block) -> None:
+        for statement in block:
+            match statement:
+                case Value():
+                    self.values[statement] = np.broadcast_to(self.evaluate(statement), statement.lanes)
+                    assert self.values[statement].dtype == statement.dtype
+                case Store(buffer, index, mask, value):
+                    offsets, on, stored = np.broadcast_arrays(self.index(index), self.holds(mask), self.values[value])
+                    self.memory[buffer].array[self.memory[buffer].find(offsets[on], buffer.name)] = stored[on]
+                case For(variable, start, stop, body):
+                    for self.atoms[variable] in range(self.index(start), self.index(stop)):
+                        self.run(body)
+                case When(condition, body):
+                    self.run(body if self.values[condition].any() else [])
+                case Watch(value):
+                    self.status |= 0 if np.isfinite(self.values[value]).all() else ALARM
+                case Flag(condition, fault):
+                    self.status |= int(self.values[condition].any()) << (fault + 1)
+
+    def evaluate(self, value: Value) -> Any:
+        match value:
+            case Number():
+                return value.value
+            case Argument():
+                return value.dtype.type(self.arguments[value.scalar])
+            case Holds():
+                return self.holds(value.mask)
+            case Load():
+                offsets, on = np.broadcast_arrays(self.index(value.index), self.holds(value.mask))
+                memory, loaded = self.memory[value.buffer], np.zeros(len(on), value.dtype)
+                loaded[on] = memory.array[memory.find(offsets[on], value.buffer.name)]
+                return loaded
+            case Fold():
+                lanes = np.broadcast_to(self.values[value.operands[0]], value.count)
+                return getattr(np, value.op).reduce(lanes, dtype=value.dtype)
+        assert isinstance(value, Apply)
+        operands = [self.values[operand] for operand in value.operands]
+        if value.op == "power" and value.dtype.kind == "i":
+            operands[1] = np.maximum(operands[1], 0)  # a negative exponent is flagged, and the result dropped
+        return operands[0].astype(value.dtype) if value.op == "cast" else _function(value.op)(*operands)
+
+
+def _function(op: str) -> Any:
+    if hasattr(np, op):
+        return getattr(np, op)
+    import scipy.special
+
+    return getattr(scipy.special, op)

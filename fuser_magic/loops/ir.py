@@ -1,0 +1,189 @@
+"""The loop IR. A block is a list of statements; a value is a statement that later ones may use.
+
+There are no vector loops: an index that depends on a `Lane` makes a vector value. A guard is an index that
+must be positive, and a mask is a tuple of guards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fuser_magic.domains import Parallel
+from fuser_magic.graph.nodes import DType, Node, Origin, Scalar
+from fuser_magic.symbolic import Index, Size, Variable
+
+Mask: TypeAlias = tuple[Index, ...]
+Block: TypeAlias = list["Statement"]
+
+ALARM = 1
+"""The status bit that `Watch` sets. Bit `n + 1` stands for the kernel's fault `n`."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    name: str
+    dtype: DType
+    role: Literal["input", "output", "shared", "private"]  # the last two are scratch: for all threads, or for each
+    size: Index | None = None  # of scratch, in elements
+    node: Node | None = None  # of an argument
+
+
+@dataclass(eq=False)
+class Value:
+    dtype: DType
+    lanes: int
+    name: str = field(default="", kw_only=True)  # the user's, if any
+    origin: Origin | None = field(default=None, kw_only=True)  # None for arithmetic that the user did not write
+    valid: Mask = field(default=(), kw_only=True)  # the other lanes hold rubbish
+
+    @property
+    def uses(self) -> Sequence[Value]:
+        return ()
+
+
+@dataclass(eq=False)
+class Number(Value):
+    value: np.generic
+
+
+@dataclass(eq=False)
+class Argument(Value):
+    scalar: Scalar
+
+
+@dataclass(eq=False)
+class Load(Value):
+    """Masked lanes touch no memory, and are zero."""
+
+    buffer: Buffer
+    index: Index
+    mask: Mask
+
+
+@dataclass(eq=False)
+class Holds(Value):
+    """A mask as a bool value."""
+
+    mask: Mask
+
+
+@dataclass(eq=False)
+class Apply(Value):
+    """A primitive. Scalar operands are repeated across the lanes."""
+
+    op: str
+    operands: tuple[Value, ...]
+
+    @property
+    def uses(self) -> Sequence[Value]:
+        return self.operands
+
+
+@dataclass(eq=False)
+class Fold(Apply):
+    """Combines the `count` lanes of its one operand, each half with the other, down to a scalar."""
+
+    count: int
+
+
+@dataclass(eq=False)
+class Store:
+    buffer: Buffer
+    index: Index
+    mask: Mask
+    value: Value
+
+
+@dataclass(eq=False)
+class For:
+    variable: Variable
+    start: Index
+    stop: Index
+    body: Block
+    parallel: Parallel = Parallel.SERIAL
+
+
+@dataclass(eq=False)
+class When:
+    """Runs `body` if the condition holds in any lane, which should be rare."""
+
+    condition: Value
+    body: Block
+
+
+@dataclass(eq=False)
+class Watch:
+    """Raises the alarm if the value is not finite. It may also raise it for values near overflow."""
+
+    value: Value
+
+
+@dataclass(eq=False)
+class Flag:
+    """Sets the status bit of a fault if the condition holds in any lane."""
+
+    condition: Value
+    fault: int
+
+
+Statement: TypeAlias = Value | Store | For | When | Watch | Flag
+
+
+class Fault(NamedTuple):
+    kind: Literal["divide", "over", "invalid", "error"]  # as in np.errstate; "error" is an exception
+    origin: Origin
+
+
+BEGIN, END = Size("begin", 0, least=0), Size("end", 0, least=0)
+
+
+@dataclass(eq=False)
+class Phase:
+    """Work cut into `tasks` independent parts. One call does those from `BEGIN` up to `END`."""
+
+    tasks: Index
+    body: Block
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Phases run in order, each to its end."""
+
+    arrays: list[Buffer]
+    scratch: list[Buffer]
+    scalars: list[Scalar]
+    phases: list[Phase]
+    faults: list[Fault] = field(default_factory=list)
+
+    def statements(self) -> Iterator[Statement]:
+        for phase in self.phases:
+            yield from walk(phase.body)
+
+    def sizes(self) -> list[Size]:
+        """The integer arguments."""
+        indices = [index for statement in self.statements() for index in indices_of(statement)]
+        indices += [buffer.size for buffer in self.scratch if buffer.size is not None]
+        atoms = {atom for index in set(indices) for atom in index.atoms() if isinstance(atom, Size)}
+        return sorted(atoms - {BEGIN, END}, key=repr)
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        if isinstance(statement, For | When):
+            yield from walk(statement.body)
+
+
+def indices_of(statement: Statement) -> Sequence[Index]:
+    match statement:
+        case Load() | Store():
+            return statement.index, *statement.mask
+        case Holds():
+            return statement.mask
+        case For():
+            return statement.start, statement.stop
+    return ()

@@ -1,0 +1,93 @@
+"""The loop IR as text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from fuser_magic.domains import Parallel
+from fuser_magic.loops.ir import (
+    Apply,
+    Argument,
+    Block,
+    Buffer,
+    Flag,
+    Fold,
+    For,
+    Holds,
+    Kernel,
+    Load,
+    Mask,
+    Number,
+    Store,
+    Value,
+    Watch,
+    When,
+)
+
+
+def print_kernel(kernel: Kernel, *, anonymous: bool = False) -> str:
+    """With `anonymous` the text has none of the user's names, and so is the same for kernels with the same code."""
+    return "\n".join(_Printer(kernel, anonymous).lines()) + "\n"
+
+
+class _Printer:
+    def __init__(self, kernel: Kernel, anonymous: bool) -> None:
+        self.kernel, self.anonymous = kernel, anonymous
+        self.names: dict[Buffer | Value, str] = {}
+        self.used: Counter[str] = Counter()
+
+    def name(self, thing: Buffer | Value) -> str:
+        if thing not in self.names:
+            stem = "v" if self.anonymous else thing.name or "v"
+            self.used[stem] += 1
+            self.names[thing] = stem if stem != "v" and self.used[stem] == 1 else f"{stem}.{self.used[stem]}"
+        return self.names[thing]
+
+    def lines(self) -> Iterator[str]:
+        for buffer in (*self.kernel.arrays, *self.kernel.scratch):
+            yield f"{buffer.role} {self.name(buffer)}: {buffer.dtype}[{'' if buffer.size is None else buffer.size}]"
+        for number, scalar in enumerate(self.kernel.scalars):
+            yield f"scalar s{number}: {scalar.dtype}"
+        for phase in self.kernel.phases:
+            yield f"phase of {phase.tasks} {'task' if phase.tasks == 1 else 'tasks'}:"
+            yield from self.block(phase.body, "    ")
+
+    def block(self, block: Block, indent: str) -> Iterator[str]:
+        for statement in block:
+            match statement:
+                case Number():
+                    self.names[statement] = f"{statement.dtype}({statement.value})"
+                case Argument():
+                    self.names[statement] = f"s{self.kernel.scalars.index(statement.scalar)}"
+                case Value():
+                    line = f"  # line {statement.origin.line}" if statement.origin and not self.anonymous else ""
+                    yield f"{indent}{self.name(statement)} = {self.expression(statement)}{line}"
+                case Store(buffer, index, mask, value):
+                    yield f"{indent}{self.name(buffer)}[{index}] = {self.name(value)}{_condition(mask, ' if ')}"
+                case For(variable, start, stop, body, parallel):
+                    kind = "" if parallel is Parallel.SERIAL else f"  # {parallel}"
+                    yield f"{indent}for {variable} in range({'' if start == 0 else f'{start}, '}{stop}):{kind}"
+                    yield from self.block(body, indent + "    ")
+                case When(condition, body):
+                    yield f"{indent}if {self.name(condition)}:"
+                    yield from self.block(body, indent + "    ")
+                case Watch(value):
+                    yield f"{indent}watch({self.name(value)})"
+                case Flag(condition, fault):
+                    yield f"{indent}flag({fault}, {self.name(condition)})"
+
+    def expression(self, value: Value) -> str:
+        match value:
+            case Load():
+                return f"{self.name(value.buffer)}[{value.index}]{_condition(value.mask, ' if ')}"
+            case Holds():
+                return _condition(value.mask, "")
+            case Fold():
+                return f"fold{value.count}({value.op}, {self.name(value.operands[0])})"
+        assert isinstance(value, Apply)
+        return f"{value.dtype if value.op == 'cast' else value.op}({', '.join(map(self.name, value.operands))})"
+
+
+def _condition(mask: Mask, prefix: str) -> str:
+    return prefix + " and ".join(f"{guard} > 0" for guard in mask) if mask else ""

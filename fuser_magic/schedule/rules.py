@@ -1,0 +1,44 @@
+"""The rules for threaded, vector and unrolled axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from fuser_magic.domains import IterDomain, Parallel
+from fuser_magic.errors import ScheduleError
+from fuser_magic.schedule.stages import Stage
+
+MOST_LANES = 256
+MOST_UNROLLED = 256
+
+
+def check_parallel_axes(stages: Iterable[Stage]) -> None:
+    for stage in stages:
+        for place, axis in enumerate(stage.tensor.domain.loop):
+            if (axis in stage.loops or axis is stage.lane) and (rule := _broken_rule(stage, axis)):
+                parallel = stage.parallel_type(axis).value
+                raise ScheduleError(
+                    f"`{stage.tensor.name}`: axis {place} of {stage.tensor.domain} cannot be {parallel!r}: {rule}"
+                )
+
+
+def _broken_rule(stage: Stage, axis: IterDomain) -> str | None:
+    parallel, extent = stage.parallel_type(axis), stage.size(axis).constant
+    if parallel is Parallel.THREADS:
+        if axis.is_reduction:
+            return "threads would race for one total. Split it, rfactor the inner part, and thread the first stage"
+        if axis is not stage.loops[0]:
+            return "only the outermost loop is divided among threads. Reorder it to the front, or merge it with axis 0"
+    elif parallel is not Parallel.SERIAL and extent is None:
+        return "its extent depends on the array. Split off a fixed factor, and use that axis"
+    elif parallel is Parallel.VECTOR:
+        if axis is not stage.lane:
+            return "the tensor has a vector axis already. Merge the two, or unroll one"
+        if extent and extent > MOST_LANES:
+            return f"a vector has at most {MOST_LANES} lanes. Split it"
+    elif parallel is Parallel.UNROLL:
+        unrolled = [other for other in stage.loops if stage.parallel_type(other) is Parallel.UNROLL]
+        if math.prod(stage.size(other).constant or 1 for other in unrolled) > MOST_UNROLLED:
+            return f"a body is unrolled at most {MOST_UNROLLED} times. Split it, and unroll the inner part"
+    return None

@@ -1,0 +1,277 @@
+"""Integer expressions for extents, indices and guards, kept as polynomials so that like terms cancel.
+
+There is no remainder: `x % n` is `x - n * (x // n)`. The address of a merged axis in contiguous
+memory, `n * (x // n) + x % n`, therefore collapses to `x` with no rule of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+Bounds: TypeAlias = tuple[float, float]
+Monomial: TypeAlias = tuple["Atom", ...]
+IndexLike: TypeAlias = "Index | int"
+
+
+class Atom:
+    """An indivisible factor, identified by how it prints."""
+
+    __slots__ = ("bounds", "name", "variables")
+
+    def __init__(self, name: str, bounds: Bounds, variables: frozenset[Variable] = frozenset()) -> None:
+        self.name = name
+        self.bounds = bounds
+        self.variables = variables
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self.name == other.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def index(self) -> Index:
+        return Index({(self,): 1})
+
+
+class Size(Atom):
+    """An argument of the kernel. `value` is what the current plan passes; generated code never sees it."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, name: str, value: int, least: float = 1) -> None:
+        super().__init__(name, (least, math.inf))
+        self.value = value
+
+
+class Variable(Atom):
+    """The counter of a loop, from zero up to `extent`."""
+
+    __slots__ = ()
+
+    def __init__(self, name: str, extent: Index) -> None:
+        super().__init__(name, (0, extent.bounds[1] - 1))
+        self.variables = frozenset({self})
+
+
+class Lane(Variable):
+    """All the positions of a vector axis at once. A value that depends on it is a vector."""
+
+    __slots__ = ("count",)
+
+    def __init__(self, count: int) -> None:
+        super().__init__(f"lane{count}", Index.of(count))
+        self.count = count
+
+
+class Compound(Atom):
+    """`left // right` for a positive `right`, `min(left, right)` or `max(left, right)`."""
+
+    __slots__ = ("left", "operator", "right")
+
+    def __init__(self, operator: str, left: Index, right: Index, bounds: Bounds) -> None:
+        name = f"({left.enclosed} // {right.enclosed})" if operator == "//" else f"{operator}({left}, {right})"
+        super().__init__(name, bounds, left.variables | right.variables)
+        self.operator, self.left, self.right = operator, left, right
+
+
+class Index:
+    __slots__ = ("_hash", "terms", "variables")
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = {monomial: scale for monomial, scale in terms.items() if scale}
+        self.variables: frozenset[Variable] = frozenset().union(*(a.variables for m in self.terms for a in m))
+        self._hash = hash(frozenset(self.terms.items()))
+
+    @staticmethod
+    def of(value: IndexLike) -> Index:
+        return value if isinstance(value, Index) else Index({(): int(value)})
+
+    def __eq__(self, other: object) -> bool:
+        return self.terms == other.terms if isinstance(other, Index) else self.constant == other
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __add__(self, other: IndexLike) -> Index:
+        if isinstance(other, int) and not other:
+            return self
+        terms = dict(self.terms)
+        for monomial, scale in Index.of(other).terms.items():
+            terms[monomial] = terms.get(monomial, 0) + scale
+        return Index(terms)
+
+    def __mul__(self, other: IndexLike) -> Index:
+        if other == 1:
+            return self
+        terms: dict[Monomial, int] = {}
+        for right, right_scale in Index.of(other).terms.items():
+            for left, left_scale in self.terms.items():
+                monomial = tuple(sorted(left + right, key=repr)) if left and right else left + right
+                terms[monomial] = terms.get(monomial, 0) + left_scale * right_scale
+        return Index(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __sub__(self, other: IndexLike) -> Index:
+        return self + other * -1
+
+    def __floordiv__(self, other: IndexLike) -> Index:
+        divisor = Index.of(other)
+        whole, rest = self._divide_terms(divisor)
+        (low, high), (least, most) = rest.bounds, divisor.bounds
+        if low >= 0 and high < least:
+            return whole
+        if low == high and least == most:
+            return whole + int(low // least)
+        top = high // least if 0 <= high < math.inf and least >= 1 else math.inf
+        return whole + Compound("//", rest, divisor, (0 if low >= 0 else -math.inf, top)).index
+
+    def __mod__(self, other: IndexLike) -> Index:
+        return self - self // other * other
+
+    def ceil_div(self, other: IndexLike) -> Index:
+        whole, rest = self._divide_terms(Index.of(other))
+        if not rest.terms:
+            return whole
+        quotient = (self + other - 1) // other
+        if self.bounds[0] >= 1 and (atom := quotient.atom):
+            atom.bounds = (1, atom.bounds[1])
+        return quotient
+
+    def _divide_terms(self, divisor: Index) -> tuple[Index, Index]:
+        """Sets apart the terms that are plainly multiples of `divisor`, divided by it."""
+        if len(divisor.terms) != 1:
+            return ZERO, self
+        ((factors, step),) = divisor.terms.items()
+        whole, rest = {}, {}
+        for monomial, scale in self.terms.items():
+            if scale % step == 0 and all(monomial.count(atom) >= factors.count(atom) for atom in factors):
+                remaining = list(monomial)
+                for atom in factors:
+                    remaining.remove(atom)
+                whole[tuple(remaining)] = scale // step
+            else:
+                rest[monomial] = scale
+        return Index(whole), Index(rest)
+
+    @property
+    def offset(self) -> int:
+        return self.terms.get((), 0)
+
+    @property
+    def constant(self) -> int | None:
+        return None if any(self.terms) else self.offset
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this expression is, if it is nothing more."""
+        return next((m[0] for m, scale in self.terms.items() if len(self.terms) == len(m) == scale == 1), None)
+
+    @property
+    def lanes(self) -> int:
+        return lanes_of(self.variables)
+
+    @property
+    def bounds(self) -> Bounds:
+        low = high = 0.0
+        for monomial, scale in self.terms.items():
+            ends = [float(scale)]
+            for atom in monomial:
+                ends = [end * bound if end and bound else 0 for end in ends for bound in atom.bounds]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+    def atoms(self) -> Iterator[Atom]:
+        """Every atom, those inside compounds too."""
+        for monomial in self.terms:
+            for atom in monomial:
+                yield atom
+                if isinstance(atom, Compound):
+                    yield from (*atom.left.atoms(), *atom.right.atoms())
+
+    def slope(self, variable: Variable) -> Index | None:
+        """How much this grows per step of `variable`, or None if not by a fixed amount."""
+        slope, rest = self._divide_terms(variable.index)
+        return None if variable in slope.variables | rest.variables else slope
+
+    def substitute(self, values: Mapping[Variable, int]) -> Index:
+        if self.variables.isdisjoint(values):
+            return self
+
+        def replace(atom: Atom) -> Index:
+            if isinstance(atom, Compound) and not atom.variables.isdisjoint(values):
+                return _REBUILD[atom.operator](atom.left.substitute(values), atom.right.substitute(values))
+            return Index.of(values[atom]) if isinstance(atom, Variable) and atom in values else atom.index
+
+        return Index.of(self.fold(replace))
+
+    def fold(self, value_of: Callable[[Atom], Any]) -> Any:
+        """Evaluates with any kind of number: the caller says what each atom is worth."""
+        return sum(math.prod(map(value_of, monomial), start=scale) for monomial, scale in self.terms.items())
+
+    @property
+    def value(self) -> int:
+        """What an expression of sizes comes to in the current plan."""
+
+        def value_of(atom: Atom) -> int:
+            if isinstance(atom, Compound):
+                return _REBUILD[atom.operator](Index.of(atom.left.value), atom.right.value).offset
+            assert isinstance(atom, Size), f"{atom} has no single value"
+            return atom.value
+
+        return int(self.fold(value_of))
+
+    def ordered_terms(self) -> list[tuple[Monomial, int]]:
+        """Added terms, then subtracted ones, then the constant: the same order in every process."""
+        return sorted(self.terms.items(), key=lambda term: (not term[0], term[1] < 0, repr(term[0])))
+
+    def format(self, spell: Callable[[Atom], str] = repr) -> str:
+        text = ""
+        for monomial, scale in self.ordered_terms():
+            factors = [str(abs(scale))] * (abs(scale) != 1 or not monomial) + list(map(spell, monomial))
+            text += (" - " if scale < 0 else " + ") + "*".join(factors)
+        return ("-" if text.startswith(" -") else "") + text[3:] or "0"
+
+    def __repr__(self) -> str:
+        return self.format()
+
+    @property
+    def enclosed(self) -> str:
+        return str(self) if self.atom or self.constant is not None else f"({self})"
+
+
+ZERO, ONE = Index.of(0), Index.of(1)
+
+
+def lanes_of(variables: Iterable[Variable]) -> int:
+    return next((variable.count for variable in variables if isinstance(variable, Lane)), 1)
+
+
+def product(factors: Iterable[IndexLike]) -> Index:
+    return Index.of(math.prod(factors))  # type: ignore[arg-type]
+
+
+def _extreme(choose: Callable[[float, float], float], left: Index, right: Index) -> Index:
+    low, high = (left - right).bounds
+    if high <= 0 or low >= 0:
+        return left if (high <= 0) == (choose is min) else right
+    bounds = choose(left.bounds[0], right.bounds[0]), choose(left.bounds[1], right.bounds[1])
+    return Compound(choose.__name__, left, right, bounds).index
+
+
+def minimum(left: IndexLike, right: IndexLike) -> Index:
+    return _extreme(min, Index.of(left), Index.of(right))
+
+
+def maximum(left: IndexLike, right: IndexLike) -> Index:
+    return _extreme(max, Index.of(left), Index.of(right))
+
+
+_REBUILD: dict[str, Callable[[Index, IndexLike], Index]] = {"//": Index.__floordiv__, "min": minimum, "max": maximum}
