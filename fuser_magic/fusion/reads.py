@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass
 
-from fuser_magic.graph.nodes import Elementwise, Link, Links, Node, Reduce, compose, operand_links, upstream
+from fuser_magic.graph.links import Link, Links, compose
+from fuser_magic.graph.nodes import Elementwise, Node, Reduce, upstream
 from fuser_magic.graph.primitives import PRIMITIVES
 
 
@@ -35,6 +36,6 @@ def reach_of(stage: Node, stages: Container[Node]) -> Reach:
             reads.extend((node, links) for links in paths[node])
             continue
         inlined.append(node)
-        for operand, links in operand_links(node):
+        for operand, links in node.reads:
             paths.setdefault(operand, {}).update((compose(outer, links), None) for outer in paths[node])
     return Reach(tuple(inlined), tuple(reads))

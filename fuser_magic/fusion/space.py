@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 from fuser_magic.fusion.disjoint_sets import DisjointSets
 from fuser_magic.fusion.reads import Reach
-from fuser_magic.graph.nodes import Links, Node, Reduce, Shape, result_axes
+from fuser_magic.graph.links import Links
+from fuser_magic.graph.nodes import Node, Reduce, Shape, result_axes
 
 Dim: TypeAlias = int
 """A dimension of the group: axes of different stages that are one and the same."""

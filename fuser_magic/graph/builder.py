@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from fuser_magic.graph.nodes import (
     BOOL,
+    INT64,
     Constant,
     DType,
     Elementwise,
+    Empty,
+    Input,
+    Iota,
+    Join,
+    Lookup,
     Node,
     Origin,
     Pick,
     Reduce,
+    Reshape,
+    Roll,
     Shape,
     View,
+    Write,
 )
 from fuser_magic.graph.primitives import PRIMITIVES
 
 N = TypeVar("N", bound=Node)
 
+_DEEPEST_JOINS = 16  # a view is not moved into joins nested deeper, which bounds the recursion
+_FEW_PIECES = 16
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 
 
@@ -30,6 +42,7 @@ class GraphBuilder:
     def __init__(self) -> None:
         self.origin = Origin()  # stamped on each new node
         self._known: dict[Hashable, Node] = {}
+        self._views_of_joins: dict[Hashable, Node] = {}
 
     def __len__(self) -> int:
         return len(self._known)
@@ -68,7 +81,21 @@ class GraphBuilder:
             node, picks = node.operands[0], compose_picks(picks, node.picks)
         if shape == node.shape and all(pick == Pick(axis) for axis, pick in enumerate(picks)):
             return node
+        if isinstance(node, Empty):
+            return self.empty(shape, node.dtype)
+        if isinstance(node, Join) and node.nesting <= _DEEPEST_JOINS:
+            key = node, shape, *picks
+            if key not in self._views_of_joins:
+                self._views_of_joins[key] = self._view_of_join(node, shape, picks)
+            return self._views_of_joins[key]
         return self.make(View, shape, node.dtype, [node], tuple(picks))
+
+    def _view_of_join(self, node: Join, shape: Shape, picks: Sequence[Pick]) -> Node:
+        """A join of views, which leaves out the pieces that the view does not touch."""
+        touched = list(_touched_pieces(node, shape, picks))
+        if len(touched) > _FEW_PIECES:  # such a join is stored, once for all its views
+            return self.make(View, shape, node.dtype, [node], tuple(picks))
+        return self.join([self.view(*piece) for piece in touched], picks[node.axis].axis or 0)
 
     def with_rank(self, node: Node, rank: int) -> Node:
         return self.broadcast(node, (1,) * (rank - len(node.shape)) + node.shape)
@@ -82,6 +109,76 @@ class GraphBuilder:
         kept = [axis for axis in range(len(node.shape) + len(axes)) if axis not in axes]
         shape = tuple(node.shape[kept.index(axis)] if axis in kept else 1 for axis in range(len(kept) + len(axes)))
         return self.view(node, shape, [Pick(axis) for axis in kept])
+
+    def reshape(self, node: Node, shape: Shape) -> Node:
+        """In C order. One extent may be -1."""
+        shape = tuple(node.size // -math.prod(shape) if extent == -1 else extent for extent in shape)
+        if isinstance(node, Reshape):
+            node = node.operands[0]
+        if isinstance(node, Empty):
+            return self.empty(shape, node.dtype)
+        long_axes = [axis for axis, extent in enumerate(shape) if extent > 1]
+        if [shape[axis] for axis in long_axes] != [extent for extent in node.shape if extent > 1]:
+            return self.make(Reshape, shape, node.dtype, [node])
+        if shape == node.shape:
+            return node
+        return self.view(node, shape, [Pick(long_axes.pop(0) if extent > 1 else None) for extent in node.shape])
+
+    def join(self, nodes: Sequence[Node], axis: int) -> Node:
+        """Concatenates pieces of one dtype and rank, none of size 0."""
+        if len(nodes) == 1:
+            return nodes[0]
+        first, axis = nodes[0], axis % len(nodes[0].shape)
+        pieces = [p for n in nodes for p in (n.operands if isinstance(n, Join) and n.axis == axis else [n])]
+        shape = _with_extent(first.shape, axis, sum(node.shape[axis] for node in nodes))
+        if all(isinstance(piece, Empty) for piece in pieces):
+            return self.empty(shape, first.dtype)
+        nesting = 1 + max(piece.nesting if isinstance(piece, Join) else 0 for piece in pieces)
+        return self.make(Join, shape, first.dtype, pieces, axis, nesting)
+
+    def roll(self, node: Node, shift: int, axis: int) -> Node:
+        axis %= len(node.shape)
+        if isinstance(node, Roll) and node.axis == axis:
+            node, shift = node.operands[0], shift + node.shift
+        extent = node.shape[axis]
+        shift = (shift + extent // 2) % extent - extent // 2
+        return self.make(Roll, node.shape, node.dtype, [node], shift, axis) if shift else node
+
+    def empty(self, shape: Shape, dtype: DType) -> Node:
+        return self.make(Empty, shape, dtype, ())
+
+    def iota(self, extent: int) -> Node:
+        return self.make(Iota, (extent,), INT64, ())
+
+    def lookup(self, table: Node, indices: Sequence[Node]) -> Node:
+        """`table[i0, i1, ...]` for int64 indices. One that is out of range flags an "error" fault."""
+        if not isinstance(table, Input | Elementwise | Reduce):
+            table = self.apply("copy", table)
+        shape = np.broadcast_shapes(*(index.shape for index in indices))
+        aligned = [self.with_rank(index, len(shape)) if index.shape else index for index in indices]
+        return self.make(Lookup, shape + table.shape[len(indices) :], table.dtype, [table, *aligned])
+
+    def write(self, value: Node, strides: Shape, replaces: Input | None, overlaps: tuple[Input, ...]) -> Write:
+        """Stores `value`, of the target's shape and dtype, in existing memory. List it as `Output(write, strides)`."""
+        held = Elementwise(value.shape, value.dtype, (value,), self.origin, "copy")  # the temporary, if one is needed
+        return Write(value.shape, value.dtype, (held,), self.origin, strides, replaces, overlaps)
+
+
+def _with_extent(shape: Shape, axis: int, extent: int) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+def _touched_pieces(node: Join, shape: Shape, picks: Sequence[Pick]) -> Iterator[tuple[Node, Shape, list[Pick]]]:
+    """The view's share of each piece, in the view's order."""
+    axis, start, step = picks[node.axis]
+    step, count = (1, 1) if axis is None else (step, shape[axis])
+    for piece, low in list(zip(node.operands, node.starts))[:: 1 if step > 0 else -1]:
+        high = low + piece.shape[node.axis] - 1
+        near, far = (low, high) if step > 0 else (high, low)
+        first, last = max(0, -((start - near) // step)), min(count - 1, (far - start) // step)
+        if first <= last:
+            own = [*picks[: node.axis], Pick(axis, start + first * step - low, step), *picks[node.axis + 1 :]]
+            yield piece, shape if axis is None else _with_extent(shape, axis, last - first + 1), own
 
 
 def compose_picks(outer: Sequence[Pick], inner: Sequence[Pick]) -> tuple[Pick, ...]:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from fuser_magic.graph.links import Link, Links, roughly
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -25,19 +29,6 @@ class Origin(NamedTuple):
     end_line: int = 0
     end_column: int = 0
     op: str = ""
-
-
-class Link(NamedTuple):
-    """Says that an operand's axis is read at `start + step * i`, as `i` runs along the reader's `axis`."""
-
-    axis: int
-    start: int = 0
-    step: int = 1
-    whole: bool = True  # the two axes are one and the same
-
-
-Links: TypeAlias = tuple[Link | None, ...]
-"""One entry per axis of an operand; None where it follows no single axis of the reader."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +51,17 @@ class Node:
     def label(self) -> str:
         return type(self).__name__.lower()
 
-    def links(self, operand: Node) -> Links:
-        return tuple(Link(axis, whole=extent == self.space[axis]) for axis, extent in enumerate(operand.shape))
+    @cached_property
+    def reads(self) -> list[tuple[Node, Links]]:
+        """Each operand, with its axes in terms of `space`."""
+        return [
+            (operand, tuple(link if extent > 1 else None for link, extent in zip(self.links(place), operand.shape)))
+            for place, operand in enumerate(self.operands)
+        ]
+
+    def links(self, place: int) -> Links:
+        """For the operand at `place`, with its broadcast axes too."""
+        return tuple(map(Link, range(len(self.operands[place].shape))))
 
     def __repr__(self) -> str:
         return f"<{self.label} {self.dtype}{list(self.shape)}>"
@@ -82,6 +82,16 @@ class Scalar(Node):
 @dataclass(frozen=True, eq=False, repr=False)
 class Constant(Node):
     value: np.generic
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Empty(Node):
+    """Contents that do not matter."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Iota(Node):
+    """`arange(n)`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,11 +119,74 @@ class View(Node):
 
     picks: tuple[Pick, ...]
 
-    def links(self, operand: Node) -> Links:
+    def links(self, place: int) -> Links:
         return tuple(
             None if axis is None else Link(axis, start, step, (start, step, extent) == (0, 1, self.shape[axis]))
-            for (axis, start, step), extent in zip(self.picks, operand.shape)
+            for (axis, start, step), extent in zip(self.picks, self.operands[0].shape)
         )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reshape(Node):
+    """The same elements, in C order."""
+
+    @cached_property
+    def blocks(self) -> list[tuple[list[int], list[int]]]:
+        """The shortest runs of the operand's axes and of ours that hold the same elements, without unit axes."""
+        shapes = self.operands[0].shape, self.shape
+        totals = [list(itertools.accumulate(shape, lambda total, extent: total * extent)) for shape in shapes]
+        cuts = sorted({1, *totals[0]} & {1, *totals[1]})
+
+        def run(side: int, low: int, high: int) -> list[int]:
+            return [axis for axis, total in enumerate(totals[side]) if low < total <= high and shapes[side][axis] > 1]
+
+        return [(run(0, low, high), run(1, low, high)) for low, high in itertools.pairwise(cuts)]
+
+    def links(self, place: int) -> Links:
+        links: list[Link | None] = [None] * len(self.operands[0].shape)
+        for theirs, (*outer, inner) in self.blocks:
+            others = tuple((axis, math.prod(self.shape[axis + 1 : inner + 1])) for axis in outer)
+            links[theirs[-1]] = roughly(inner, 0, others) if outer or len(theirs) > 1 else Link(inner)
+        return tuple(links)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Roll(Node):
+    """Moves elements `shift` places along `axis`, the shorter way round."""
+
+    shift: int
+    axis: int
+
+    def links(self, place: int) -> Links:
+        return tuple(roughly(axis, -self.shift) if axis == self.axis else Link(axis) for axis in range(len(self.shape)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Join(Node):
+    """Its operands, the pieces, one after another along `axis`."""
+
+    axis: int
+    nesting: int  # 1, unless some pieces are joins themselves
+
+    @cached_property
+    def starts(self) -> list[int]:
+        return list(itertools.accumulate((piece.shape[self.axis] for piece in self.operands[:-1]), initial=0))
+
+    def links(self, place: int) -> Links:
+        shifted = roughly(self.axis, -self.starts[place])
+        return tuple(shifted if axis == self.axis else Link(axis) for axis in range(len(self.shape)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lookup(Node):
+    """`table[i0, i1, ...]`. The operands are the table, then indices that have the rank of our leading axes or none."""
+
+    def links(self, place: int) -> Links:
+        if place:
+            return super().links(place)
+        indexed = len(self.operands) - 1
+        trailing = len(self.operands[0].shape) - indexed
+        return (*[None] * indexed, *map(Link, range(len(self.shape) - trailing, len(self.shape))))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -132,6 +205,27 @@ class Reduce(Node):
         return {"add": "sum", "multiply": "prod", "bitwise_or": "any", "bitwise_and": "all"}.get(self.op, self.op[:3])
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Write(Node):
+    """Stores its operand in memory that exists. Every read of an `Input` still sees what was there before."""
+
+    strides: Shape
+    replaces: Input | None  # the input that is exactly these elements
+    overlaps: tuple[Input, ...]  # those that share memory with them in any other way
+
+    @property
+    def clobbers(self) -> tuple[Input, ...]:
+        return (self.replaces, *self.overlaps) if self.replaces else self.overlaps
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Part(Node):
+    """Stores its operand, a piece of a join, at `starts` in the array of `whole`. Only fusion makes these."""
+
+    whole: Node
+    starts: Shape
+
+
 def result_axes(node: Node) -> list[int]:
     """The axes of the node's loop space that its result keeps."""
     return [axis for axis in range(len(node.space)) if not (isinstance(node, Reduce) and axis in node.axes)]
@@ -139,7 +233,7 @@ def result_axes(node: Node) -> list[int]:
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """A node that is stored to a new array with these strides."""
+    """A node that is stored with these strides: to a new array, unless it is a `Write`."""
 
     node: Node
     strides: Shape
@@ -152,7 +246,7 @@ class Graph:
     outputs: tuple[Output, ...]
     names: Mapping[Node, tuple[str, ...]] = field(default_factory=dict)  # the user's names for nodes
 
-    @property
+    @cached_property
     def nodes(self) -> list[Node]:
         """What the outputs need, operands first. Dead values are simply never reached."""
         return upstream(output.node for output in self.outputs)
@@ -171,23 +265,3 @@ def upstream(roots: Iterable[Node], is_leaf: Callable[[Node], bool] = lambda nod
             else:
                 pending.append((operand, iter(() if is_leaf(operand) else operand.operands)))
     return list(done)
-
-
-def compose(outer: Links, inner: Links) -> Links:
-    """Links to an operand of an operand: `outer` leads to the one between, and `inner` on from there."""
-
-    def follow(link: Link | None) -> Link | None:
-        if link is None or (via := outer[link.axis]) is None:
-            return None
-        return Link(via.axis, link.start + link.step * via.start, link.step * via.step, link.whole and via.whole)
-
-    return tuple(map(follow, inner))
-
-
-def without_broadcasts(links: Links, shape: Shape) -> Links:
-    """An axis of extent 1 is always read at 0, whatever it is lined up with."""
-    return tuple(link if extent > 1 else None for link, extent in zip(links, shape))
-
-
-def operand_links(node: Node) -> list[tuple[Node, Links]]:
-    return [(operand, without_broadcasts(node.links(operand), operand.shape)) for operand in node.operands]

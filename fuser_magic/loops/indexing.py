@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fuser_magic.domains import IterDomain, Merge, Resize, Split, Transform
 from fuser_magic.domains.axes import leaves_after, sources_of, steps_leading_to
-from fuser_magic.graph.nodes import Links
+from fuser_magic.graph.links import Links
 from fuser_magic.schedule.stages import Stage
 from fuser_magic.symbolic import ONE, ZERO, Index, Lane, Variable, product
 
@@ -38,7 +38,7 @@ def place_in_array(coordinates: Sequence[Coordinate], strides: Sequence[Index]) 
 def place_in_box(coordinates: Sequence[Coordinate], sizes: Sequence[Index]) -> Place:
     strides = [product(sizes[axis + 1 :]) for axis in range(len(sizes))]
     bounds = [(coordinate.position.bounds, size.bounds[0]) for coordinate, size in zip(coordinates, sizes)]
-    return place_in_array(coordinates, strides)._replace(inside=all(0 <= a and b < size for (a, b), size in bounds))
+    return place_in_array(coordinates, strides)._replace(inside=all(a >= 0 and b < size for (a, b), size in bounds))
 
 
 class Indexing:

@@ -20,11 +20,13 @@ from fuser_magic.loops.ir import (
     Flag,
     Fold,
     For,
+    Gather,
     Holds,
     Kernel,
     Load,
     Mask,
     Number,
+    Position,
     Store,
     Value,
     Watch,
@@ -110,6 +112,12 @@ class _Interpreter:
                 case Flag(condition, fault):
                     self.status |= int(self.values[condition].any()) << (fault + 1)
 
+    def load(self, buffer: Buffer, offsets: Any, on: NDArray[Any]) -> NDArray[Any]:
+        offsets, on = np.broadcast_arrays(offsets, on)
+        memory, loaded = self.memory[buffer], np.zeros(len(on), buffer.dtype)
+        loaded[on] = memory.array[memory.find(offsets[on], buffer.name)]
+        return loaded
+
     def evaluate(self, value: Value) -> Any:
         match value:
             case Number():
@@ -118,11 +126,13 @@ class _Interpreter:
                 return value.dtype.type(self.arguments[value.scalar])
             case Holds():
                 return self.holds(value.mask)
+            case Position():
+                return np.asarray(self.index(value.index), np.int64)
             case Load():
-                offsets, on = np.broadcast_arrays(self.index(value.index), self.holds(value.mask))
-                memory, loaded = self.memory[value.buffer], np.zeros(len(on), value.dtype)
-                loaded[on] = memory.array[memory.find(offsets[on], value.buffer.name)]
-                return loaded
+                return self.load(value.buffer, self.index(value.index), self.holds(value.mask))
+            case Gather():
+                offsets = self.index(value.index) + self.values[value.offset]
+                return self.load(value.buffer, offsets, self.holds(value.mask) & self.values[value.in_range])
             case Fold():
                 lanes = np.broadcast_to(self.values[value.operands[0]], value.count)
                 return getattr(np, value.op).reduce(lanes, dtype=value.dtype)
@@ -134,6 +144,8 @@ class _Interpreter:
 
 
 def _function(op: str) -> Any:
+    if op == "multiply_high":
+        return lambda left, right: (left.astype(object) * right.astype(object) >> 64).astype(np.uint64)
     if hasattr(np, op):
         return getattr(np, op)
     import scipy.special

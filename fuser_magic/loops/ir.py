@@ -29,7 +29,7 @@ class Buffer:
     dtype: DType
     role: Literal["input", "output", "shared", "private"]  # the last two are scratch: for all threads, or for each
     size: Index | None = None  # of scratch, in elements
-    node: Node | None = None  # of an argument
+    node: Node | None = None  # of an argument; the array of a `Write` may share memory with inputs
 
 
 @dataclass(eq=False)
@@ -62,6 +62,31 @@ class Load(Value):
     buffer: Buffer
     index: Index
     mask: Mask
+
+
+@dataclass(eq=False)
+class Gather(Value):
+    """A load from `index + offset`, where `offset` is an int64 value, scalar or vector.
+
+    A lane touches no memory, and is zero, unless both the mask and the bool value `in_range` hold for it.
+    """
+
+    buffer: Buffer
+    index: Index
+    mask: Mask
+    offset: Value
+    in_range: Value
+
+    @property
+    def uses(self) -> Sequence[Value]:
+        return self.offset, self.in_range
+
+
+@dataclass(eq=False)
+class Position(Value):
+    """An index as an int64 value."""
+
+    index: Index
 
 
 @dataclass(eq=False)
@@ -180,8 +205,10 @@ def walk(block: Block) -> Iterator[Statement]:
 
 def indices_of(statement: Statement) -> Sequence[Index]:
     match statement:
-        case Load() | Store():
+        case Load() | Gather() | Store():
             return statement.index, *statement.mask
+        case Position():
+            return (statement.index,)
         case Holds():
             return statement.mask
         case For():

@@ -14,11 +14,13 @@ from fuser_magic.loops.ir import (
     Flag,
     Fold,
     For,
+    Gather,
     Holds,
     Kernel,
     Load,
     Mask,
     Number,
+    Position,
     Store,
     Value,
     Watch,
@@ -81,6 +83,11 @@ class _Printer:
         match value:
             case Load():
                 return f"{self.name(value.buffer)}[{value.index}]{_condition(value.mask, ' if ')}"
+            case Gather():
+                element = f"{self.name(value.buffer)}[{value.index} + {self.name(value.offset)}]"
+                return f"{element} if {self.name(value.in_range)}{_condition(value.mask, ' and ')}"
+            case Position():
+                return f"int64({value.index})"
             case Holds():
                 return _condition(value.mask, "")
             case Fold():

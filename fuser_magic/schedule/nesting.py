@@ -102,7 +102,7 @@ class _Nesting:
 
 def _run_order(home: dict[Stage, frozenset[Stage]], edges: list[tuple[Stage, Stage]]) -> list[frozenset[Stage]]:
     """The clusters with producers first, or none if they depend on each other in a circle."""
-    sorter = graphlib.TopologicalSorter({cluster: () for cluster in home.values()})
+    sorter = graphlib.TopologicalSorter(dict.fromkeys(home.values(), ()))
     for stage, reader in edges:
         if home[stage] != home[reader]:
             sorter.add(home[reader], home[stage])

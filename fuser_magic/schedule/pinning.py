@@ -9,7 +9,7 @@ from fuser_magic.domains import IterDomain, Kind, Parallel, Split
 from fuser_magic.domains.axes import leaves_after, sources_of, steps_leading_to
 from fuser_magic.domains.replay import replay_as
 from fuser_magic.errors import ScheduleError
-from fuser_magic.graph.nodes import Links
+from fuser_magic.graph.links import Links
 from fuser_magic.schedule.stages import Halo, Stage
 from fuser_magic.schedule.tensor import Anchor
 

@@ -80,9 +80,9 @@ def _parallel_types(
 def _edges(schedule: Schedule) -> dict[Tensor, list[_Edge]]:
     edges: dict[Tensor, list[_Edge]] = {tensor: [] for tensor in schedule.tensors}
     for consumer in schedule.tensors:
-        for producer, links in consumer.operands:
+        for place, (producer, links) in enumerate(consumer.operands):
             if isinstance(consumer.node, Elementwise):
-                links = consumer.node.links(producer.node)  # with the broadcast axes, which replay transforms too
+                links = consumer.node.links(place)  # with the broadcast axes, which replay transforms too
             axis_map = consumer.axis_map(producer, links)
             edges[consumer].append((producer, axis_map, True))
             edges[producer].append((consumer, {ours: theirs for theirs, ours in axis_map.items()}, False))

@@ -7,7 +7,8 @@ from collections import Counter
 from fuser_magic.domains import IterDomain, Kind, TensorDomain
 from fuser_magic.errors import ScheduleError
 from fuser_magic.fusion.groups import Group
-from fuser_magic.graph.nodes import TINY, Constant, Links, Node, Reduce, Scalar, View, operand_links
+from fuser_magic.graph.links import Links
+from fuser_magic.graph.nodes import TINY, Constant, Node, Reduce, Scalar, View
 from fuser_magic.schedule.record import Step
 from fuser_magic.schedule.sizes import Sizes
 from fuser_magic.schedule.tensor import Tensor
@@ -64,7 +65,7 @@ class Schedule:
         name = self.group.names[node][0] if node in self.group.names else self.unused_name(node.label)
         tensor = Tensor(self, node, name, domain)
         if not is_source:
-            tensor.operands = [(self.by_node[operand], _known(links)) for operand, links in operand_links(node)]
+            tensor.operands = [(self.by_node[operand], _known(links)) for operand, links in node.reads]
         if isinstance(node, View):
             tensor.starts = [self._sizes.number(pick.start, "start") for pick in node.picks]
         if node in self.group.space.strides:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fuser_magic.fusion.disjoint_sets import DisjointSets
 from fuser_magic.fusion.groups import Group
 from fuser_magic.graph.layout import memory_order
-from fuser_magic.graph.nodes import TINY, Node, Shape, operand_links, result_axes
+from fuser_magic.graph.nodes import TINY, Node, Shape, result_axes
 from fuser_magic.symbolic import Index, Size
 
 
@@ -20,7 +20,7 @@ class Sizes:
         self._extents: dict[object, Index] = {}
         self._count = 0
         for node in group.nodes:
-            for operand, links in () if node in self._sources else operand_links(node):
+            for operand, links in () if node in self._sources else node.reads:
                 positions = range(len(operand.shape)) if operand in self._sources else result_axes(operand)
                 for position, link in zip(positions, links):
                     if link and link.whole:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fuser_magic.domains import IterDomain, Merge, Parallel
-from fuser_magic.graph.nodes import Link, Links, compose
+from fuser_magic.graph.links import Link, Links, compose
 from fuser_magic.schedule.schedule import Schedule
 from fuser_magic.schedule.tensor import Tensor
 from fuser_magic.symbolic import Index

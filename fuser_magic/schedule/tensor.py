@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fuser_magic.domains import IterDomain, Parallel, TensorDomain, producer_as_consumer
 from fuser_magic.errors import ScheduleError
-from fuser_magic.graph.nodes import Link, Links, Node, compose
+from fuser_magic.graph.links import Link, Links, compose
+from fuser_magic.graph.nodes import Node
 from fuser_magic.schedule.record import Step
 from fuser_magic.symbolic import Index
 

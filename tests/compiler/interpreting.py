@@ -1,0 +1,59 @@
+"""Takes a traced graph through the compiler's middle and the reference interpreter."""
+
+import numpy as np
+
+from fuser_magic.fusion.groups import find_groups, single_group
+from fuser_magic.loops.faults import with_checks
+from fuser_magic.loops.interpreter import interpret
+from fuser_magic.loops.ir import ALARM
+from fuser_magic.loops.lowering import lower
+from fuser_magic.schedule.automatic import schedule_for_cpu
+from fuser_magic.schedule.manual import schedule_by_hand
+from fuser_magic.schedule.nesting import nest
+
+
+def plan(graph, schedule=None, vector_bytes=64):
+    """The nest and the kernel of each group."""
+    if schedule:
+        nests = [nest(schedule_by_hand(single_group(graph), schedule))]
+    else:
+        nests = [nest(schedule_for_cpu(group, vector_bytes)) for group in find_groups(graph)]
+    return [(nested, lower(nested)) for nested in nests]
+
+
+def strided(node, strides):
+    memory = np.full(node.size, 55, node.dtype)
+    return np.lib.stride_tricks.as_strided(memory, node.shape, [stride * node.dtype.itemsize for stride in strides])
+
+
+def run(trace, planned):
+    """Returns each node's array, and the kinds of fault that were flagged."""
+    arrays, kinds = {**trace.arguments, **trace.targets}, set()
+    for output in trace.graph.outputs:
+        arrays.setdefault(output.node, strided(output.node, output.strides))
+    for nested, kernel in planned:
+        for node in {buffer.node for buffer in kernel.arrays} - arrays.keys():
+            arrays[node] = strided(node, nested.schedule.group.space.strides[node])
+        checked = with_checks(kernel, diagnose=True)
+        status = interpret(checked, arrays)
+        assert not status & ALARM
+        kinds |= {fault.kind for bit, fault in enumerate(checked.faults) if status >> (bit + 1) & 1}
+    return arrays, kinds
+
+
+def assert_matches(actual, expected):
+    if expected.dtype.kind == "f":
+        tolerance = 2000 * np.finfo(expected.dtype).eps
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+    else:
+        np.testing.assert_array_equal(actual, expected)
+
+
+def check(trace, schedule=None, vector_bytes=64):
+    """Asserts NumPy's values and no faults."""
+    planned = plan(trace.graph, schedule, vector_bytes)
+    arrays, kinds = run(trace, planned)
+    for node, expected in trace.expected.items():
+        assert_matches(arrays[node], expected)
+    assert not kinds
+    return planned
