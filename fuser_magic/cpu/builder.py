@@ -18,7 +18,7 @@ from fuser_magic.cpu.target import Target
 DType: TypeAlias = np.dtype[Any]
 Operand: TypeAlias = "Value | float"
 
-BOOL = np.dtype(bool)
+BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
 _FLOAT_TYPES = {2: "half", 4: "float", 8: "double"}
 
 
@@ -147,6 +147,9 @@ class Value:
             return self
         return self.function.call(f"llvm.vector.reduce.or.{self.mangled}", [self], self.dtype, 1)
 
+    def all(self) -> Value:
+        return ~(~self).any()
+
     def splat(self, lanes: int) -> Value:
         return self if lanes == self.lanes else self.shuffle([0] * lanes)
 
@@ -223,10 +226,20 @@ class Function:
         elements = ", ".join(f"{type_name(dtype)} {_literal(number, dtype)}" for number in numbers)
         return Value(self, f"<{elements}>", dtype, len(numbers))
 
-    def call(self, symbol: str, operands: Sequence[Value], dtype: DType, lanes: int = 1) -> Value:
-        result = type_name(dtype, lanes)
-        self.module.globals[symbol] = f"declare {result} @{symbol}({', '.join(v.type for v in operands)})"
-        return self.value(f"call {result} @{symbol}({', '.join(map(str, operands))})", dtype, lanes)
+    def parameter(self, name: str) -> Value:
+        return Value(self, f"%{name}", INDEX, 1)
+
+    def call(self, symbol: str, operands: Sequence[Value | str], dtype: DType, lanes: int = 1) -> Value:
+        return self.value(self._declared_call(type_name(dtype, lanes), symbol, operands), dtype, lanes)
+
+    def call_void(self, symbol: str, *operands: Value | str) -> None:
+        self.emit(self._declared_call("void", symbol, operands))
+
+    def _declared_call(self, result: str, symbol: str, operands: Sequence[Value | str]) -> str:
+        """An operand given as text is a type and then a name."""
+        types = (v.type if isinstance(v, Value) else v.rpartition(" ")[0] for v in operands)
+        self.module.globals.setdefault(symbol, f"declare {result} @{symbol}({', '.join(types)})")
+        return f"call {result} @{symbol}({', '.join(map(str, operands))})"
 
     def alloca(self, element: str, count: int = 1) -> str:
         """A pointer to stack memory for `count` elements."""
@@ -253,6 +266,16 @@ class Function:
         self.start_block(then)
         yield
         self.emit(f"br label %{after}")
+        self.start_block(after)
+
+    def either(self, condition: Value, usually: Callable[[], object], otherwise: Callable[[], object]) -> None:
+        """Runs `usually` if the scalar `condition` holds, and else `otherwise`."""
+        then, other, after = self.fresh("then"), self.fresh("else"), self.fresh("after")
+        self.emit(f'br {condition}, label %{then}, label %{other}, !prof !{{!"branch_weights", i32 30, i32 1}}')
+        for label, branch in ((then, usually), (other, otherwise)):
+            self.start_block(label)
+            branch()
+            self.emit(f"br label %{after}")
         self.start_block(after)
 
     @contextmanager

@@ -3,57 +3,90 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from fuser_magic.cpu.target import Target
 
-# LLVM's contexts and target machines are not safe to share between threads.
-_lock = threading.RLock()
+LLVM_VERSION = llvm.llvm_version_info
+
+# The loader adds a table of imports that it has not counted. This makes it reserve a page of data, where that fits.
+_ROOM_FOR_IMPORTS = "@room = global i8 0\n"
+
+# LLVM's contexts and target machines are not safe to share between threads, nor to fork while in use.
+lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
-def _new_machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def _keeps_data_near(target: Target) -> bool:
+    """The small code model reaches constants with no address register, if the loader puts them beside the code."""
+    return target.triple.startswith("x86_64") and "linux" in target.triple
+
+
+def _new_machine(target: Target, optimise: bool) -> Any:
+    if target.triple == llvm.get_process_triple():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     features = ",".join(f"+{name}" for name in sorted(target.features))
-    return llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, features, opt=2, jit=True)
+    model = {"reloc": "pic", "codemodel": "small"} if _keeps_data_near(target) else {}
+    create = llvm.Target.from_triple(target.triple).create_target_machine
+    return create(target.cpu, features, opt=2 if optimise else 0, jit=True, **model)
 
 
 _machine = functools.cache(_new_machine)
 
 
-def _optimised(source: str, target: Target) -> Any:
-    machine = _machine(target)
-    module = llvm.parse_assembly(source, llvm.create_context())
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
+def _prepared(source: str, target: Target, optimise: bool) -> Any:
+    machine = _machine(target, optimise)
+    module = llvm.parse_assembly(source + _ROOM_FOR_IMPORTS, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
-    builder.getModulePassManager().run(module, builder)
+    if optimise:
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
+        builder = llvm.create_pass_builder(machine, tuning)
+        builder.getModulePassManager().run(module, builder)
     return module
 
 
-def object_code(source: str, target: Target) -> bytes:
-    with _lock:
-        return bytes(_machine(target).emit_object(_optimised(source, target)))
+def object_code(source: str, target: Target, *, optimise: bool = True) -> bytes:
+    with lock:
+        return bytes(_machine(target, optimise).emit_object(_prepared(source, target, optimise)))
 
 
 def assembly(source: str, target: Target) -> str:
-    with _lock:
-        return str(_machine(target).emit_assembly(_optimised(source, target)))
+    with lock:
+        return str(_machine(target, True).emit_assembly(_prepared(source, target, True)))
 
 
 class Library:
-    """Loaded machine code, which lives as long as this object."""
+    """Loaded machine code, which lives as long as this object. `imports` has the addresses of what it calls."""
 
-    def __init__(self, code: bytes, target: Target) -> None:
-        with _lock:
+    def __init__(self, code: bytes, target: Target, imports: Mapping[str, int] = {}) -> None:
+        with lock:
+            for symbol, address in imports.items():
+                llvm.add_symbol(symbol, address)
             empty = llvm.parse_assembly("", llvm.create_context())
-            self._engine = llvm.create_mcjit_compiler(empty, _new_machine(target))
+            in_one_block = {"use_lmm": True} if _keeps_data_near(target) else {}
+            self._engine = llvm.create_mcjit_compiler(empty, _new_machine(target, False), **in_one_block)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
 
     def address(self, symbol: str) -> int:
-        with _lock:
+        with lock:
             return int(self._engine.get_function_address(symbol))
+
+    def data_address(self, symbol: str) -> int:
+        with lock:
+            return int(self._engine.get_global_value_address(symbol))
+
+    def keep_forever(self) -> None:
+        self._engine.detach()

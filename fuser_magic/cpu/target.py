@@ -18,8 +18,19 @@ class Target:
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 
     @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def has_fma(self) -> bool:
-        return "fma" in self.features or self.triple.startswith(("aarch64", "arm64"))
+        return "fma" in self.features or self.is_arm
+
+    def masks_accesses(self, itemsize: int) -> bool:
+        """Whether one instruction loads or stores just some of a vector's adjacent elements."""
+        return self.vector_bytes == 64 or ("avx2" in self.features and itemsize >= 4)
+
+    def masks_gathers(self, itemsize: int) -> bool:
+        return self.vector_bytes == 64 and itemsize >= 4
 
 
 @functools.cache

@@ -46,7 +46,7 @@ def _round_to_odd(x: Value) -> Value:
 
 def _has_half_conversions(x: Value) -> bool:
     target = x.function.target
-    return "f16c" in target.features or target.triple.startswith(("aarch64", "arm64"))
+    return "f16c" in target.features or target.is_arm
 
 
 def _half_to_single(x: Value) -> Value:

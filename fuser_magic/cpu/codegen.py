@@ -1,0 +1,171 @@
+"""Loop IR to LLVM IR. Each phase is a function `(frame, begin, end, workspace) -> status`.
+
+The frame has a 64-bit word for each of `frame_layout`. The workspace is the calling thread's own.
+"""
+
+from __future__ import annotations
+
+import operator
+from functools import reduce
+from typing import TypeAlias
+
+import numpy as np
+
+from fuser_magic.cpu import operations
+from fuser_magic.cpu.builder import BOOL, INDEX, DType, Module, Value, Variable
+from fuser_magic.cpu.bundles import Access, find_bundles
+from fuser_magic.cpu.indices import Indices
+from fuser_magic.cpu.math.arithmetic import muladd
+from fuser_magic.cpu.memory import Memory, stored_dtype
+from fuser_magic.cpu.pointers import Pointer
+from fuser_magic.cpu.target import Target
+from fuser_magic.graph.nodes import Scalar
+from fuser_magic.loops import ir
+from fuser_magic.symbolic import Size
+
+FrameWord: TypeAlias = ir.Buffer | Scalar | Size
+"""A buffer's word is its address, or for a private one its offset in the workspace."""
+
+_LARGEST_ON_STACK = 2048  # bytes
+
+
+def phase_symbol(number: int) -> str:
+    return f"phase{number}"
+
+
+def frame_layout(kernel: ir.Kernel) -> list[FrameWord]:
+    scratch = [buffer for buffer in kernel.scratch if not _count_on_stack(buffer)]
+    return [*kernel.arrays, *scratch, *kernel.scalars, *kernel.sizes()]
+
+
+def generate(kernel: ir.Kernel, target: Target, *, fast_math: bool = False) -> str:
+    module, layout = Module(target), frame_layout(kernel)
+    for number, phase in enumerate(kernel.phases):
+        _Phase(module, phase_symbol(number), kernel, layout, fast_math).finish(phase.body)
+    return str(module)
+
+
+def _count_on_stack(buffer: ir.Buffer) -> int:
+    count = buffer.size.constant or 0 if buffer.role == "private" and buffer.size is not None else 0
+    return count if count * buffer.dtype.itemsize <= _LARGEST_ON_STACK else 0
+
+
+def _from_memory(value: Value, dtype: DType) -> Value:
+    return value.convert(BOOL) if dtype == BOOL else value
+
+
+class _Phase:
+    def __init__(self, module: Module, symbol: str, kernel: ir.Kernel, layout: list[FrameWord], fast: bool) -> None:
+        self.function = module.function(f"i64 @{symbol}(i64* %frame, i64 %begin, i64 %end, i64 %workspace)")
+        self.fast_math = fast
+        self.indices = Indices(self.function)
+        self.values: dict[ir.Value, Value] = {}
+        self.scalars: dict[Scalar, Value] = {}
+        self.pointers = {
+            buffer: Pointer.on_stack(self.function, stored_dtype(buffer.dtype), count)
+            for buffer in kernel.scratch
+            if (count := _count_on_stack(buffer))
+        }
+        self.memory = Memory(self.indices, self.pointers)
+        self.status = self.function.variable(self.function.constant(0, INDEX))
+        self.alarms: dict[tuple[DType, int], Variable] = {}  # each is NaN once it has seen a value that is not finite
+        self._read_frame(layout)
+
+    def _read_frame(self, layout: list[FrameWord]) -> None:
+        self.indices.define(ir.BEGIN, self.function.parameter("begin"))
+        self.indices.define(ir.END, self.function.parameter("end"))
+        for position, entry in enumerate(layout):
+            word = (Pointer(self.function, "%frame", INDEX) + position).load()
+            if isinstance(entry, Size):
+                self.indices.define(entry, word)
+                continue
+            dtype = stored_dtype(entry.dtype)
+            if isinstance(entry, Scalar):
+                self.scalars[entry] = _from_memory(word.convert(f"u{dtype.itemsize}").view(dtype), entry.dtype)
+            else:
+                address = word + self.function.parameter("workspace") if entry.role == "private" else word
+                self.pointers[entry] = Pointer.at(address, dtype)
+
+    def finish(self, body: ir.Block) -> None:
+        for watch in ir.walk(body):
+            if isinstance(watch, ir.Watch) and (kind := (watch.value.dtype, watch.value.lanes)) not in self.alarms:
+                self.alarms[kind] = self.function.variable(self.function.constant(0, *kind))
+        self._block(body)
+        for alarm in self.alarms.values():
+            self._raise(alarm.get().differs(0), ir.ALARM)
+        self.function.emit(f"ret {self.status.get()}")
+
+    def _raise(self, condition: Value, bit: int) -> None:
+        status = self.status.get()
+        self.status.set(status | condition.any().select(status.like(bit), 0))
+
+    def _block(self, block: ir.Block) -> None:
+        bundles = find_bundles(block)
+        watched: dict[tuple[DType, int], list[Value]] = {}
+        with self.indices.scope():
+            for statement in block:
+                match statement:
+                    case ir.Load() | ir.Store():
+                        self._access(statement, bundles.get(statement, [statement]))
+                    case ir.Number():
+                        pass
+                    case ir.Value():
+                        self.values[statement] = self._evaluate(statement)
+                    case ir.For(variable, start, stop, body):
+                        with self.function.count(self.indices.value(start), self.indices.value(stop)) as counter:
+                            self.indices.define(variable, counter)
+                            self._block(body)
+                    case ir.When(condition, body):
+                        with self.function.when(self._operand(condition).any(), rare=True):
+                            self._block(body)
+                    case ir.Watch(value):
+                        watched.setdefault((value.dtype, value.lanes), []).append(self._operand(value))
+                    case ir.Flag(condition, fault):
+                        self._raise(self._operand(condition), ir.ALARM << (fault + 1))
+                    case _:
+                        raise NotImplementedError(statement)
+        for kind, values in watched.items():  # zero times infinity or NaN is NaN
+            self.alarms[kind].set(muladd(reduce(operator.add, values), 0, self.alarms[kind].get()))
+
+    def _access(self, access: Access, bundle: list[Access]) -> None:
+        by_offset = sorted(bundle, key=lambda member: member.index.offset)
+        if isinstance(access, ir.Store) and access is bundle[-1]:
+            values = [self._operand(store.value) for store in by_offset if isinstance(store, ir.Store)]
+            self.memory.store(by_offset, [value.convert(stored_dtype(value.dtype)) for value in values])
+        elif isinstance(access, ir.Load) and access is bundle[0]:
+            for load, value in zip(by_offset, self.memory.load(by_offset)):
+                assert isinstance(load, ir.Load)
+                self.values[load] = _from_memory(value, load.dtype)
+
+    def _operand(self, value: ir.Value, lanes: int = 0) -> Value:
+        lanes = lanes or value.lanes
+        if isinstance(value, ir.Number):
+            number = value.value.view(np.uint16) if value.dtype == np.float16 else value.value
+            return self.function.constant(number.item(), number.dtype, lanes)
+        return self.values[value].splat(lanes)
+
+    def _evaluate(self, value: ir.Value) -> Value:
+        match value:
+            case ir.Argument():
+                return self.scalars[value.scalar]
+            case ir.Holds():
+                return self.indices.holds(value.mask)
+            case ir.Position():
+                return self.indices.value(value.index)
+            case ir.Gather():
+                offset, in_range = self._operand(value.offset), self._operand(value.in_range)
+                return _from_memory(self.memory.look_up(value, offset, in_range), value.dtype)
+            case ir.Fold():
+                return operations.fold(value.op, self._operand(value.operands[0], value.count), value.dtype)
+            case ir.Apply():
+                return self._apply(value)
+        raise NotImplementedError(value)
+
+    def _apply(self, value: ir.Apply) -> Value:
+        op, last = value.op, value.operands[-1]
+        operands = [self._operand(operand, value.lanes) for operand in value.operands]
+        # The compiler's own arithmetic, such as the error term of a sum, is never relaxed.
+        relaxed = self.fast_math and value.origin is not None
+        if relaxed and op == "divide" and last.lanes < value.lanes:
+            op, operands[1] = "multiply", (1 / self._operand(last)).splat(value.lanes)
+        return operations.apply(op, operands, last.dtype, value.dtype, relaxed=relaxed)

@@ -1,0 +1,35 @@
+"""Guesses how long a phase takes one thread, which decides how many threads share it and in what chunks."""
+
+from __future__ import annotations
+
+from fuser_magic.graph.primitives import PRIMITIVES
+from fuser_magic.loops import ir
+from fuser_magic.symbolic import Atom, Compound, Index, Size
+
+_NANOSECONDS_PER_INSTRUCTION = 0.3
+_ACCESS_COST = 3
+
+
+def nanoseconds(phase: ir.Phase, vector_bytes: int) -> int:
+    tasks = phase.tasks.value
+
+    def at_start(index: Index) -> int:
+        return int(index.fold(value_of))
+
+    def value_of(atom: Atom) -> int:
+        if isinstance(atom, Compound):
+            left, right = at_start(atom.left), at_start(atom.right)
+            return {"//": left // max(right, 1), "min": min(left, right), "max": max(left, right)}[atom.operator]
+        return tasks if atom is ir.END else atom.value if isinstance(atom, Size) else 0
+
+    def instructions(statement: ir.Statement) -> int:
+        if isinstance(statement, ir.For):
+            trips = max(0, at_start(statement.stop) - at_start(statement.start))
+            return trips * (1 + sum(map(instructions, statement.body)))
+        value = statement.value if isinstance(statement, ir.Store) else statement
+        if not isinstance(value, ir.Value):
+            return 0
+        registers = -(-value.lanes * value.dtype.itemsize // vector_bytes)
+        return registers * (PRIMITIVES[statement.op].cost if isinstance(statement, ir.Apply) else _ACCESS_COST)
+
+    return int(sum(map(instructions, phase.body)) * _NANOSECONDS_PER_INSTRUCTION)

@@ -1,0 +1,123 @@
+"""`drive(request) -> status` as LLVM IR: launches every step of a program, in one call from Python.
+
+It is entered with the GIL, and lets go of it unless the work is over sooner than that would be.
+"""
+
+from __future__ import annotations
+
+from fuser_magic.cpu.builder import INDEX, Function, Module, Operand, Value
+from fuser_magic.cpu.native.pool import JOB, SEAT, define_pool
+from fuser_magic.cpu.native.records import (
+    ARENA_SLOT,
+    CACHE_LINE,
+    FIRST_SCALAR_SLOT,
+    WORD,
+    ZERO_SLOT,
+    Account,
+    Plan,
+    Record,
+    Request,
+    Step,
+)
+from fuser_magic.cpu.native.system import call, now
+from fuser_magic.cpu.pointers import Pointer
+from fuser_magic.cpu.target import Target
+
+_TINY = 5_000  # nanoseconds
+# The least work that is worth a thread: if it may be asleep, and if it is still spinning from the turn before.
+_SHARE, _SHARE_IN_LOOP = 12_000, 2_000
+
+
+def driver_source(target: Target) -> str:
+    module = Module(target)
+    define_pool(module)
+    _Driver(module.function("i64 @drive(i64 %request)")).define()
+    return str(module)
+
+
+def _data_of(array: Value) -> Value:
+    """An ndarray's first field is its data pointer."""
+    return Pointer.at(array + object.__basicsize__).load()
+
+
+def _least(a: Value, b: Operand) -> Value:
+    return (a < b).select(a, b)
+
+
+class _Driver:
+    def __init__(self, function: Function) -> None:
+        self.function, self.zero = function, function.constant(0, INDEX)
+        self.request = Record(Request._fields, function.parameter("request"))
+        self.plan = Record(Plan._fields, self.request["plan"])
+        self.job = Record(JOB, Pointer.on_stack(function, INDEX, len(JOB)).address)
+        self.slots = self._words(self.plan["scalars"] + self.request["array_count"] + FIRST_SCALAR_SLOT)
+        self.frame = self._words(self.plan["longest_frame"])
+        self.status, self.halted = function.variable(self.zero), function.variable(self.zero)
+        self.clock = function.variable(now(function))
+
+    def _words(self, count: Value) -> Pointer:
+        return Pointer(self.function, self.function.assign(f"alloca i64, {count}"), INDEX)
+
+    def define(self) -> None:
+        function, job, turns = self.function, self.job, self.request["turns"]
+        self._fill_slots()
+        job["frame"], job["seats"] = self.frame.address, Pointer.on_stack(function, INDEX, len(SEAT)).address
+        job["workspaces"] = (self.slots + ARENA_SLOT).load() + self.plan["workspaces"]
+        job["workspace_bytes"] = self.plan["workspace_bytes"]
+        job["cancelled"] = job["thread_state"] = job["next_signal_check"] = 0
+        with function.when((self.plan["nanoseconds"] > _TINY) | (turns > 1)):
+            job["thread_state"] = call(function, "PyEval_SaveThread")
+
+        turn = function.variable(self.zero)
+        with function.loop_while(lambda: (turn.get() < turns) & self.halted.get().equals(0)):
+            share = (turn.get() > 0).select(self.zero.like(_SHARE_IN_LOOP), _SHARE)
+            with function.count(self.zero, self.plan["steps"]) as number, function.when(self.halted.get().equals(0)):
+                self._launch(Record(Step._fields, self.plan.end.address + number * len(Step._fields) * WORD), share)
+            self._swap_slots()
+            turn.set(turn.get() + 1)
+
+        with function.when(job["thread_state"].differs(0)):
+            call(function, "PyEval_RestoreThread", job["thread_state"])
+        function.emit(f"ret {self.status.get()}")
+
+    def _fill_slots(self) -> None:
+        function, scalars = self.function, self.slots + FIRST_SCALAR_SLOT
+        (self.slots + ZERO_SLOT).store(self.zero)
+        (self.slots + ARENA_SLOT).store(_data_of(self.request["arena"]) + (CACHE_LINE - 1) & -CACHE_LINE)
+        with function.count(self.zero, self.plan["scalars"]) as number:
+            (scalars + number).store((self.request.end + number).load())
+        arrays, items = scalars + self.plan["scalars"], Pointer.at(self.request["arrays"] + tuple.__basicsize__)
+        with function.count(self.zero, self.request["array_count"]) as number:
+            (arrays + number).store(_data_of((items + number).load()))
+
+    def _swap_slots(self) -> None:
+        pairs = self.request.end + self.plan["scalars"]
+        with self.function.count(self.zero, self.request["swapped"] >> 1) as number:
+            first, second = (self.slots + (pairs + (number * 2 + side)).load() for side in (0, 1))
+            held = first.load()
+            first.store(second.load())
+            second.store(held)
+
+    def _launch(self, step: Record, share: Value) -> None:
+        function, job = self.function, self.job
+        recipe = Pointer.at(step.address + step["frame"])
+        with function.count(self.zero, step["frame_words"]) as number:
+            entry = recipe + number * 2
+            (self.frame + number).store((self.slots + entry.load()).load() + (entry + 1).load())
+        job["step"], job["status"] = step.address, 0
+        job["threads"] = _least(
+            _least(self.request["threads"], step["tasks"]), step["nanoseconds"].truncated_quotient(share)
+        )
+        call(function, "run_job", job.address)
+
+        account, time, status = (
+            Record(Account._fields, self.request["tally"] + step["account"]),
+            now(function),
+            job["status"],
+        )
+        account["launches"] += step["launches"]
+        account["nanoseconds"] += time - self.clock.get()
+        account["status"] |= status
+        self.clock.set(time)
+        self.status.set(self.status.get() | status)
+        self.halted.set(status & (step["errors"] | self.request["alarm"]) | job["cancelled"])

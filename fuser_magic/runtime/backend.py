@@ -1,0 +1,85 @@
+"""What a device must provide. `backend_for` is the one place that knows which devices there are."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from fuser_magic.fusion.groups import Group
+from fuser_magic.graph.nodes import Graph, Node
+from fuser_magic.loops.ir import Fault, Kernel
+from fuser_magic.schedule.nesting import Nest
+from fuser_magic.schedule.schedule import Schedule
+
+if TYPE_CHECKING:
+    from fuser_magic.runtime.planning import PlannedKernel
+
+_MODULES = {"cpu": "fuser_magic.runtime.cpu_backend"}  # each has a `BACKEND`, and is imported when first wanted
+
+
+class Placement(NamedTuple):
+    """Where a node's first element is."""
+
+    array: int  # a position among the arrays passed to `run`
+    offset: int  # in bytes, from that array's data pointer
+
+
+@dataclass(frozen=True)
+class ProgramOptions:
+    device: str = "cpu"
+    fast_math: bool = False
+    schedule: Callable[[Any], object] | None = None
+    elsewhere: Collection[str] = ()  # names that `schedule` may use, and that belong to other parts of the cell
+
+
+class Executable(Protocol):
+    """A program's kernels on one device. See `Program` for what each method means."""
+
+    def is_cached(self, for_repeat: bool = False) -> bool: ...
+
+    def load(self, for_repeat: bool = False) -> None: ...
+
+    def new_tally(self) -> Any: ...
+
+    def read(self, tally: Any) -> list[tuple[int, float]]: ...
+
+    def run(
+        self,
+        arrays: tuple[Any, ...],
+        scalars: tuple[Any, ...],
+        tally: Any,
+        threads: int | None = None,
+        quiet: bool = False,
+    ) -> Sequence[Fault]: ...
+
+    def repeat(
+        self,
+        arrays: tuple[Any, ...],
+        scalars: tuple[Any, ...],
+        tally: Any,
+        turns: int,
+        swaps: Sequence[tuple[int, int]],
+        threads: int | None = None,
+        quiet: bool = False,
+    ) -> Sequence[Fault]: ...
+
+
+class Backend(Protocol):
+    def schedule(self, group: Group) -> Schedule: ...
+
+    def lower(self, nest: Nest) -> Kernel: ...
+
+    def source(self, planned: PlannedKernel) -> str: ...
+
+    def assembly(self, planned: PlannedKernel) -> str: ...
+
+    def executable(
+        self, graph: Graph, kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]
+    ) -> Executable: ...
+
+
+def backend_for(device: str) -> Backend:
+    backend: Backend = importlib.import_module(_MODULES[device]).BACKEND
+    return backend

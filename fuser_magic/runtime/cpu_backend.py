@@ -1,0 +1,43 @@
+"""The CPU, as a device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from fuser_magic.cpu import jit
+from fuser_magic.cpu.target import host
+from fuser_magic.fusion.groups import Group
+from fuser_magic.graph.nodes import Graph, Node
+from fuser_magic.loops.ir import Kernel
+from fuser_magic.loops.lowering import lower
+from fuser_magic.runtime.backend import Backend, Executable, Placement
+from fuser_magic.runtime.cpu_code import source_of
+from fuser_magic.runtime.cpu_executable import CpuExecutable
+from fuser_magic.runtime.planning import PlannedKernel
+from fuser_magic.schedule.automatic import schedule_for_cpu
+from fuser_magic.schedule.nesting import Nest
+from fuser_magic.schedule.schedule import Schedule
+
+_PEEL_BELOW = 24  # a costlier loop hides its masks, and a second copy of it would slow the compiler
+
+
+class CpuBackend:
+    def schedule(self, group: Group) -> Schedule:
+        return schedule_for_cpu(group, host().vector_bytes)
+
+    def lower(self, nest: Nest) -> Kernel:
+        return lower(nest, _PEEL_BELOW)
+
+    def source(self, planned: PlannedKernel) -> str:
+        return source_of(planned.first_variant)
+
+    def assembly(self, planned: PlannedKernel) -> str:
+        return jit.assembly(self.source(planned), host())
+
+    def executable(
+        self, graph: Graph, kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]
+    ) -> Executable:
+        return CpuExecutable(graph, kernels, placements)
+
+
+BACKEND: Backend = CpuBackend()

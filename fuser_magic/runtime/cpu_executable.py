@@ -1,0 +1,152 @@
+"""Runs a program on the CPU. A warm run packs one request and makes one native call."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fuser_magic.cpu.native.pool import MOST_THREADS
+from fuser_magic.cpu.native.records import Account, Request
+from fuser_magic.graph.nodes import DType, Graph, Node
+from fuser_magic.loops.ir import ALARM, Fault
+from fuser_magic.runtime import cpu_code
+from fuser_magic.runtime.backend import Placement
+from fuser_magic.runtime.launch_table import LaunchTable, status_bit
+from fuser_magic.runtime.planning import PlannedKernel, Variant
+from fuser_magic.runtime.threads import default_threads
+
+Tally: TypeAlias = "ctypes.Array[ctypes.c_int64]"
+
+_FIELDS = len(Account._fields)
+_LAUNCHES, _STATUS = map(Account._fields.index, ("launches", "status"))
+_NO_ARENA = np.empty(0, np.uint8)
+_BYTE = np.dtype(np.uint8)
+
+
+def _word_format(dtype: DType) -> str:
+    """A scalar goes in the low bytes of a word."""
+    return {"i": "q", "u": "Q"}.get(dtype.kind) or dtype.char + "x" * (8 - dtype.itemsize)
+
+
+class CpuExecutable:
+    def __init__(self, graph: Graph, kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]) -> None:
+        self._kernels, self._scalars, self._placements = kernels, graph.scalars, dict(placements)
+        scalars = "".join(_word_format(scalar.dtype) for scalar in graph.scalars)
+        self._pack = struct.Struct(f"<{len(Request._fields)}Q{scalars}").pack
+        self._tally_type = ctypes.c_int64 * (_FIELDS * len(kernels))
+        self._threads = min(default_threads(), MOST_THREADS)
+        self._table: LaunchTable | None = None
+
+    def _variants(self, for_repeat: bool) -> Sequence[Variant]:
+        if for_repeat:
+            return [planned.diagnosing for planned in self._kernels]
+        return self._table.variants if self._table else [planned.first_variant for planned in self._kernels]
+
+    def is_cached(self, for_repeat: bool = False) -> bool:
+        held = self._table.variants if self._table else ()
+        return all(variant in held or cpu_code.is_cached(variant) for variant in self._variants(for_repeat))
+
+    def load(self, for_repeat: bool = False) -> None:
+        self._table_of(self._variants(for_repeat))
+
+    def _table_of(self, variants: Sequence[Variant]) -> LaunchTable:
+        table = self._table
+        if table is None or table.variants != variants:
+            table = self._table = LaunchTable(variants, self._scalars, self._placements)
+        return table
+
+    def new_tally(self) -> Tally:
+        return self._tally_type()
+
+    def read(self, tally: Tally) -> list[tuple[int, float]]:
+        accounts = (Account(*tally[start : start + _FIELDS]) for start in range(0, len(tally), _FIELDS))
+        return [(account.launches, account.nanoseconds * 1e-9) for account in accounts]
+
+    def run(
+        self,
+        arrays: tuple[Any, ...],
+        scalars: tuple[Any, ...],
+        tally: Tally,
+        threads: int | None = None,
+        quiet: bool = False,
+    ) -> Sequence[Fault]:
+        table = self._table or self._table_of(self._variants(for_repeat=False))
+        status = self._drive(table, arrays, scalars, tally, threads, 0 if quiet else ALARM)
+        if not status:
+            return ()
+        statuses = _take_statuses(tally)
+        if quiet or not status & ALARM:
+            return _faults(table, statuses, quiet)
+        # Nothing is overwritten yet, so the run starts again, and the kernel that raised the alarm asks why.
+        alarmed = next(position for position, status in enumerate(statuses) if status & ALARM)
+        for position in range(alarmed + 1):
+            tally[position * _FIELDS + _LAUNCHES] -= 1
+        self._table_of([*table.variants[:alarmed], *self._variants(for_repeat=True)[alarmed:]])
+        return self.run(arrays, scalars, tally, threads)
+
+    def repeat(
+        self,
+        arrays: tuple[Any, ...],
+        scalars: tuple[Any, ...],
+        tally: Tally,
+        turns: int,
+        swaps: Sequence[tuple[int, int]],
+        threads: int | None = None,
+        quiet: bool = False,
+    ) -> Sequence[Fault]:
+        table = self._table_of(self._variants(for_repeat=not quiet))
+        slots = [table.first_array_slot + position for pair in swaps for position in pair]
+        status = self._drive(table, arrays, scalars, tally, threads, 0, max(turns, 0), slots)
+        return _faults(table, _take_statuses(tally), quiet) if status else ()
+
+    def _drive(
+        self,
+        table: LaunchTable,
+        arrays: tuple[Any, ...],
+        scalars: tuple[Any, ...],
+        tally: Tally,
+        threads: int | None,
+        alarm: int,
+        turns: int = 1,
+        swapped: Sequence[int] = (),
+    ) -> int:
+        count = len(arrays)
+        if type(arrays) is not tuple or count < table.array_count:  # the driver reads the tuple's memory
+            raise TypeError(f"a tuple of {table.array_count} arrays is needed")
+        threads = self._threads if threads is None else max(1, min(threads, MOST_THREADS))
+        arena = (
+            np.empty(table.shared_bytes + threads * table.workspace_bytes, _BYTE) if table.shared_bytes else _NO_ARENA
+        )
+        request = self._pack(
+            table.address,
+            id(arrays),
+            count,
+            id(arena),
+            ctypes.addressof(tally),
+            threads,
+            alarm,
+            turns,
+            len(swapped),
+            *scalars,
+        )
+        return table.drive(request + struct.pack(f"<{len(swapped)}Q", *swapped) if swapped else request)
+
+
+def _take_statuses(tally: Tally) -> list[int]:
+    statuses = tally[_STATUS::_FIELDS]
+    tally[_STATUS::_FIELDS] = [0] * len(statuses)
+    return statuses
+
+
+def _faults(table: LaunchTable, statuses: Sequence[int], quiet: bool) -> list[Fault]:
+    found = (
+        fault
+        for variant, status in zip(table.variants, statuses)
+        for number, fault in enumerate(variant.kernel.faults)
+        if status & status_bit(number)
+    )
+    return [fault for fault in dict.fromkeys(found) if not quiet or fault.kind == "error"]

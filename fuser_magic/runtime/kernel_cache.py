@@ -1,0 +1,74 @@
+"""Finds compiled code in memory, or else on disk, or else compiles it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fuser_magic.runtime import disk_cache
+
+T = TypeVar("T")
+
+MOST_IN_MEMORY = 512
+
+
+class _Counter(threading.local):
+    compiled = 0
+
+
+_counter = _Counter()
+_loaded: OrderedDict[str, Any] = OrderedDict()  # least recently used first
+_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """The thread that held it is not in the child."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def fetch(key: str, compile_code: Callable[[], bytes], load: Callable[[bytes], T]) -> T:
+    """`key` must cover the compiler and the processor too. Evicted code lives on while a program holds it."""
+    with _lock:
+        if key not in _loaded:
+            code = disk_cache.read(key)
+            if code is None:
+                disk_cache.write(key, code := compile_code())
+                _counter.compiled += 1
+            _loaded[key] = load(code)
+        _loaded.move_to_end(key)
+        found: T = _loaded[key]
+        while len(_loaded) > MOST_IN_MEMORY:
+            _loaded.popitem(last=False)
+        return found
+
+
+def contains(key: str) -> bool:
+    return key in _loaded or disk_cache.read(key) is not None
+
+
+def compiled_so_far() -> int:
+    """How many kernels this thread has compiled, as opposed to finding them in a cache."""
+    return _counter.compiled
+
+
+def describe() -> str:
+    sizes = [status.st_size for _, status in disk_cache.entries()]
+    return (
+        f"Kernels in memory: {len(_loaded)} (at most {MOST_IN_MEMORY})\n"
+        f"Files on disk: {len(sizes)}, {sum(sizes) / 2**20:.1f} MiB (at most about {disk_cache.MOST_BYTES >> 20} MiB)\n"
+        f"Folder: {disk_cache.folder()}"
+    )
+
+
+def clear() -> None:
+    with _lock:
+        _loaded.clear()
+        disk_cache.clear()

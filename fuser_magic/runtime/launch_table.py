@@ -1,0 +1,112 @@
+"""A program as the table that the native driver walks."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Mapping, Sequence
+
+from fuser_magic.cpu.codegen import frame_layout, phase_symbol
+from fuser_magic.cpu.estimate import nanoseconds
+from fuser_magic.cpu.native.records import (
+    ARENA_SLOT,
+    CACHE_LINE,
+    FIRST_SCALAR_SLOT,
+    WORD,
+    ZERO_SLOT,
+    Account,
+    Plan,
+    Step,
+)
+from fuser_magic.cpu.target import host
+from fuser_magic.graph.nodes import Node, Scalar
+from fuser_magic.loops.ir import ALARM, Fault, Kernel
+from fuser_magic.runtime.arena import lay_out, scratch_bytes
+from fuser_magic.runtime.backend import Placement
+from fuser_magic.runtime.cpu_code import driver, library_of
+from fuser_magic.runtime.planning import Variant
+from fuser_magic.symbolic import Size
+
+_LONGEST_CHUNK = 50_000  # nanoseconds
+_FEWEST_CHUNKS = 16
+
+
+def status_bit(fault: int) -> int:
+    return ALARM << (fault + 1)
+
+
+class LaunchTable:
+    """It never changes, and keeps the code that it points to alive."""
+
+    def __init__(
+        self, variants: Sequence[Variant], scalars: Sequence[Scalar], placements: Mapping[Node, Placement]
+    ) -> None:
+        self.variants, self.drive = variants, driver()
+        self._libraries = list(map(library_of, variants))
+        self._scalar_slots = {scalar: slot for slot, scalar in enumerate(scalars, FIRST_SCALAR_SLOT)}
+        self._placements = placements
+        self.first_array_slot = FIRST_SCALAR_SLOT + len(scalars)
+        self.array_count = max((placement.array + 1 for placement in placements.values()), default=0)
+        kernels = [variant.kernel for variant in variants]
+        self._arena, self.workspace_bytes = lay_out(kernels, placements), 0
+        self._words = self._assemble(kernels, [self._recipe(kernel) for kernel in kernels])
+        self.address = self._words.buffer_info()[0]
+        self.shared_bytes = self._arena.size + CACHE_LINE if self._arena.size or self.workspace_bytes else 0
+
+    def _recipe(self, kernel: Kernel) -> list[int]:
+        """For each word of the kernel's frame, a slot and what to add to it."""
+        recipe: list[int] = []
+        private = 0
+        for entry in frame_layout(kernel):
+            if isinstance(entry, Size):
+                recipe += ZERO_SLOT, entry.value
+            elif isinstance(entry, Scalar):
+                recipe += self._scalar_slots[entry], 0
+            elif entry.role == "private":
+                recipe += ZERO_SLOT, private
+                private += scratch_bytes(entry)
+            elif entry.node and (placement := self._placements.get(entry.node)):
+                recipe += self.first_array_slot + placement.array, placement.offset
+            else:
+                recipe += ARENA_SLOT, self._arena.offsets[entry.node or entry]
+        self.workspace_bytes = max(self.workspace_bytes, private)
+        return recipe
+
+    def _assemble(self, kernels: Sequence[Kernel], recipes: Sequence[list[int]]) -> array[int]:
+        """The plan, its steps, and then the recipes."""
+        steps: list[Step] = []
+        recipe_start = sum(len(kernel.phases) for kernel in kernels) * len(Step._fields)
+        for position, (kernel, recipe, library) in enumerate(zip(kernels, recipes, self._libraries)):
+            for number, phase in enumerate(kernel.phases):
+                tasks, time = phase.tasks.value, nanoseconds(phase, host().vector_bytes)
+                step = Step(
+                    function=library.address(phase_symbol(number)),
+                    tasks=tasks,
+                    chunk=_chunk(tasks, time),
+                    nanoseconds=time,
+                    frame=(recipe_start - len(steps) * len(Step._fields)) * WORD,
+                    frame_words=len(recipe) // 2,
+                    account=position * len(Account._fields) * WORD,
+                    launches=number == 0,
+                    errors=_error_bits(kernel.faults),
+                )
+                steps.append(step)
+            recipe_start += len(recipe)
+        plan = Plan(
+            steps=len(steps),
+            scalars=len(self._scalar_slots),
+            longest_frame=max((step.frame_words for step in steps), default=0),
+            nanoseconds=min(sum(step.nanoseconds for step in steps), 1 << 62),
+            workspaces=self._arena.size,
+            workspace_bytes=self.workspace_bytes,
+        )
+        return array("q", [word for record in (plan, *steps, *recipes) for word in record])
+
+
+def _chunk(tasks: int, time: int) -> int:
+    """Short enough to share out evenly and to interrupt, yet long enough to hide the cost of taking it."""
+    chunks = 1 if time < 4_000 else 4 if time < 40_000 else max(_FEWEST_CHUNKS, time // _LONGEST_CHUNK)
+    return max(1, -(-tasks // chunks))
+
+
+def _error_bits(faults: Sequence[Fault]) -> int:
+    return sum(status_bit(number) for number, fault in enumerate(faults) if fault.kind == "error")

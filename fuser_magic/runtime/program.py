@@ -1,0 +1,33 @@
+"""A graph made ready to run, for arrays of fixed shapes and strides. It holds none of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from fuser_magic.graph.nodes import Graph, Node
+from fuser_magic.runtime.backend import Placement, ProgramOptions, backend_for
+from fuser_magic.runtime.planning import PlannedKernel, plan_kernels
+
+__all__ = ["Placement", "PlannedKernel", "Program", "ProgramOptions"]
+
+
+class Program:
+    """Making one only plans, and raises `ScheduleError` for an illegal schedule. Any number of threads may run it.
+
+    is_cached(for_repeat=False): whether `load` would compile nothing.
+    load(for_repeat=False): compiles or finds the kernels. `run` and `repeat` do it if need be, and what
+        `repeat` needs serves `run` too.
+    new_tally(), read(tally): a tally adds up `(launches, seconds)` for each kernel, over the runs of one thread.
+    run(arrays, scalars, tally, threads=None, quiet=False): returns the faults that the data raised. With `quiet`
+        only an "error" is looked for. An error ends the run after the kernel that finds it.
+    repeat(arrays, scalars, tally, turns, swaps, threads=None, quiet=False): runs `turns` times, and after each
+        exchanges the pairs of positions in `swaps`.
+    """
+
+    def __init__(self, graph: Graph, placements: Mapping[Node, Placement], options: ProgramOptions) -> None:
+        self.kernels = plan_kernels(graph, options)
+        executable = backend_for(options.device).executable(graph, self.kernels, placements)
+        # Bound here and not wrapped, since one more call would show in the time of a small run.
+        self.run, self.repeat = executable.run, executable.repeat
+        self.new_tally, self.read = executable.new_tally, executable.read
+        self.load, self.is_cached = executable.load, executable.is_cached
