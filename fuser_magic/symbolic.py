@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, TypeAlias
 
 Bounds: TypeAlias = tuple[float, float]
 Monomial: TypeAlias = tuple["Atom", ...]
 IndexLike: TypeAlias = "Index | int"
+Rule: TypeAlias = Callable[["Atom"], "IndexLike | None"]
+"""What to put in place of an atom, or None to keep it."""
 
 
 class Atom:
@@ -52,11 +55,11 @@ class Size(Atom):
 class Variable(Atom):
     """The counter of a loop, from zero up to `extent`."""
 
-    __slots__ = ()
+    __slots__ = ("extent",)
 
     def __init__(self, name: str, extent: Index) -> None:
         super().__init__(name, (0, extent.bounds[1] - 1))
-        self.variables = frozenset({self})
+        self.extent, self.variables = extent, frozenset({self})
 
 
 class Lane(Variable):
@@ -79,14 +82,28 @@ class Compound(Atom):
         super().__init__(name, bounds, left.variables | right.variables)
         self.operator, self.left, self.right = operator, left, right
 
+    def rewritten(self, rule: Rule) -> Index:
+        return _REBUILD[self.operator](self.left.rewritten(rule), self.right.rewritten(rule))
+
+
+class Indicator(Compound):
+    """1 where `guard` is positive, and 0 elsewhere. To a back end it is just `min(1, max(0, guard))`."""
+
+    __slots__ = ("guard",)
+
+    def __init__(self, guard: Index) -> None:
+        super().__init__("min", ONE, maximum(0, guard), (0, 1))
+        self.name, self.guard = f"({guard} > 0)", guard
+
+    def rewritten(self, rule: Rule) -> Index:
+        return indicator(self.guard.rewritten(rule))
+
 
 class Index:
-    __slots__ = ("_hash", "terms", "variables")
-
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = {monomial: scale for monomial, scale in terms.items() if scale}
-        self.variables: frozenset[Variable] = frozenset().union(*(a.variables for m in self.terms for a in m))
-        self._hash = hash(frozenset(self.terms.items()))
+        self.variables: frozenset[Variable] = frozenset().union(*[a.variables for m in self.terms for a in m])
+        self._hash: int | None = None
 
     @staticmethod
     def of(value: IndexLike) -> Index:
@@ -96,6 +113,8 @@ class Index:
         return self.terms == other.terms if isinstance(other, Index) else self.constant == other
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
     def __add__(self, other: IndexLike) -> Index:
@@ -130,8 +149,19 @@ class Index:
             return whole
         if low == high and least == most:
             return whole + int(low // least)
+        if least == most and rest.variables and (coarser := rest._in_larger_units(int(least))):
+            return whole + coarser
         top = high // least if 0 <= high < math.inf and least >= 1 else math.inf
         return whole + Compound("//", rest, divisor, (0 if low >= 0 else -math.inf, top)).index
+
+    def _in_larger_units(self, divisor: int) -> Index | None:
+        """`(16*i + lane) // 1024` is `i // 64`: what stays below one unit of 16 cannot change the quotient."""
+        for unit in sorted({math.gcd(scale, divisor) for scale in self.terms.values()} - {1}, reverse=True):
+            units, rest = (self - self.offset)._divide_terms(Index.of(unit))
+            low, high = (rest + self.offset % unit).bounds
+            if low >= 0 and high < unit:
+                return (units + self.offset // unit) // (divisor // unit)
+        return None
 
     def __mod__(self, other: IndexLike) -> Index:
         return self - self // other * other
@@ -143,6 +173,7 @@ class Index:
         quotient = (self + other - 1) // other
         if self.bounds[0] >= 1 and (atom := quotient.atom):
             atom.bounds = (1, atom.bounds[1])
+            return atom.index
         return quotient
 
     def _divide_terms(self, divisor: Index) -> tuple[Index, Index]:
@@ -178,7 +209,7 @@ class Index:
     def lanes(self) -> int:
         return lanes_of(self.variables)
 
-    @property
+    @cached_property
     def bounds(self) -> Bounds:
         low = high = 0.0
         for monomial, scale in self.terms.items():
@@ -202,15 +233,18 @@ class Index:
         return None if variable in slope.variables | rest.variables else slope
 
     def substitute(self, values: Mapping[Variable, int]) -> Index:
-        if self.variables.isdisjoint(values):
-            return self
+        return self if self.variables.isdisjoint(values) else self.rewritten(values.get)  # type: ignore[arg-type]
 
-        def replace(atom: Atom) -> Index:
-            if isinstance(atom, Compound) and not atom.variables.isdisjoint(values):
-                return _REBUILD[atom.operator](atom.left.substitute(values), atom.right.substitute(values))
-            return Index.of(values[atom]) if isinstance(atom, Variable) and atom in values else atom.index
-
-        return Index.of(self.fold(replace))
+    def rewritten(self, rule: Rule) -> Index:
+        """Applies `rule` to the atoms that vary, from the outside in."""
+        kept, changed = {}, ZERO
+        for monomial, scale in self.terms.items():
+            factors = [_rewritten(atom, rule) if atom.variables else None for atom in monomial]
+            if all(factor is None for factor in factors):
+                kept[monomial] = scale
+            else:
+                changed += math.prod((a.index if f is None else f for a, f in zip(monomial, factors)), start=scale)
+        return changed + Index(kept)
 
     def fold(self, value_of: Callable[[Atom], Any]) -> Any:
         """Evaluates with any kind of number: the caller says what each atom is worth."""
@@ -220,13 +254,7 @@ class Index:
     def value(self) -> int:
         """What an expression of sizes comes to in the current plan."""
 
-        def value_of(atom: Atom) -> int:
-            if isinstance(atom, Compound):
-                return _REBUILD[atom.operator](Index.of(atom.left.value), atom.right.value).offset
-            assert isinstance(atom, Size), f"{atom} has no single value"
-            return atom.value
-
-        return int(self.fold(value_of))
+        return int(self.fold(_value_of))
 
     def ordered_terms(self) -> list[tuple[Monomial, int]]:
         """Added terms, then subtracted ones, then the constant: the same order in every process."""
@@ -248,6 +276,21 @@ class Index:
 
 
 ZERO, ONE = Index.of(0), Index.of(1)
+
+
+def _rewritten(atom: Atom, rule: Rule) -> IndexLike | None:
+    replacement = rule(atom)
+    return atom.rewritten(rule) if replacement is None and isinstance(atom, Compound) else replacement
+
+
+def _value_of(atom: Atom) -> int:
+    if isinstance(atom, Compound):
+        left, right = atom.left.value, atom.right.value
+        return (
+            left // right if atom.operator == "//" else min(left, right) if atom.operator == "min" else max(left, right)
+        )
+    assert isinstance(atom, Size), f"{atom} has no single value"
+    return atom.value
 
 
 def lanes_of(variables: Iterable[Variable]) -> int:
@@ -272,6 +315,16 @@ def minimum(left: IndexLike, right: IndexLike) -> Index:
 
 def maximum(left: IndexLike, right: IndexLike) -> Index:
     return _extreme(max, Index.of(left), Index.of(right))
+
+
+def indicator(guard: Index) -> Index:
+    low, high = guard.bounds
+    return ONE if low > 0 else ZERO if high <= 0 else guard if (low, high) == (0, 1) else Indicator(guard).index
+
+
+def negation(guard: Index) -> Index:
+    """The guard that is positive exactly where this one is not."""
+    return ONE - guard
 
 
 _REBUILD: dict[str, Callable[[Index, IndexLike], Index]] = {"//": Index.__floordiv__, "min": minimum, "max": maximum}

@@ -2,61 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
-from fuser_magic.fusion.reads import Reach, reach_of
-from fuser_magic.fusion.space import LoopSpace, Refusal, line_up, refusal_of
+from fuser_magic.fusion.costs import cost_behind
+from fuser_magic.fusion.reads import Stages
+from fuser_magic.fusion.refusals import MOST_STAGES, Refusal, refusal_of, too_many_stages
+from fuser_magic.fusion.space import LoopSpace, line_up
+from fuser_magic.fusion.writes import Hazards
 from fuser_magic.graph.layout import dense_strides
-from fuser_magic.graph.nodes import Elementwise, Graph, Input, Node, Reduce, Shape, upstream
+from fuser_magic.graph.nodes import Elementwise, Graph, Input, Node, Part, Shape, Write, upstream
 
 _CHEAPER_TO_STORE = 100  # the cost past which a value is stored rather than computed by two kernels
 _GROUPS_TRIED = 8  # how far back a stage looks for a group, which keeps long cells linear
 
+_Unit: TypeAlias = list[Node]
+"""Stages that go into one group together."""
+
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    space: LoopSpace
+    sections: tuple[LoopSpace, ...]  # one, unless the group stores pieces of a join that differ in shape
+    sources: tuple[Node, ...]  # the arrays that it reads from memory
     stored: tuple[Node, ...]
+    strides: Mapping[Node, Shape]  # of both
     names: Mapping[Node, tuple[str, ...]]
     boundary: Refusal | None  # why it is not part of an earlier group
 
-    @cached_property
-    def sources(self) -> list[Node]:
-        """The arrays that it reads from memory."""
-        reads = (node for stage in self.space.dims for node, _ in self.space.reach[stage].reads)
-        return [node for node in dict.fromkeys(reads) if node in self.space.strides and node not in self.space.dims]
+    @property
+    def space(self) -> LoopSpace:
+        return self.sections[0]
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return upstream(self.space.dims, set(self.sources).__contains__)
+        """Operands first, and writes last."""
+        nodes = upstream((stage for space in self.sections for stage in space.dims), set(self.sources).__contains__)
+        return sorted(nodes, key=lambda node: isinstance(node, Write))
 
 
 def describe(node: Node, names: Mapping[Node, tuple[str, ...]]) -> str:
+    node = _array_of(node)
     return f"`{names[node][0]}`" if node in names else f"the {node.origin.op or node.label} on line {node.origin.line}"
 
 
 def find_groups(graph: Graph) -> list[Group]:
     """Groups in an order that they can run in."""
-    stages = _stages(graph)
-    groups = _Grouping(graph, stages).merged()
-    if shared := _worth_storing(groups, stages):
-        return _Grouping(graph, stages | shared).merged()
+    grouping = _Grouping(graph, Stages(graph))
+    if temporaries := set(grouping.hazards.temporaries()):
+        grouping = _Grouping(graph, Stages(graph, temporaries))
+    groups = grouping.merged()
+    if len(groups) > 1 and (shared := _worth_storing(groups, grouping.reach)):
+        return _Grouping(graph, Stages(graph, temporaries | shared)).merged()
     return groups
 
 
 def single_group(graph: Graph) -> Group:
     """The whole graph as one kernel, which any schedule by hand may span."""
-    grouping = _Grouping(graph, _stages(graph))
-    return grouping.finish([grouping.stages], [None])[0]
+    grouping = _Grouping(graph, Stages(graph, in_parts=False))
+    return grouping.finish([list(grouping.reach)], [None])[0]
 
 
-def _stages(graph: Graph) -> set[Node]:
-    return {output.node for output in graph.outputs} | {node for node in graph.nodes if isinstance(node, Reduce)}
+def _array_of(stage: Node) -> Node:
+    return stage.whole if isinstance(stage, Part) else stage
 
 
-def _worth_storing(groups: Sequence[Group], stages: set[Node]) -> set[Node]:
+def _worth_storing(groups: Sequence[Group], stages: Collection[Node]) -> set[Node]:
     """The last nodes of costly stretches that more than one group would compute."""
     users: dict[Node, set[Group]] = {}
     for group in groups:
@@ -66,66 +79,108 @@ def _worth_storing(groups: Sequence[Group], stages: set[Node]) -> set[Node]:
     candidates = (node for node in users if node in ends and isinstance(node, Elementwise) and node not in stages)
     chosen = set(stages)
     for node in candidates:
-        if reach_of(node, chosen).cost > _CHEAPER_TO_STORE:
+        if node.size > 1 and cost_behind(node, chosen) > _CHEAPER_TO_STORE:
             chosen.add(node)
-    return chosen - stages
+    return chosen.difference(stages)
+
+
+def _sections(stages: Sequence[Node]) -> list[Sequence[Node]]:
+    """The parts of one join always share a kernel. Those of one shape also share its loops."""
+    if not (isinstance(stages[0], Part) and len(set(map(_array_of, stages))) == 1):
+        return [stages]
+    by_shape: dict[Shape, list[Node]] = {}
+    for stage in stages:
+        by_shape.setdefault(stage.shape, []).append(stage)
+    return [alike[at : at + MOST_STAGES] for alike in by_shape.values() for at in range(0, len(alike), MOST_STAGES)]
 
 
 class _Grouping:
-    def __init__(self, graph: Graph, stages: set[Node]) -> None:
-        self.graph = graph
-        self.stages = [node for node in graph.nodes if node in stages]
-        self.reach: dict[Node, Reach] = {stage: reach_of(stage, stages) for stage in self.stages}
+    def __init__(self, graph: Graph, stages: Stages) -> None:
+        self.graph, self.reach, self.parts = graph, stages.reach, stages.parts
+        self.hazards = Hazards(self.reach)
         self.outputs: dict[Node, Shape] = {output.node: output.strides for output in graph.outputs}
 
     def merged(self) -> list[Group]:
-        if not self._refusal(self.stages):
-            return self.finish([self.stages], [None])
         members: list[list[Node]] = []
         boundaries: list[Refusal | None] = []
         home: dict[Node, int] = {}
-        for stage in sorted(self.stages, key=self._depths().__getitem__):
+        pending = deque(self._units())
+        while pending:
+            unit = pending.popleft()
             # Groups run in order, so joining one before a producer's would make a cycle.
-            earliest = max((home[node] for node in self._producers(stage)), default=0)
+            earliest = max((home.get(node, 0) for stage in unit for node in self._predecessors(stage)), default=0)
             refusals = []
             for place in range(max(earliest, len(members) - _GROUPS_TRIED), len(members)):
-                refusals.append(self._refusal([*members[place], stage]))
+                refusals.append(self._refusal([members[place], unit]))
                 if not refusals[-1]:
                     break
             else:
+                if not members or len(members[-1]) > MOST_STAGES // 2:
+                    unit = self._filled(unit, pending)
                 place = len(members)
                 members.append([])
                 boundaries.append(refusals[0] if refusals else None)
-            members[place].append(stage)
-            home[stage] = place
+            members[place] += unit
+            home.update((_array_of(stage), place) for stage in unit)
         return self.finish(members, boundaries)
 
+    def _filled(self, unit: _Unit, pending: deque[_Unit]) -> _Unit:
+        """Often all that comes next fits in one group, and one question settles it."""
+        units, room = [unit], MOST_STAGES - len(unit)
+        for following in pending:
+            if (room := room - len(following)) < 0:
+                break
+            units.append(following)
+        if len(units) == 1 or self._refusal(units):
+            return unit
+        return [*unit, *(stage for _ in units[1:] for stage in pending.popleft())]
+
     def finish(self, members: Sequence[Sequence[Node]], boundaries: Sequence[Refusal | None]) -> list[Group]:
-        crossing = {
-            node for group in members for stage in group for node in self._producers(stage) if node not in group
-        }
+        sources = [self._sources(stages) for stages in members]
+        in_memory = {*self.outputs, *(node for read in sources for node in read)}
         groups = []
-        for group, boundary in zip(members, boundaries):
-            stored = tuple(stage for stage in group if stage in self.outputs or stage in crossing)
-            groups.append(Group(self._space(group, stored), stored, self.graph.names, boundary))
+        for stages, read, boundary in zip(members, sources, boundaries):
+            stored = tuple(node for node in dict.fromkeys(map(_array_of, stages)) if node in in_memory)
+            strides = self._strides((*read, *stored))
+            sections = tuple(line_up(section, self.reach, strides) for section in _sections(stages))
+            groups.append(Group(sections, read, stored, strides, self.graph.names, boundary))
         return groups
 
-    def _producers(self, stage: Node) -> list[Node]:
-        return [node for node, _ in self.reach[stage].reads if node in self.reach]
-
-    def _depths(self) -> dict[Node, int]:
+    def _units(self) -> list[_Unit]:
+        """Shallow stages first, and writes last."""
+        units: dict[Node, _Unit] = {}
         depths: dict[Node, int] = {}
-        for stage in self.stages:
-            depths[stage] = 1 + max((depths[node] for node in self._producers(stage)), default=0)
-        return depths
+        for stage in self.reach:
+            if not isinstance(stage, Write):
+                array = _array_of(stage)
+                units.setdefault(array, []).append(stage)
+                below = max((depths.get(node, 0) for node in self._predecessors(stage)), default=0)
+                depths[array] = max(depths.get(array, 0), below + 1)
+        return [units[array] for array in sorted(units, key=depths.__getitem__)] + self.hazards.in_order()
 
-    def _space(self, stages: Sequence[Node], stored: Iterable[Node]) -> LoopSpace:
-        reads = [node for stage in stages for node, _ in self.reach[stage].reads]
-        strides: dict[Node, Shape] = {node: node.strides for node in reads if isinstance(node, Input)}
-        for node in (*stored, *(node for node in reads if node in self.reach and node not in stages)):
-            strides[node] = self.outputs.get(node) or dense_strides(node.shape)
-        return line_up(stages, self.reach, strides)
+    def _predecessors(self, stage: Node) -> list[Node]:
+        readers = (_array_of(reader) for reader, _ in self.hazards.readers.get(stage, ()))
+        return [*(node for node, _ in self.reach[stage].reads), *readers]
 
-    def _refusal(self, stages: Sequence[Node]) -> Refusal | None:
-        space = self._space(stages, (stage for stage in stages if stage in self.outputs))
-        return refusal_of(space, lambda node: describe(node, self.graph.names))
+    def _sources(self, stages: Sequence[Node]) -> tuple[Node, ...]:
+        inside = set(stages)
+        reads = dict.fromkeys(node for stage in stages for node, _ in self.reach[stage].reads if node not in inside)
+        return tuple(node for node in reads if isinstance(node, Input) or node in self.reach or node in self.parts)
+
+    def _strides(self, arrays: Iterable[Node]) -> dict[Node, Shape]:
+        return {
+            node: node.strides if isinstance(node, Input) else self.outputs.get(node) or dense_strides(node.shape)
+            for node in arrays
+        }
+
+    def _refusal(self, units: Sequence[_Unit]) -> Refusal | None:
+        def name(node: Node) -> str:
+            return describe(node, self.graph.names)
+
+        stages = [stage for unit in units for stage in unit]
+        if len(stages) > MOST_STAGES:
+            return too_many_stages()
+        if mixed := next((unit for unit in units if len(_sections(unit)) > 1), None):
+            return Refusal(f"the pieces of {name(mixed[0])} differ in shape, so it has a kernel to itself")
+        stored = (node for node in map(_array_of, stages) if node in self.outputs or node in self.parts)
+        return refusal_of(line_up(stages, self.reach, self._strides((*self._sources(stages), *stored))), name)

@@ -1,9 +1,9 @@
-"""The loops that a set of stages would share, or the reason why they cannot be one kernel."""
+"""The loops that a set of stages would share, and how those walk through memory."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -11,18 +11,10 @@ from typing import NamedTuple, TypeAlias
 from fuser_magic.fusion.disjoint_sets import DisjointSets
 from fuser_magic.fusion.reads import Reach
 from fuser_magic.graph.links import Links
-from fuser_magic.graph.nodes import Node, Reduce, Shape, result_axes
+from fuser_magic.graph.nodes import Iota, Join, Node, Part, Roll, Shape, result_axes
 
 Dim: TypeAlias = int
 """A dimension of the group: axes of different stages that are one and the same."""
-
-MOST_STAGES = 48
-_MOST_REVISITED_ROWS = 2048  # a strip of columns this tall stays in the second-level cache
-
-
-class Refusal(NamedTuple):
-    reason: str
-    advice: str = ""
 
 
 class Access(NamedTuple):
@@ -92,14 +84,26 @@ class LoopSpace:
     def accesses(self) -> list[Access]:
         found = []
         for stage, dims in self.dims.items():
-            reads = [read for read in self.reach[stage].reads if read[0] not in self.dims]
-            for node, links in reads:
-                if node.shape:
-                    found.append(_access(stage, node, links, dims, self.strides[node]))
-            if stage in self.strides:
-                kept = zip((dims[axis] for axis in result_axes(stage)), self.strides[stage])
+            for node, links in self.reach[stage].reads:
+                strides = (1,) if isinstance(node, Iota) else self.strides.get(node)
+                if strides and node not in self.dims:
+                    found.append(_access(stage, node, links, dims, strides))
+            if strides := self.strides.get(stage.whole if isinstance(stage, Part) else stage):
+                kept = zip((dims[axis] for axis in result_axes(stage)), strides)
                 found.append(Access(stage, stage, {dim: step for dim, step in kept if dim is not None}, frozenset()))
         return found
+
+    @cached_property
+    def broken(self) -> set[Dim]:
+        """Dimensions along which a join changes piece, or a roll wraps around."""
+        return {
+            dim
+            for stage, dims in self.dims.items()
+            for node, ways in self.reach[stage].inlined.items()
+            if isinstance(node, Join | Roll)
+            for links in ways
+            if (link := links[node.axis]) and not link.others and (dim := dims[link.axis]) is not None
+        }
 
     @cached_property
     def spread(self) -> list[float]:
@@ -117,10 +121,11 @@ def _access(stage: Node, node: Node, links: Links, dims: Sequence[Dim | None], s
     steps: dict[Dim, int] = {}
     partial = set()
     for link, stride in zip(links, strides):
-        if link and stride and (dim := dims[link.axis]) is not None:
-            steps[dim] = steps.get(dim, 0) + link.step * stride
-            if not link.whole:
-                partial.add(dim)
+        for axis, step in ((link.axis, link.step), *link.others) if link and stride else ():
+            if (dim := dims[axis]) is not None:
+                steps[dim] = steps.get(dim, 0) + step * stride
+                if link and not (link.whole or link.others):
+                    partial.add(dim)
     return Access(stage, node, steps, frozenset(partial))
 
 
@@ -129,9 +134,11 @@ def line_up(stages: Sequence[Node], reach: Mapping[Node, Reach], strides: Mappin
     sets: DisjointSets[tuple[Node, int]] = DisjointSets()
 
     def join(first: tuple[Node, int], second: tuple[Node, int]) -> None:
-        if {stage for stage, _ in sets.members(first)}.isdisjoint(stage for stage, _ in sets.members(second)):
+        ones, others = sets.members(first), sets.members(second)
+        if ones is not others and dict(ones).keys().isdisjoint(dict(others)):
             sets.join(first, second)
 
+    inside = set(stages)
     wholes = [
         (node, position, (stage, link.axis))
         for stage in stages
@@ -140,7 +147,7 @@ def line_up(stages: Sequence[Node], reach: Mapping[Node, Reach], strides: Mappin
         if link and link.whole
     ]
     for node, position, axis in wholes:
-        if node in stages:
+        if node in inside:
             join((node, result_axes(node)[position]), axis)
     first_reader: dict[tuple[Node, int], list[tuple[Node, int]]] = {}
     for node, position, axis in wholes:
@@ -163,49 +170,3 @@ def line_up(stages: Sequence[Node], reach: Mapping[Node, Reach], strides: Mappin
         for stage in stages
     }
     return LoopSpace(dims, [stage.space[axis] for stage, axis in numbers], reach, strides)
-
-
-def refusal_of(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
-    """Why no scheduler takes these stages together, if none does."""
-    stages = list(space.dims)
-    if len(stages) == 1:
-        return None
-    if len(stages) > MOST_STAGES:
-        return Refusal(f"one kernel holds at most {MOST_STAGES} results", "name the results that you need with -o")
-    for stage in stages:
-        for node, links in space.reach[stage].reads:
-            if node in space.dims and not _reads_in_step(space, stage, node, links):
-                advice = "" if isinstance(node, Reduce) else f"leave {describe(node)} out of -o to have it recomputed"
-                return Refusal(f"{describe(stage)} reads {describe(node)} out of step with how it is made", advice)
-
-    reductions = [stage for stage in stages if isinstance(stage, Reduce)]
-    if space.swept or len({frozenset(space.all_dims(stage)) for stage in stages}) == 1 > len(reductions):
-        return None
-    last = describe(stages[-1])
-    waited_for = next((stage for stage in reversed(reductions) if _feeds(space, stage, stages[-1])), None)
-    if not space.outer and waited_for:
-        return Refusal(f"{last} cannot start until {describe(waited_for)} has seen all of its data")
-    if not space.outer or not (reductions or space.revisited):
-        return Refusal(f"{last} and {describe(stages[0])} loop over different shapes")
-    inner = set(range(len(space.extents))) - space.outer
-    across = {dim for dim in inner if space.spread[dim] > min(space.spread[other] for other in space.outer)}
-    if space.volume(across & space.revisited) > _MOST_REVISITED_ROWS:
-        first = describe(waited_for or stages[0])
-        return Refusal(f"{last} needs {first} for every row, and the columns are too long to keep in cache")
-    return None
-
-
-def _reads_in_step(space: LoopSpace, stage: Node, node: Node, links: Links) -> bool:
-    made = [space.dims[node][axis] for axis in result_axes(node)]
-    return all(
-        dim is None or (link is not None and link.whole and space.dims[stage][link.axis] == dim)
-        for dim, link in zip(made, links)
-    )
-
-
-def _feeds(space: LoopSpace, source: Node, stage: Node) -> bool:
-    reached = {source}
-    for later in space.dims:
-        if not reached.isdisjoint(space.producers(later)):
-            reached.add(later)
-    return stage in reached and stage is not source

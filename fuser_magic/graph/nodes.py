@@ -258,7 +258,7 @@ def upstream(roots: Iterable[Node], is_leaf: Callable[[Node], bool] = lambda nod
     for root in roots:
         pending = [(root, iter(root.operands))]
         while pending:
-            node, operands = pending[-1]
+            operands = pending[-1][1]
             operand = next((operand for operand in operands if operand not in done), None)
             if operand is None:
                 done[pending.pop()[0]] = None

@@ -2,47 +2,113 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+import itertools
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from fuser_magic.loops.emitter import Emitter
-from fuser_magic.symbolic import Index, Lane, Variable, maximum, minimum
+from fuser_magic.symbolic import ZERO, Index, Lane, Variable, maximum, minimum, negation
+
+_SHORTEST_STRETCH = 0.1  # the share of an axis that earns a piece its own copy of the loop
 
 
 class Stretch(NamedTuple):
     start: Index
     stop: Index
-    proven: tuple[Index, ...]  # the guards that hold throughout
+    proven: tuple[Index, ...] = ()  # the guards that hold throughout
 
 
-def stretches(
-    emitter: Emitter,
-    counter: Variable,
-    whole: Stretch,
-    guards: Iterable[Index],
-    unrolled_inside: Collection[Variable],
-    peel: bool,
-) -> list[Stretch]:
-    """Cuts off the iterations that a guard rules out. With `peel`, those that it rules out in part come apart."""
-    stop = full_stop = whole.stop
-    exact, partial = [], []
-    for guard in emitter.unproven(guards):
-        resolved = emitter.resolve(guard)
-        inner = [variable for variable in resolved.variables - {counter} if not emitter.is_open(variable)]
-        slopes = [resolved.slope(variable) for variable in (counter, *inner)]
-        if not all(slope is not None and slope.bounds[1] < 0 for slope in slopes):
-            continue
-        if all(isinstance(variable, Lane) or variable in unrolled_inside for variable in inner):
-            step = Index.of(0) - (slopes[0] or 0)
-            first = resolved.substitute(dict.fromkeys((counter, *inner), 0))
-            last = resolved.substitute({counter: 0} | {variable: int(variable.bounds[1]) for variable in inner})
-            stop = minimum(stop, first.ceil_div(step))
-            full_stop = minimum(full_stop, last.ceil_div(step))
-            (partial if inner else exact).append(guard)
-    if not (partial and peel):
-        return [Stretch(whole.start, stop, tuple(exact))]
-    parts = (
-        Stretch(whole.start, full_stop, (*exact, *partial)),
-        Stretch(maximum(whole.start, full_stop), stop, tuple(exact)),
-    )
-    return [part for part in parts if (part.stop - part.start).bounds[1] > 0]
+class Cuts(NamedTuple):
+    clean: list[Stretch]
+    gaps: list[Stretch]  # what is left, where guards hold in some lanes only
+    chooses: bool = False  # the clean stretches settle choices, and the gaps are the edges between them
+
+
+class _Limit(NamedTuple):
+    """A guard that falls as the counter grows."""
+
+    guard: Index
+    resolved: Index
+    always: Index  # before this iteration it holds in every lane and every unrolled copy
+    never: Index  # from this one on it holds in none
+    span: int  # how far it moves within one iteration
+
+
+class LoopRange:
+    def __init__(self, emitter: Emitter, counter: Variable, unrolled_inside: Collection[Variable]) -> None:
+        self._emitter, self._counter, self._unrolled = emitter, counter, unrolled_inside
+
+    def cut(self, whole: Stretch, guards: Iterable[Index], choices: Iterable[Index], peel: bool) -> Cuts:
+        """Iterations in which one of `guards` fails everywhere are dropped. `choices` may go either way."""
+        limits = [limit for guard in self._emitter.unproven(guards) if (limit := self._limit(guard))]
+        stop = full_stop = whole.stop
+        for limit in limits:
+            stop, full_stop = minimum(stop, limit.never), minimum(full_stop, limit.always)
+        exact = tuple(limit.guard for limit in limits if not limit.span)
+        pieces = list(self._long_pieces(choices))
+        if not (pieces or (peel and len(exact) < len(limits))):
+            return Cuts([Stretch(whole.start, stop, exact)], [])
+
+        def clamped(bound: Index | None, otherwise: Index) -> Index:
+            return maximum(whole.start, otherwise if bound is None else minimum(full_stop, bound))
+
+        proven = tuple(limit.guard for limit in limits)
+        clean = [
+            Stretch(clamped(start, whole.start), clamped(end, full_stop), proven + settled)
+            for start, end, settled in pieces or [(None, None, ())]
+        ]
+        edges = [whole.start, *(bound for stretch in clean for bound in stretch[:2]), stop]
+        gaps = [Stretch(start, end, exact) for start, end in zip(edges[::2], edges[1::2])]
+        if edges[-2] == maximum(whole.start, stop):
+            gaps.pop()
+        return Cuts(_not_empty(clean), _not_empty(gaps), chooses=bool(pieces))
+
+    def _limit(self, guard: Index) -> _Limit | None:
+        if self._counter not in guard.variables:
+            return None
+        resolved = self._emitter.resolve(guard)
+        slope = resolved.slope(self._counter)
+        if slope is None or slope.variables or slope.bounds[1] >= 0:
+            return None
+        least = most = resolved.substitute({self._counter: 0})
+        for variable in resolved.variables - {self._counter}:
+            if self._emitter.is_open(variable):
+                continue
+            inner = resolved.slope(variable)
+            if (
+                inner is None
+                or inner.constant is None
+                or not (isinstance(variable, Lane) or variable in self._unrolled)
+            ):
+                return None
+            ends = 0, int(variable.bounds[1])
+            least, most = (
+                least.substitute({variable: ends[inner.offset < 0]}),
+                most.substitute({variable: ends[inner.offset > 0]}),
+            )
+        step = ZERO - slope
+        return _Limit(guard, resolved, least.ceil_div(step), most.ceil_div(step), (most - least).offset)
+
+    def _long_pieces(self, choices: Iterable[Index]) -> Iterator[tuple[Index | None, Index | None, tuple[Index, ...]]]:
+        """The start and stop of each long stretch between choices, and the way that they all go there."""
+        by_position: dict[Index, list[tuple[int, _Limit]]] = {}  # each choice is `threshold - position`
+        for guard in dict.fromkeys(choices):
+            if limit := self._limit(guard) or self._limit(negation(guard)):
+                threshold = limit.resolved.substitute(dict.fromkeys(limit.resolved.variables, 0))
+                by_position.setdefault(threshold - limit.resolved, []).append((threshold.value, limit))
+        if not by_position:
+            return
+        position, found = max(by_position.items(), key=lambda family: len(family[1]))
+        thresholds, limits = zip(*sorted(found, key=lambda pair: pair[0]))
+        reach = position.substitute({variable: variable.extent.value - 1 for variable in position.variables}).value
+        ends = [min(max(end, min(reach, 0)), max(reach, 0) + 1) for end in (-abs(reach), *thresholds, abs(reach) + 1)]
+        shortest = max(_SHORTEST_STRETCH * abs(reach), 2 * limits[0].span, 1)
+        for passed, (low, high) in enumerate(itertools.pairwise(ends)):
+            if high - low >= shortest:
+                behind, ahead = limits[:passed], limits[passed:]
+                settled = *(negation(limit.guard) for limit in behind), *(limit.guard for limit in ahead)
+                yield behind[-1].never if behind else None, ahead[0].always if ahead else None, settled
+
+
+def _not_empty(stretches: Iterable[Stretch]) -> list[Stretch]:
+    return [stretch for stretch in stretches if (stretch.stop - stretch.start).bounds[1] > 0]

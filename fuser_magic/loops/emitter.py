@@ -10,11 +10,27 @@ from typing import NamedTuple
 import numpy as np
 
 from fuser_magic.domains import Parallel
-from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, DType, Origin, Scalar
+from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, INT64, DType, Origin, Scalar
 from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.loops.indexing import NO_GUARDS, Place
-from fuser_magic.loops.ir import Apply, Argument, Block, Buffer, Fold, For, Holds, Load, Mask, Number, Store, Value
-from fuser_magic.symbolic import Index, Variable
+from fuser_magic.loops.ir import (
+    Apply,
+    Argument,
+    Block,
+    Buffer,
+    Fold,
+    For,
+    Gather,
+    Holds,
+    Load,
+    Mask,
+    Number,
+    Position,
+    Store,
+    Value,
+)
+from fuser_magic.loops.seams import seam_of
+from fuser_magic.symbolic import Atom, Index, Indicator, Variable, negation
 
 
 @dataclass
@@ -22,7 +38,7 @@ class _Scope:
     variable: Variable | None
     block: Block = field(default_factory=list)
     values: dict[Hashable, Value] = field(default_factory=dict)
-    written: set[Buffer] = field(default_factory=set)
+    written: dict[Buffer, dict[Index, Value]] = field(default_factory=dict)  # with what is known to be there
 
 
 class _Home(NamedTuple):
@@ -37,6 +53,8 @@ class Emitter:
         self._versions: dict[Buffer, int] = {}
         self._unrolled: dict[Variable, int] = {}
         self._proven: dict[Index, int] = {}  # guards that a loop's bounds ensure, with that loop's depth
+        self._resolved: dict[Index, Index] = {}
+        self._homes: dict[frozenset[Index], _Home] = {}
 
     @property
     def block(self) -> Block:
@@ -49,19 +67,35 @@ class Emitter:
         before = self._proven
         self._proven = {**before, **dict.fromkeys(proven, len(self._scopes))}
         self._scopes.append(_Scope(variable))
+        self._forget()
         yield
         self._proven, inner = before, self._scopes.pop()
-        self._scopes[-1].written |= inner.written
+        self._forget()
+        self._scopes[-1].written.update((buffer, {}) for buffer in inner.written)
         self._scopes[-1].block.append(For(variable, start, stop, inner.block, parallel))
 
     @contextlib.contextmanager
     def unrolled(self, variable: Variable, value: int) -> Iterator[None]:
         self._unrolled[variable] = value
+        self._forget()
         yield
         del self._unrolled[variable]
+        self._forget()
+
+    def _forget(self) -> None:
+        self._resolved, self._homes = {}, {}
 
     def resolve(self, index: Index) -> Index:
-        return index.substitute(self._unrolled)
+        """Puts in what is known here: unrolled counters, and indicators that the loop bounds decide."""
+        if index not in self._resolved:
+            decidable = self._proven and any(isinstance(atom, Indicator) for atom in index.atoms())
+            self._resolved[index] = (index.rewritten(self._decided) if decidable else index).substitute(self._unrolled)
+        return self._resolved[index]
+
+    def _decided(self, atom: Atom) -> int | None:
+        if not isinstance(atom, Indicator):
+            return None
+        return 1 if atom.guard in self._proven else 0 if negation(atom.guard) in self._proven else None
 
     def is_open(self, variable: Variable) -> bool:
         return variable in self._unrolled or any(scope.variable == variable for scope in self._scopes)
@@ -70,7 +104,7 @@ class Emitter:
         return sorted((g for g in guards if g not in self._proven and self.resolve(g).bounds[0] <= 0), key=repr)
 
     def never_hold(self, guards: Iterable[Index]) -> bool:
-        return any(self.resolve(guard).bounds[1] <= 0 for guard in guards)
+        return any(self.resolve(guard).bounds[1] <= 0 or negation(guard) in self._proven for guard in guards)
 
     def number(self, value: np.generic) -> Value:
         return self._value(0, (value.dtype, value.tobytes()), lambda: Number(value.dtype, 1, value))
@@ -78,32 +112,69 @@ class Emitter:
     def argument(self, scalar: Scalar) -> Value:
         return self._value(0, scalar, lambda: Argument(scalar.dtype, 1, scalar))
 
-    def load(self, buffer: Buffer, place: Place, name: str = "") -> Value:
+    def position(self, index: Index, guards: frozenset[Index] = NO_GUARDS) -> Value:
+        index, (depth, valid) = self.resolve(index), self._home(guards)
+        value = Position(INT64, index.lanes, index, valid=valid)
+        return self._value(max(depth, self._depth_of(index)), (index, valid), lambda: value)
+
+    def load(self, buffer: Buffer, place: Place) -> Value:
         index, (depth, valid) = self.resolve(place.offset), self._home(place.guards)
+        written = self._depth_written(buffer)
+        if stored := self._scopes[written].written.get(buffer, {}).get(index):
+            return self.restricted(stored, place.guards)
+        if seam := seam_of(index):
+            before = self.load(buffer, Place(seam.before, place.guards | {seam.guard}))
+            after = self.load(buffer, Place(seam.after, place.guards | {negation(seam.guard)}))
+            return self.select(seam.guard, before, after, place.guards)
         mask = () if place.inside else valid
-        written = (depth for depth, scope in enumerate(self._scopes) if buffer in scope.written)
-        depth = max(depth, self._depth_of(index), *written)
         lanes = max(part.lanes for part in (index, *mask))
         key = buffer, self._versions.get(buffer), index, valid
-        return self._value(depth, key, lambda: Load(buffer.dtype, lanes, buffer, index, mask, name=name, valid=valid))
+        depth = max(depth, self._depth_of(index), written)
+        return self._value(depth, key, lambda: Load(buffer.dtype, lanes, buffer, index, mask, valid=valid))
+
+    def gather(self, buffer: Buffer, place: Place, offset: Value, in_range: Value, origin: Origin) -> Value:
+        index, (depth, mask) = self.resolve(place.offset), self._home(place.guards)
+        lanes = max(offset.lanes, in_range.lanes, *(part.lanes for part in (index, *mask)))
+        valid = tuple(dict.fromkeys((*mask, *in_range.valid)))
+        value = Gather(buffer.dtype, lanes, buffer, index, mask, offset, in_range, origin=origin, valid=valid)
+        depths = depth, self._depth_of(index), self._depth_written(buffer), self._depths[offset], self._depths[in_range]
+        return self._value(max(depths), (buffer, self._versions.get(buffer), index, mask, offset), lambda: value)
 
     def reload(self, buffer: Buffer, place: Place) -> Value:
         """Loads in the innermost loop: an accumulator, which that loop is about to change."""
-        self._scopes[-1].written.add(buffer)
+        self._scopes[-1].written.setdefault(buffer, {})
         return self.load(buffer, place)
 
     def store(self, buffer: Buffer, place: Place, value: Value) -> None:
-        mask = () if place.inside else self._home(place.guards).mask
-        self._scopes[-1].block.append(Store(buffer, self.resolve(place.offset), mask, value))
-        self._scopes[-1].written.add(buffer)
+        index, mask = self.resolve(place.offset), () if place.inside else self._home(place.guards).mask
+        self._scopes[-1].block.append(Store(buffer, index, mask, value))
+        self._scopes[-1].written.setdefault(buffer, {})[index] = value
         self._versions[buffer] = self._versions.get(buffer, 0) + 1
 
-    def where_valid(self, guards: frozenset[Index], value: Value, otherwise: Value) -> Value:
+    def restricted(self, value: Value, guards: frozenset[Index]) -> Value:
+        """The same value, marked as rubbish where `guards` fail, so that nothing made from it warns there."""
         depth, mask = self._home(guards)
+        if depth <= self._depths[value] and set(mask) <= set(value.valid):
+            return value
+        copy = Apply(value.dtype, value.lanes, "copy", (value,), valid=tuple(dict.fromkeys((*value.valid, *mask))))
+        return self._value(max(depth, self._depths[value]), (value, mask), lambda: copy)
+
+    def select(self, guard: Index, value: Value, otherwise: Value, guards: frozenset[Index]) -> Value:
+        """Chooses by `guard` between values that are each valid only on their own side of it."""
+        depth, valid = self._home(guards)
+        operands = self._holds((self.resolve(guard),)), value, otherwise
+        chosen = Apply(value.dtype, max(operand.lanes for operand in operands), "where", operands, valid=valid)
+        return self._value(max(depth, *map(self._depths.__getitem__, operands)), (operands, valid), lambda: chosen)
+
+    def _holds(self, mask: Mask) -> Value:
+        depth = max(map(self._depth_of, mask))
+        return self._value(depth, mask, lambda: Holds(BOOL, max(guard.lanes for guard in mask), mask))
+
+    def where_valid(self, guards: frozenset[Index], value: Value, otherwise: Value) -> Value:
+        mask = self._home(guards).mask
         if not mask:
             return value
-        holds = self._value(depth, mask, lambda: Holds(BOOL, max(guard.lanes for guard in mask), mask))
-        chosen = self.apply("where", holds, value, otherwise)
+        chosen = self.apply("where", self._holds(mask), value, otherwise)
         chosen.valid = tuple(guard for guard in chosen.valid if guard not in mask)
         return chosen
 
@@ -138,9 +209,14 @@ class Emitter:
 
     def _home(self, guards: frozenset[Index] = NO_GUARDS) -> _Home:
         """What is still to be tested of `guards`, and how deep one must be to test or to rely on them."""
-        mask = tuple(dict.fromkeys(map(self.resolve, self.unproven(guards))))
-        depths = (*map(self._depth_of, mask), *(self._proven[guard] for guard in guards if guard in self._proven))
-        return _Home(max(depths, default=0), mask)
+        if guards not in self._homes:
+            mask = tuple(dict.fromkeys(map(self.resolve, self.unproven(guards))))
+            depths = (*map(self._depth_of, mask), *(self._proven.get(guard, 0) for guard in guards))
+            self._homes[guards] = _Home(max(depths, default=0), mask)
+        return self._homes[guards]
+
+    def _depth_written(self, buffer: Buffer) -> int:
+        return max((depth for depth, scope in enumerate(self._scopes) if buffer in scope.written), default=0)
 
     def _depth_of(self, index: Index) -> int:
         return max((depth for depth, scope in enumerate(self._scopes) if scope.variable in index.variables), default=0)

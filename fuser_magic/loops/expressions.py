@@ -3,61 +3,189 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import TypeAlias
 
-from fuser_magic.graph.nodes import Constant, Elementwise, Scalar, View
+import numpy as np
+
+from fuser_magic.fusion.costs import cost_of
+from fuser_magic.graph.nodes import Constant, Elementwise, Empty, Iota, Join, Lookup, Reshape, Roll, Scalar, View
 from fuser_magic.loops.emitter import Emitter
-from fuser_magic.loops.indexing import Coordinate
-from fuser_magic.loops.ir import Value
-from fuser_magic.schedule.stages import Stage
+from fuser_magic.loops.indexing import NO_GUARDS, Coordinate, Indexing, Place, Point, place_in_array
+from fuser_magic.loops.ir import Buffer, Value
 from fuser_magic.schedule.tensor import Tensor
-from fuser_magic.symbolic import ZERO
+from fuser_magic.symbolic import ZERO, Index, Variable, indicator, negation, product
 
-Point: TypeAlias = tuple[Coordinate, ...]
+Locate: TypeAlias = Callable[[Tensor, Point], tuple[Buffer, Place]]
+_FIRST = Coordinate(ZERO)
 
 
-def evaluate(
-    emitter: Emitter, stage: Stage, point: Point, in_memory: Container[Tensor], load: Callable[[Tensor, Point], Value]
-) -> Value:
-    """For a reduction, this is the term at `point`. Two passes stand in for recursion, which long cells would exhaust."""
-    tensors = [stage.tensor, *stage.inlined]
-    needs: dict[Tensor, dict[Point, list[Point]]] = {tensor: {} for tensor in tensors}
-    needs[stage.tensor][point] = []
-    for tensor in tensors:
-        if tensor is stage.tensor or tensor not in in_memory:
-            for at in needs[tensor]:
-                needs[tensor][at] = _operand_points(tensor, at)
-                for (operand, _), operand_at in zip(tensor.operands, needs[tensor][at]):
-                    needs[operand].setdefault(operand_at, [])
+@dataclass(eq=False)
+class _Element:
+    """A tensor at one point."""
 
-    values: dict[tuple[Tensor, Point], Value] = {}
-    for tensor in reversed(tensors):
-        for at, operand_points in needs[tensor].items():
-            if tensor is not stage.tensor and tensor in in_memory:
-                values[tensor, at] = load(tensor, at)
+    tensor: Tensor
+    point: Point
+    operands: list[_Element] = field(default_factory=list)
+    memory: tuple[Buffer, Place] | None = None  # where it is loaded from
+    pieces: Sequence[frozenset[Index]] = ()  # of a join: the guards that select each operand
+
+    @property
+    def guards(self) -> frozenset[Index]:
+        return NO_GUARDS.union(*(coordinate.guards for coordinate in self.point))
+
+
+class Expression:
+    """For a reduction, this is one term. Lists stand in for recursion, which long cells would exhaust."""
+
+    def __init__(self, indexing: Indexing, in_memory: Container[Tensor], locate: Locate) -> None:
+        stage, self._locate = indexing.stage, locate
+        self.choices: list[Index] = []  # the guards at which a join changes piece, or a vector wraps around
+        self._elements: list[_Element] = []  # consumers first
+        wanted: dict[Tensor, dict[Point, _Element]] = {tensor: {} for tensor in (stage.tensor, *stage.inlined)}
+        point = tuple(indexing.coordinates(stage.tensor.axes))
+        wanted[stage.tensor][point] = _Element(stage.tensor, point)
+        for tensor, elements in wanted.items():
+            for element in elements.values():
+                self._elements.append(element)
+                if tensor is not stage.tensor and tensor in in_memory:
+                    element.memory = locate(tensor, element.point)
+                    continue
+                for operand, at in self._operand_points(element):
+                    element.operands.append(wanted[operand].setdefault(at, _Element(operand, at)))
+        self.cost = sum(cost_of(element.tensor.node) for element in self._elements if not element.memory)
+
+    def _operand_points(self, element: _Element) -> list[tuple[Tensor, Point]]:
+        tensor, point = element.tensor, element.point
+        operands = [operand for operand, _ in tensor.operands]
+        match node := tensor.node:
+            case View():
+                picked = [_FIRST if pick.axis is None else point[pick.axis] for pick in node.picks]
+                steps = zip(picked, node.picks, tensor.starts)
+                return [
+                    (
+                        operands[0],
+                        tuple(Coordinate(at * pick.step + start, guards) for (at, guards), pick, start in steps),
+                    )
+                ]
+            case Reshape():
+                return [(operands[0], _reshaped(node, tensor, point))]
+            case Roll():
+                return [(operands[0], _moved(point, node.axis, self._rolled(node, tensor, point[node.axis])))]
+            case Join():
+                return list(zip(operands, self._in_pieces(node, element)))
+        found = [
+            (operand, tuple(point[link.axis] if link else _FIRST for link in links))
+            for operand, links in tensor.operands
+        ]
+        return found[1:] if isinstance(node, Lookup) else found
+
+    def _rolled(self, node: Roll, tensor: Tensor, at: Coordinate) -> Coordinate:
+        extent, moved = tensor.axes[node.axis].extent, at.position - tensor.starts[0]
+        before_seam = (ZERO if node.shift > 0 else extent) - moved
+        if before_seam.lanes > 1:  # a row's wrapping costs nothing, outside the vector loop
+            self.choices.append(before_seam)
+        return Coordinate(moved + extent * (indicator(before_seam) - int(node.shift < 0)), at.guards)
+
+    def _in_pieces(self, node: Join, element: _Element) -> list[Point]:
+        starts, (position, guards) = element.tensor.starts, element.point[node.axis]
+        before = [start - position for start in starts[1:]]
+        self.choices += before
+        element.pieces = [frozenset((*map(negation, before[:n][-1:]), *before[n : n + 1])) for n in range(len(starts))]
+        return [
+            _moved(
+                element.point,
+                node.axis,
+                Coordinate(position - start, guards | own) if piece.shape[node.axis] > 1 else _FIRST,
+            )
+            for piece, start, own in zip(node.operands, starts, element.pieces)
+        ]
+
+    def evaluate(self, emitter: Emitter) -> Value:
+        live = {self._elements[0]: self._elements[0].operands}
+        for element in self._elements:
+            if element in live:
+                if element.pieces:
+                    possible = [o for o, own in zip(element.operands, element.pieces) if not emitter.never_hold(own)]
+                    live[element] = possible or element.operands[:1]
+                live.update((operand, operand.operands) for operand in live[element])
+        values: dict[_Element, Value] = {}
+        for element in reversed(self._elements):
+            if element not in live:
+                continue
+            if element.memory:
+                values[element] = emitter.load(*element.memory)
+            elif element.pieces:
+                values[element] = _chosen(emitter, element, values)
             else:
-                operands = [values[operand, where] for (operand, _), where in zip(tensor.operands, operand_points)]
-                values[tensor, at] = _compute(emitter, tensor, operands)
-    return values[stage.tensor, point]
+                values[element] = self._computed(emitter, element, [values[operand] for operand in element.operands])
+        return values[self._elements[0]]
+
+    def _computed(self, emitter: Emitter, element: _Element, operands: Sequence[Value]) -> Value:
+        tensor = element.tensor
+        match node := tensor.node:
+            case Elementwise():
+                name = tensor.name if node in tensor.schedule.group.names else ""
+                return emitter.apply(node.op, *operands, dtype=node.dtype, origin=node.origin, name=name)
+            case Constant():
+                return emitter.number(node.value)
+            case Scalar():
+                return emitter.argument(node)
+            case Empty():
+                return emitter.number(node.dtype.type(1))  # the number that fewest operations warn about
+            case Iota():
+                return emitter.position(*element.point[0])
+            case Lookup():
+                return self._looked_up(emitter, element, operands)
+        return operands[0]
+
+    def _looked_up(self, emitter: Emitter, element: _Element, indices: Sequence[Value]) -> Value:
+        """Locates the element at unknown indices, and reads the table's strides off the result."""
+        (table, links), apply = element.tensor.operands[0], emitter.apply
+        unknowns = [Variable(f"unknown{n}", axis.extent) for n, axis in enumerate(table.result[: len(indices)])]
+        trailing = [element.point[link.axis] if link else _FIRST for link in links[len(indices) :]]
+        buffer, place = self._locate(table, (*(Coordinate(unknown.index) for unknown in unknowns), *trailing))
+        offsets, checks = [], []
+        for index, unknown in zip(indices, unknowns):
+            extent, stride = emitter.position(unknown.extent), place.offset.slope(unknown)
+            assert stride is not None, "a table is stored whole along the axes that are looked up"
+            index = apply(
+                "where", apply("less", index, emitter.number(np.int64(0))), apply("add", index, extent), index
+            )
+            checks.append(
+                apply("less", *(apply("cast", value, dtype=np.dtype(np.uint64)) for value in (index, extent)))
+            )
+            offsets.append(index if stride == 1 else apply("multiply", index, emitter.position(stride)))
+        start = place._replace(offset=place.offset.substitute(dict.fromkeys(unknowns, 0)))
+        offset, in_range = reduce(partial(apply, "add"), offsets), reduce(partial(apply, "bitwise_and"), checks)
+        return emitter.gather(buffer, start, offset, in_range, element.tensor.node.origin)
 
 
-def _operand_points(tensor: Tensor, point: Point) -> list[Point]:
-    if isinstance(tensor.node, View):
-        picked = []
-        for pick, start in zip(tensor.node.picks, tensor.starts):
-            position, guards = Coordinate(ZERO) if pick.axis is None else point[pick.axis]
-            picked.append(Coordinate(position * pick.step + start, guards))
-        return [tuple(picked)]
-    return [tuple(point[link.axis] if link else Coordinate(ZERO) for link in links) for _, links in tensor.operands]
+def _moved(point: Point, axis: int, coordinate: Coordinate) -> Point:
+    return (*point[:axis], coordinate, *point[axis + 1 :])
 
 
-def _compute(emitter: Emitter, tensor: Tensor, operands: Sequence[Value]) -> Value:
-    match node := tensor.node:
-        case Constant():
-            return emitter.number(node.value)
-        case Scalar():
-            return emitter.argument(node)
-        case Elementwise():
-            name = tensor.name if node in tensor.schedule.group.names else ""
-            return emitter.apply(node.op, *operands, dtype=node.dtype, origin=node.origin, name=name)
-    return operands[0]
+def _reshaped(node: Reshape, tensor: Tensor, point: Point) -> Point:
+    sources = tensor.operands[0][0].result
+    found = [_FIRST] * len(sources)
+    for theirs, ours in node.blocks:
+        strides = [product(tensor.axes[inner].extent for inner in ours if inner > axis) for axis in ours]
+        rest, guards, _ = place_in_array([point[axis] for axis in ours], strides)
+        for axis in reversed(theirs[1:]):
+            found[axis], rest = Coordinate(rest % sources[axis].extent, guards), rest // sources[axis].extent
+        found[theirs[0]] = Coordinate(rest, guards)
+    return tuple(found)
+
+
+def _chosen(emitter: Emitter, join: _Element, values: dict[_Element, Value]) -> Value:
+    """A chain of conditionals over the pieces that this stretch of the loops can reach."""
+    node, starts = join.tensor.node, join.tensor.starts
+    assert isinstance(node, Join)
+    *earlier, last = [n for n, own in enumerate(join.pieces) if not emitter.never_hold(own)] or [0]
+    value = values[join.operands[last]]
+    for n in reversed(earlier):
+        value = emitter.select(
+            starts[n + 1] - join.point[node.axis].position, values[join.operands[n]], value, join.guards
+        )
+    return value if earlier else emitter.restricted(value, join.guards | join.pieces[last])

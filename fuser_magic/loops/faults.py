@@ -17,7 +17,7 @@ import numpy as np
 
 from fuser_magic.graph.nodes import BOOL
 from fuser_magic.graph.primitives import PRIMITIVES
-from fuser_magic.loops.ir import Apply, Block, Fault, Flag, Fold, For, Holds, Kernel, Number, Value, Watch, When
+from fuser_magic.loops.ir import Apply, Block, Fault, Flag, Fold, For, Gather, Holds, Kernel, Number, Value, Watch, When
 
 _MOST_FAULTS = 56  # each has a bit of the status; later ones share the bit of the first of their kind
 _SILENT = ("erf", "erfc", "expit", "gammaln")  # SciPy's, which give no warnings
@@ -38,6 +38,10 @@ def _checked(block: Block, faults: list[Fault], diagnose: bool) -> Block:
         for kind, condition in _integer_faults(checks, operation):
             checks.flag(operation, kind, condition)
 
+    for gather in block:
+        if isinstance(gather, Gather):
+            checks.flag(gather, "error", checks.apply("invert", gather.in_range))
+
     suspects = list(filter(_may_warn, operations))
     ends: dict[Value, None] = {}
     tainted: set[Value] = set(suspects)
@@ -47,7 +51,9 @@ def _checked(block: Block, faults: list[Fault], diagnose: bool) -> Block:
         ]
         if operation.dtype.kind == "f" and (carried or operation in tainted):
             tainted.add(operation)
-            ends = {end: None for end in (*ends, operation) if end not in carried}
+            ends[operation] = None
+            for operand in carried:
+                ends.pop(operand, None)
     watched = [checks.where_valid(end, end, checks.number(0, end)) for end in ends]
     if not diagnose:
         body.extend(map(Watch, watched))
@@ -156,7 +162,7 @@ class _Checks:
         holds = self._add(subject.valid, Holds(BOOL, max(guard.lanes for guard in subject.valid), subject.valid))
         return self.widened(self.apply("where", holds, value, otherwise))
 
-    def flag(self, operation: Apply, kind: _Kind, condition: Value) -> None:
+    def flag(self, operation: Value, kind: _Kind, condition: Value) -> None:
         assert operation.origin
         fault, faults = Fault(kind, operation.origin), self._faults
         if fault not in faults and len(faults) >= _MOST_FAULTS:

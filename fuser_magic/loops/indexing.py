@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from fuser_magic.domains import IterDomain, Merge, Resize, Split, Transform
 from fuser_magic.domains.axes import leaves_after, sources_of, steps_leading_to
@@ -20,6 +20,9 @@ class Coordinate(NamedTuple):
 
     position: Index
     guards: frozenset[Index] = NO_GUARDS
+
+
+Point: TypeAlias = tuple[Coordinate, ...]
 
 
 class Place(NamedTuple):
@@ -126,6 +129,13 @@ class Indexing:
     def buffer_shape(self) -> list[Index]:
         return [self.stage.size(axis) for axis in self.buffer_axes]
 
+    @cached_property
+    def place_in_result(self) -> Place:
+        tensor = self.stage.tensor
+        offset = place_in_array(self.coordinates(tensor.result), tensor.strides or ()).offset
+        return Place(offset + tensor.offset, self.result_guards)
+
+    @cached_property
     def own_place(self) -> Place:
         result = self.coordinates(self.stage.tensor.result)
         place = self._place(result, {axis: self.at[axis] for axis in self.buffer_axes})

@@ -103,7 +103,8 @@ class _Interpreter:
                     offsets, on, stored = np.broadcast_arrays(self.index(index), self.holds(mask), self.values[value])
                     self.memory[buffer].array[self.memory[buffer].find(offsets[on], buffer.name)] = stored[on]
                 case For(variable, start, stop, body):
-                    for self.atoms[variable] in range(self.index(start), self.index(stop)):
+                    for step in range(self.index(start), self.index(stop)):
+                        self.atoms[variable] = step
                         self.run(body)
                 case When(condition, body):
                     self.run(body if self.values[condition].any() else [])

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from fuser_magic.domains import Parallel
-from fuser_magic.fusion.reads import cost_of
-from fuser_magic.graph.nodes import Scalar
+from fuser_magic.graph.nodes import Node, Part, Scalar
 from fuser_magic.loops.accumulators import Accumulator
-from fuser_magic.loops.bounds import Stretch, stretches
+from fuser_magic.loops.bounds import Cuts, LoopRange, Stretch
 from fuser_magic.loops.emitter import Emitter
-from fuser_magic.loops.expressions import Point, evaluate
-from fuser_magic.loops.indexing import Indexing, place_in_array
+from fuser_magic.loops.expressions import Expression
+from fuser_magic.loops.indexing import Indexing, Place, Point, place_in_array
 from fuser_magic.loops.ir import BEGIN, END, Buffer, Kernel, Phase, Value
+from fuser_magic.loops.pruning import without_unread_scratch
 from fuser_magic.schedule.nesting import Loop, Nest
 from fuser_magic.schedule.stages import Stage
 from fuser_magic.schedule.tensor import Tensor
-from fuser_magic.symbolic import ONE, ZERO, Index, Variable, minimum, product
+from fuser_magic.symbolic import ONE, ZERO, Index, Variable, indicator, product
 
 
 def lower(nest: Nest, peel_below: float = float("inf")) -> Kernel:
     """Loops whose bodies cost less than `peel_below` get a separate masked tail; the others are masked throughout."""
-    return _Lowering(nest, peel_below).kernel()
+    return without_unread_scratch(_Lowering(nest, peel_below).kernel())
 
 
 class _Lowering:
@@ -35,13 +36,14 @@ class _Lowering:
         self.indexing = {stage: Indexing(stage, counters) for stage, counters in self.counters.items()}
         self.stage_of = {stage.tensor: stage for stage in nest.stages}
         self.accumulators = {s: Accumulator(self.indexing[s]) for s in nest.stages if s.tensor.is_reduction}
-        self.arrays = {
-            tensor: Buffer(tensor.name, tensor.node.dtype, "output" if tensor.is_output else "input", node=tensor.node)
-            for tensor in nest.schedule.tensors
-            if tensor.strides is not None
+        self.arrays = _arguments(nest.schedule.tensors)
+        self.buffers = {stage: self._buffer_for(stage) for stage in nest.stages if not stage.tensor.is_output}
+        in_memory = {*self.arrays, *self.stage_of}
+        self.expressions = {
+            stage: Expression(indexing, in_memory, partial(self._locate, stage))
+            for stage, indexing in self.indexing.items()
         }
-        self.buffers = {stage: buffer for stage in nest.stages if (buffer := self._buffer_for(stage))}
-        self.in_memory = {*self.arrays, *self.stage_of}
+        self.in_rare_stretch = False
 
     def kernel(self) -> Kernel:
         phases = []
@@ -52,7 +54,7 @@ class _Lowering:
             phases.append(Phase(tasks, self.emitter.block))
         scratch = [*self.buffers.values(), *(b for total in self.accumulators.values() for b in total.buffers)]
         scalars = [tensor.node for tensor in self.nest.schedule.tensors if isinstance(tensor.node, Scalar)]
-        return Kernel(list(self.arrays.values()), scratch, scalars, phases)
+        return Kernel(list(dict.fromkeys(self.arrays.values())), scratch, scalars, phases)
 
     def _name_counters(self, items: Iterable[Loop | Stage], numbers: itertools.count[int]) -> None:
         for loop in items:
@@ -62,10 +64,8 @@ class _Lowering:
                     self.counters[stage].append(counter)
                 self._name_counters(loop.body, numbers)
 
-    def _buffer_for(self, stage: Stage) -> Buffer | None:
+    def _buffer_for(self, stage: Stage) -> Buffer:
         size = product(self.indexing[stage].buffer_shape)
-        if not stage.readers or (stage.tensor.is_output and size.constant is None):
-            return None  # its readers load the result itself
         return Buffer(stage.tensor.name, stage.tensor.node.dtype, "private" if stage.position else "shared", size)
 
     @staticmethod
@@ -117,30 +117,53 @@ class _Lowering:
                 with emitter.unrolled(counter, value):
                     body()
             return
-        whole = Stretch(ZERO, size, ())
+        whole = Stretch(ZERO, size)
         if parallel is Parallel.THREADS:
-            whole = Stretch(BEGIN.index, END.index, ())
+            whole = Stretch(BEGIN.index, END.index)
         elif axis is self.indexing[stage].rolling:
-            later = emitter.resolve(minimum(self.counters[stage][stage.position - 1].index, 1))
-            whole = Stretch(later * (size - 1), size, ())
+            later = emitter.resolve(indicator(self.counters[stage][stage.position - 1].index))
+            whole = Stretch(later * (size - 1), size)
         unrolled = {
             inner
             for member in stages
             for inner, inner_axis in zip(self.counters[member], member.loops)
             if member.parallel_type(inner_axis) is Parallel.UNROLL
         }
-        cost = sum(cost_of(t.node) for member in stages for t in (member.tensor, *member.inlined))
-        for part in stretches(emitter, counter, whole, guards, unrolled, may_peel and cost < self.peel_below):
-            with emitter.loop(counter, part.start, part.stop, parallel, part.proven):
+        may_peel = may_peel and not self.in_rare_stretch
+        in_any_order = may_peel and not any(member.rolls and member.position == depth + 1 for member in stages)
+        choices = [c for member in stages for c in self.expressions[member].choices] if in_any_order else []
+        peel = may_peel and sum(self.expressions[member].cost for member in stages) < self.peel_below
+        self._stretches(
+            counter, LoopRange(emitter, counter, unrolled).cut(whole, guards, choices, peel), parallel, body
+        )
+
+    def _stretches(self, counter: Variable, cuts: Cuts, parallel: Parallel, body: Callable[[], None]) -> None:
+        """The gaps between clean stretches share one copy of the body, which tests everything."""
+        for stretch in cuts.clean:
+            with self.emitter.loop(counter, stretch.start, stretch.stop, parallel, stretch.proven):
                 body()
+        if not cuts.gaps:
+            return
+        was_rare, self.in_rare_stretch = self.in_rare_stretch, self.in_rare_stretch or cuts.chooses
+        with contextlib.ExitStack() as loops:
+            start, stop, proven = cuts.gaps[0]
+            if len(cuts.gaps) > 1:
+                gap = Variable(f"{counter}_gap", Index.of(len(cuts.gaps)))
+                loops.enter_context(self.emitter.loop(gap, ZERO, gap.extent, Parallel.SERIAL, ()))
+                for number, (earlier, later) in enumerate(itertools.pairwise(cuts.gaps)):
+                    is_past = indicator(gap.index - number)
+                    start += is_past * (later.start - earlier.start)
+                    stop += is_past * (later.stop - earlier.stop)
+            loops.enter_context(self.emitter.loop(counter, start, stop, parallel, proven))
+            body()
+        self.in_rare_stretch = was_rare
 
     def _compute(self, stage: Stage) -> None:
         indexing, accumulator = self.indexing[stage], self.accumulators.get(stage)
         has_totals = accumulator and accumulator.buffers
         if self.emitter.never_hold(indexing.all_guards if has_totals else indexing.result_guards):
             return
-        point = tuple(indexing.coordinates(stage.tensor.axes))
-        value = evaluate(self.emitter, stage, point, self.in_memory, partial(self._load, stage))
+        value = self.expressions[stage].evaluate(self.emitter)
         if accumulator and has_totals:
             accumulator.add(self.emitter, value)
         elif accumulator:
@@ -154,13 +177,24 @@ class _Lowering:
     def _write(self, stage: Stage, value: Value) -> None:
         indexing, tensor = self.indexing[stage], stage.tensor
         if stage in self.buffers:
-            self.emitter.store(self.buffers[stage], indexing.own_place(), value)
-        if tensor.strides is not None:
-            place = place_in_array(indexing.coordinates(tensor.result), tensor.strides)
-            self.emitter.store(self.arrays[tensor], place._replace(guards=indexing.result_guards), value)
+            self.emitter.store(self.buffers[stage], indexing.own_place, value)
+        else:
+            self.emitter.store(self.arrays[tensor], indexing.place_in_result, value)
 
-    def _load(self, reader: Stage, tensor: Tensor, point: Point) -> Value:
+    def _locate(self, reader: Stage, tensor: Tensor, point: Point) -> tuple[Buffer, Place]:
         if (stage := self.stage_of.get(tensor)) in self.buffers:
-            place = self.indexing[stage].place_read_by(self.indexing[reader], point)
-            return self.emitter.load(self.buffers[stage], place)
-        return self.emitter.load(self.arrays[tensor], place_in_array(point, tensor.strides or ()))
+            return self.buffers[stage], self.indexing[stage].place_read_by(self.indexing[reader], point)
+        return self.arrays[tensor], place_in_array(point, tensor.strides or ())
+
+
+def _arguments(tensors: Iterable[Tensor]) -> dict[Tensor, Buffer]:
+    """The parts of a join all go to one array."""
+    by_node: dict[Node, Buffer] = {}
+    found = {}
+    for tensor in tensors:
+        if tensor.strides is not None:
+            node = tensor.node.whole if isinstance(tensor.node, Part) else tensor.node
+            name = tensor.schedule.group.names.get(node, (tensor.name,))[0]
+            buffer = Buffer(name, node.dtype, "output" if tensor.is_output else "input", node=node)
+            found[tensor] = by_node.setdefault(node, buffer)
+    return found

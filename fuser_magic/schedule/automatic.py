@@ -6,48 +6,57 @@ from collections.abc import Sequence
 from functools import partial
 
 from fuser_magic.domains import IterDomain, Parallel
+from fuser_magic.fusion.costs import CACHED_BYTES, cost_behind
 from fuser_magic.fusion.groups import Group
-from fuser_magic.fusion.reads import reach_of
-from fuser_magic.fusion.space import Dim
-from fuser_magic.graph.nodes import Elementwise, View
+from fuser_magic.fusion.space import Dim, LoopSpace
+from fuser_magic.graph.nodes import Elementwise, Node, View
 from fuser_magic.schedule.cpu_tiling import BLOCK, Piece, Tiling, by_run, choose_tiling, is_float_sum
-from fuser_magic.schedule.propagation import Origins, propagate
+from fuser_magic.schedule.propagation import Origins, Propagator
 from fuser_magic.schedule.schedule import Schedule
+from fuser_magic.schedule.stencil import keep_rows, rows_worth_keeping
 from fuser_magic.schedule.tensor import Tensor
 
-_LARGEST_BUFFER = 1 << 18  # bytes; a longer row is computed twice rather than kept
 _WORTH_KEEPING = 12  # the cost past which loading a value beats computing it again
 
 
 def schedule_for_cpu(group: Group, vector_bytes: int) -> Schedule:
-    schedule, tiling = Schedule(group), choose_tiling(group.space, vector_bytes)
-    schedule.scheduler = tiling.family
-    _choose_buffers(schedule)
-    apply_tiling(schedule, tiling)
-    for stage in group.space.dims:
-        if schedule.by_node[stage].is_reduction:
-            _reduce_in_levels(schedule.by_node[stage], tiling)
+    schedule, tilings = Schedule(group), [choose_tiling(space, vector_bytes) for space in group.sections]
+    schedule.scheduler = tilings[0].family
+    for tensor in schedule.tensors:
+        tensor.may_persist = False
+    if len(tilings) == 1 and (kept := rows_worth_keeping(group.space, tilings[0])):
+        keep_rows(schedule, kept, tilings[0])
+        return schedule
+    propagator = Propagator(schedule)
+    for space, tiling in zip(group.sections, tilings):
+        _choose_buffers(schedule, space)
+        apply_tiling(propagator, space, tiling)
+    for space, tiling in zip(group.sections, tilings):
+        for stage in space.dims:
+            if schedule.by_node[stage].is_reduction:
+                _reduce_in_levels(schedule.by_node[stage], tiling)
     return schedule
 
 
-def apply_tiling(schedule: Schedule, tiling: Tiling) -> None:
+def apply_tiling(propagator: Propagator, space: LoopSpace, tiling: Tiling) -> None:
     """One reference is usually enough. A stage with dimensions that it lacks becomes the next."""
-    space = schedule.group.space
+    tensors = propagator.schedule.by_node
     dims = {
         axis: dim
         for stage, stage_dims in space.dims.items()
-        for axis, dim in zip(schedule.by_node[stage].axes, stage_dims)
+        for axis, dim in zip(tensors[stage].axes, stage_dims)
         if dim is not None
     }
-    settled: set[Tensor] = set()
-    for stage in sorted(reversed(list(space.dims)), key=lambda stage: -len(space.all_dims(stage))):
-        if (reference := schedule.by_node[stage]) not in settled:
+    for stage in sorted(space.dims, key=lambda stage: len(space.all_dims(stage)))[::-1]:
+        if (reference := tensors[stage]) not in propagator.settled:
             _transform(reference, [dims.get(axis) for axis in reference.axes], tiling)
-            settled |= propagate(schedule, [reference], settled, partial(_lines_up, dims))
+            propagator.spread([reference], partial(_lines_up, space, dims))
 
 
-def _lines_up(dims: dict[IterDomain, Dim], tensor: Tensor, origins: Origins) -> bool:
+def _lines_up(space: LoopSpace, dims: dict[IterDomain, Dim], tensor: Tensor, origins: Origins) -> bool:
     """A stage takes a replay only along a path that identifies each of its dimensions."""
+    if tensor.node not in space.dims:
+        return not tensor.is_output
     return all(axis in origins and dims[origins[axis]] == dims[axis] for axis in tensor.axes if axis in dims)
 
 
@@ -104,23 +113,27 @@ def _reduce_in_levels(tensor: Tensor, tiling: Tiling) -> None:
         level.parallelize(0, Parallel.THREADS)
 
 
-def _choose_buffers(schedule: Schedule) -> None:
+def _choose_buffers(schedule: Schedule, space: LoopSpace) -> None:
     """Keeps the values that cost more to compute again than to load, where the buffer stays in cache."""
-    group, space = schedule.group, schedule.group.space
-    boundaries = {*space.dims, *group.sources}
-    rows = space.volume(space.outer)
-    broadcast = {
+    stored = {*space.dims, *schedule.group.sources}
+    computed = dict.fromkeys(node for stage in space.dims for node in space.reach[stage].inlined)
+    repeated = {  # such as exp(row) in exp(row) * matrix
         operand.operands[0] if isinstance(operand, View) and operand.size == operand.operands[0].size else operand
-        for node in group.nodes
+        for node in computed
         for operand in node.operands
         if isinstance(node, Elementwise) and 1 < operand.size <= node.size // 8
     }
-    for tensor in schedule.tensors:
-        node, size = tensor.node, tensor.node.size * tensor.node.dtype.itemsize
-        repeated = node in broadcast and size <= _LARGEST_BUFFER  # such as exp(row) in exp(row) * matrix
-        revisited = bool(space.revisited) and size <= _LARGEST_BUFFER * rows
-        is_candidate = isinstance(node, Elementwise) and node not in boundaries and (repeated or revisited)
-        reach = reach_of(node, boundaries) if is_candidate else None
-        tensor.may_persist = bool(reach and revisited and reach.cost > _WORTH_KEEPING)
-        if reach and repeated and reach.cost > _WORTH_KEEPING:
-            tensor.has_own_loops = not any(read in space.dims for read, _ in reach.reads)
+    from_stages: set[Node] = set(space.dims)
+    for node in schedule.group.nodes if repeated else ():
+        if node in computed and not from_stages.isdisjoint(node.operands):
+            from_stages.add(node)
+    rows = space.volume(space.outer) if space.revisited else 0
+    for node in computed:
+        tensor, size = schedule.by_node[node], node.size * node.dtype.itemsize
+        ahead, by_row = (
+            node in repeated and node not in from_stages and size <= CACHED_BYTES,
+            size <= CACHED_BYTES * rows,
+        )
+        if (ahead or by_row) and isinstance(node, Elementwise) and cost_behind(node, stored) > _WORTH_KEEPING:
+            tensor.may_persist = by_row
+            tensor.has_own_loops |= ahead

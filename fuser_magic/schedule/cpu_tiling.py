@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from fuser_magic.domains import Parallel
+from fuser_magic.fusion.reads import Reach
 from fuser_magic.fusion.space import Access, Dim, LoopSpace
 from fuser_magic.graph.nodes import TINY, Node, Reduce
 
@@ -54,7 +56,9 @@ def coalesce(space: LoopSpace) -> list[Run]:
             and access.strides.get(outer, 0) == access.strides.get(inner, 0) * space.extents[inner]
             for access in space.accesses
         )
-        return together and gapless and all(len(role) <= 1 for role in roles)
+        return (
+            together and gapless and space.broken.isdisjoint((outer, inner)) and all(len(role) <= 1 for role in roles)
+        )
 
     runs: list[Run] = []
     for dim in sorted(range(len(space.extents)), key=lambda dim: -space.spread[dim]):
@@ -71,11 +75,11 @@ class _Chooser:
         self.runs = coalesce(space)
         self.stages = list(space.dims)
         self.reductions = [stage for stage in self.stages if isinstance(stage, Reduce)]
-        computed = [node for reach in space.reach.values() for node in reach.inlined]
+        computed = [node for stage in self.stages for node in space.reach[stage].inlined]
         self.itemsize = max(max(node.dtype.itemsize for node in (stage, *stage.operands)) for stage in computed)
         self.itemsize = max(self.itemsize, 4 if any(node.dtype.kind == "f" for node in computed) else 1)
         self.register_lanes = vector_bytes // self.itemsize
-        self.cost = sum(reach.cost + 1 for reach in space.reach.values())
+        self.cost = sum(space.reach[stage].cost + 1 for stage in self.stages)
 
     def tiling(self) -> Tiling:
         if not self.runs:
@@ -123,7 +127,8 @@ class _Chooser:
             inside = not self._is_outer(run) or self.runs.index(run) > self.runs.index(vector)
             copies = math.prod(map(self._extent, (run, *chosen)))
             fits = copies <= 64 and (copies <= 4 or copies * self.cost <= _MOST_UNROLLED_COST)
-            if run != vector and self._is_tiny(run) and inside and fits:
+            chooses = run[0] in self.space.broken and copies <= 64  # unrolled, each copy computes only its own piece
+            if run != vector and self._is_tiny(run) and ((inside and fits) or chooses):
                 chosen.insert(0, run)
         return sorted(chosen, key=self._rank)
 
@@ -151,7 +156,7 @@ class _Chooser:
         trips = {run: self._extent(run) for run in self.runs}
         lanes = min(self.register_lanes, self._extent(vector))
         trips[vector] = math.ceil(trips[vector] / lanes)
-        total = 0.0
+        total = math.inf if self._is_tiny(vector) and vector[0] in self.space.broken else 0.0
         for stage in self.stages:
             own = [run for run in self.runs if run[0] in self.space.all_dims(stage)]
             total += math.prod(trips[run] for run in own) * (self.space.reach[stage].cost + 1)
@@ -234,13 +239,7 @@ class _Chooser:
     def _family(self, vector: Run) -> str:
         space = self.space
         if not self.reductions:
-            is_stencil = any(
-                len({links for read, links in reach.reads if read is node}) > 1
-                and any(link and not link.whole for link in links)
-                for reach in space.reach.values()
-                for node, links in reach.reads
-            )
-            return "stencil" if is_stencil else "pointwise"
+            return "stencil" if any(_reads_neighbours(space.reach[stage]) for stage in self.stages) else "pointwise"
         if any(_reduces_a_result(space, stage) for stage in self.reductions):
             return "nested reduction"
         if space.revisited:
@@ -252,6 +251,11 @@ class _Chooser:
 
 def is_float_sum(node: Node) -> bool:
     return isinstance(node, Reduce) and node.op == "add" and node.dtype.kind == "f"
+
+
+def _reads_neighbours(reach: Reach) -> bool:
+    ways = Counter(node for node, _ in reach.reads)
+    return any(ways[node] > 1 and any(link and not link.whole for link in links) for node, links in reach.reads)
 
 
 def _reduces_a_result(space: LoopSpace, stage: Node) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from fuser_magic.fusion.groups import Group
-from fuser_magic.schedule.propagation import propagate
+from fuser_magic.schedule.propagation import Propagator
 from fuser_magic.schedule.schedule import Schedule
 
 
@@ -24,7 +24,7 @@ class _Lookup:
         self._schedule, self._elsewhere = schedule, elsewhere
 
     def __getitem__(self, name: str) -> Any:
-        is_computed_here = name in self._schedule and self._schedule[name].operands
+        is_computed_here = name in self._schedule and not self._schedule[name].is_source
         return _Elsewhere() if name in self._elsewhere and not is_computed_here else self._schedule[name]
 
     def __contains__(self, name: str) -> bool:
@@ -39,5 +39,5 @@ def schedule_by_hand(group: Group, function: Callable[[Any], object], elsewhere:
     """Runs `function`, and replays what it did on the tensors that it left alone."""
     schedule = Schedule(group)
     function(_Lookup(schedule, elsewhere))
-    propagate(schedule, [tensor for tensor in reversed(schedule.tensors) if tensor.transformed])
+    Propagator(schedule).spread([tensor for tensor in reversed(schedule.tensors) if tensor.transformed])
     return schedule

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import graphlib
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -49,11 +47,17 @@ def nest(schedule: Schedule) -> Nest:
 
 class _Nesting:
     def __init__(self, stages: Sequence[Stage]) -> None:
-        self.matching: dict[tuple[Stage, Stage], int] = {}  # how many loops a producer and a reader may share
+        # For each stage, those that must run after it, and how many loops it may share with each of them.
+        self.followers: dict[Stage, dict[Stage, int]] = {stage: {} for stage in stages}
         for stage in stages:
             for reader, links in stage.readers:
-                depth = stage.position if stage.pinned else stage.match(reader, links)[0]
-                self.matching[stage, reader] = min(depth, self.matching.get((stage, reader), depth))
+                self._order(stage, reader, stage.position if stage.pinned else stage.match(reader, links)[0])
+            for reader, old_links in stage.waits_for:
+                in_step = old_links is not None and not any(halo.low or halo.high for halo in reader.halos.values())
+                self._order(reader, stage, stage.match(reader, old_links or ())[0] if in_step else 0)
+
+    def _order(self, first: Stage, second: Stage, shared: int) -> None:
+        self.followers[first][second] = min(shared, self.followers[first].get(second, shared))
 
     def arrange(self, stages: list[Stage], depth: int) -> list[Loop | Stage]:
         body: list[Loop | Stage] = []
@@ -68,45 +72,37 @@ class _Nesting:
         return body
 
     def _clusters(self, stages: list[Stage], depth: int) -> list[list[Stage]]:
-        """The stages that share each loop at this depth, in the order that those loops run."""
-        home = {stage: frozenset({stage}) for stage in stages}
+        """The stages that share each loop at this depth, in the order that those loops run.
 
-        def joined(first: Stage, second: Stage) -> dict[Stage, frozenset[Stage]]:
-            union = home[first] | home[second]
-            return {**home, **dict.fromkeys(union, union)}
-
-        edges = [(stage, reader) for reader in stages for stage in stages[::-1] if (stage, reader) in self.matching]
-        required = [(stage, reader) for stage, reader in edges if stage.pinned and stage.position > depth]
-        for stage, reader in required:
-            home = joined(stage, reader)
-        for stage, _ in required:
-            if not (self._can_share(home[stage], depth) and _run_order(home, edges)):
-                others = ", ".join(str(other.tensor) for other in stages if other in home[stage] and other is not stage)
-                raise ScheduleError(
-                    f"`{stage.tensor.name}` cannot share axis {depth} with {others}: one of them needs a finished "
-                    f"result, or another kind of loop, first; positions 0 to {depth} are available"
-                )
-        for first, second in (*edges, *itertools.combinations(stages, 2)):
-            if home[first] != home[second] and self._can_share(home[first] | home[second], depth):
-                trial = joined(first, second)
-                home = trial if _run_order(trial, edges) else home
-        return [[stage for stage in stages if stage in cluster] for cluster in _run_order(home, edges)]
-
-    def _can_share(self, cluster: frozenset[Stage], depth: int) -> bool:
-        if any(stage.shareable <= depth for stage in cluster):
-            return False
-        loops = {(stage.size(stage.loops[depth]), stage.parallel_type(stage.loops[depth])) for stage in cluster}
-        inside = (self.matching[stage, reader] for stage in cluster for reader, _ in stage.readers if reader in cluster)
-        return len(loops) == 1 and all(matching > depth for matching in inside)
+        Each stage, from the last to the first, joins the latest loop that it can, which keeps it close to its readers.
+        """
+        clusters: list[list[Stage]] = []
+        home: dict[Stage, list[Stage]] = {}
+        for stage in reversed(stages):
+            followers = {other: shared for other, shared in self.followers[stage].items() if other in home}
+            limit = min((clusters.index(home[other]) for other in followers), default=len(clusters))
+            next_loop = clusters[limit] if followers else []
+            is_held_back = any(shared <= depth for other, shared in followers.items() if home[other] is next_loop)
+            candidates = reversed(clusters[: limit if is_held_back else limit + 1] if depth < stage.shareable else ())
+            home[stage] = next((cluster for cluster in candidates if _same_loop(stage, cluster[0], depth)), [])
+            if not home[stage]:
+                clusters.insert(limit, home[stage])
+            home[stage].insert(0, stage)
+            if stage.pinned and stage.position > depth:
+                _check_pinned(stage, [reader for reader, _ in stage.readers if home[reader] is not home[stage]], depth)
+        return clusters
 
 
-def _run_order(home: dict[Stage, frozenset[Stage]], edges: list[tuple[Stage, Stage]]) -> list[frozenset[Stage]]:
-    """The clusters with producers first, or none if they depend on each other in a circle."""
-    sorter = graphlib.TopologicalSorter(dict.fromkeys(home.values(), ()))
-    for stage, reader in edges:
-        if home[stage] != home[reader]:
-            sorter.add(home[reader], home[stage])
-    try:
-        return list(sorter.static_order())
-    except graphlib.CycleError:
-        return []
+def _same_loop(stage: Stage, other: Stage, depth: int) -> bool:
+    if other.shareable <= depth:
+        return False
+    ours, theirs = stage.loops[depth], other.loops[depth]
+    return stage.size(ours) == other.size(theirs) and stage.parallel_type(ours) is other.parallel_type(theirs)
+
+
+def _check_pinned(stage: Stage, readers_apart: Sequence[Stage], depth: int) -> None:
+    if readers_apart:
+        raise ScheduleError(
+            f"`{stage.tensor.name}` cannot share axis {depth} with {readers_apart[0].tensor}: one of them needs a "
+            f"finished result, or another kind of loop, first; positions 0 to {depth} are available"
+        )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -20,39 +20,40 @@ Origins: TypeAlias = Mapping[IterDomain, IterDomain]
 _Edge: TypeAlias = tuple[Tensor, dict[IterDomain, IterDomain], bool]  # neighbour, our axes to its, is it a producer
 
 
-def propagate(
-    schedule: Schedule,
-    references: Sequence[Tensor],
-    settled: Collection[Tensor] = (),
-    accepts: Callable[[Tensor, Origins], bool] = lambda tensor, origins: True,
-) -> set[Tensor]:
-    """Replays along the paths that keep most of a reference's axes. Returns the tensors that it reached.
+class Propagator:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.settled: set[Tensor] = set()  # the tensors that have their loops
+        self._edges = _edges(schedule)
 
-    A path through a reduction forgets the reduced axes, so softmax's sum must learn its loops from its
-    operand, and not from the consumer of the total.
-    """
-    edges = _edges(schedule)
-    reached = set(references)
-    order = itertools.count()
-    frontier: list[tuple[int, bool, int, Tensor, _Edge, Origins]] = []
+    def spread(
+        self, references: Sequence[Tensor], accepts: Callable[[Tensor, Origins], bool] = lambda tensor, origins: True
+    ) -> None:
+        """Replays along the paths that keep most of a reference's axes.
 
-    def offer(tensor: Tensor, origins: Origins) -> None:
-        for edge in edges[tensor]:
-            neighbour, axis_map, is_producer = edge
-            kept = {axis_map[axis]: origin for axis, origin in origins.items() if axis in axis_map}
-            kept = {axis: origin for axis, origin in kept.items() if not axis.is_broadcast}
-            if kept and neighbour not in reached and neighbour not in settled:
-                heapq.heappush(frontier, (-len(kept), not is_producer, next(order), tensor, edge, kept))
+        A path through a reduction forgets the reduced axes, so softmax's sum must learn its loops from its
+        operand, and not from the consumer of the total.
+        """
+        self.settled.update(references)
+        order = itertools.count()
+        frontier: list[tuple[int, bool, int, Tensor, _Edge, Origins]] = []
 
-    for reference in references:
-        offer(reference, {axis: axis for axis in (*reference.axes, *reference.result)})
-    while frontier:
-        *_, target, (tensor, axis_map, is_producer), origins = heapq.heappop(frontier)
-        if tensor not in reached and accepts(tensor, origins):
-            reached.add(tensor)
-            _replay(tensor, target, axis_map, is_producer)
-            offer(tensor, origins)
-    return reached
+        def offer(tensor: Tensor, origins: Origins) -> None:
+            for edge in self._edges[tensor]:
+                neighbour, axis_map, is_producer = edge
+                if neighbour not in self.settled:
+                    kept = {axis_map[axis]: origin for axis, origin in origins.items() if axis in axis_map}
+                    if kept := {axis: origin for axis, origin in kept.items() if not axis.is_broadcast}:
+                        heapq.heappush(frontier, (-len(kept), not is_producer, next(order), tensor, edge, kept))
+
+        for reference in references:
+            offer(reference, {axis: axis for axis in (*reference.axes, *reference.result)})
+        while frontier:
+            *_, target, (tensor, axis_map, is_producer), origins = heapq.heappop(frontier)
+            if tensor not in self.settled and accepts(tensor, origins):
+                self.settled.add(tensor)
+                _replay(tensor, target, axis_map, is_producer)
+                offer(tensor, origins)
 
 
 def _replay(tensor: Tensor, target: Tensor, axis_map: Mapping[IterDomain, IterDomain], is_producer: bool) -> None:

@@ -7,11 +7,13 @@ from collections import Counter
 from fuser_magic.domains import IterDomain, Kind, TensorDomain
 from fuser_magic.errors import ScheduleError
 from fuser_magic.fusion.groups import Group
+from fuser_magic.fusion.writes import Hazards
 from fuser_magic.graph.links import Links
-from fuser_magic.graph.nodes import TINY, Constant, Node, Reduce, Scalar, View
+from fuser_magic.graph.nodes import TINY, Constant, Join, Lookup, Node, Part, Reduce, Reshape, Roll, Scalar, View, Write
 from fuser_magic.schedule.record import Step
 from fuser_magic.schedule.sizes import Sizes
 from fuser_magic.schedule.tensor import Tensor
+from fuser_magic.schedule.view_domains import reshaped, sliced
 
 
 class Schedule:
@@ -28,6 +30,8 @@ class Schedule:
         for node in group.nodes:
             self.by_node[node] = self._tensor(node, is_source=node in sources)
             self.tensors.append(self.by_node[node])
+        for space in group.sections:
+            self._hold_values(Hazards({stage: space.reach[stage] for stage in space.dims}))
 
     def __getitem__(self, name: str) -> Tensor:
         for tensor in self.tensors:
@@ -61,31 +65,40 @@ class Schedule:
             IterDomain(extent, Kind.REDUCTION if axis in reduced else Kind.BROADCAST if extent == 1 else Kind.ITERATION)
             for axis, extent in enumerate(self._sizes.extents(node))
         ]
-        domain = self._sliced(node, axes) if isinstance(node, View) else TensorDomain.of(axes)
-        name = self.group.names[node][0] if node in self.group.names else self.unused_name(node.label)
+        domain = TensorDomain.of(axes)
+        if isinstance(node, View) and not is_source:
+            domain = sliced(node, self.by_node[node.operands[0]].result, axes)
+        elif isinstance(node, Reshape) and not is_source:
+            domain = reshaped(node, self.by_node[node.operands[0]].result, axes)
+        array, names = node.whole if isinstance(node, Part) else node, self.group.names
+        name = names[node][0] if node in names else self.unused_name(names.get(array, (array.label,))[0])
         tensor = Tensor(self, node, name, domain)
+        tensor.is_source = is_source
         if not is_source:
             tensor.operands = [(self.by_node[operand], _known(links)) for operand, links in node.reads]
-        if isinstance(node, View):
-            tensor.starts = [self._sizes.number(pick.start, "start") for pick in node.picks]
-        if node in self.group.space.strides:
-            tensor.strides = self._sizes.strides(self.group.space.strides[node], [a.extent for a in tensor.result])
+            tensor.starts = [self._sizes.number(start, "start") for start in _starts(node)]
+        if array in self.group.strides:
+            tensor.strides = self._sizes.strides(self.group.strides[array], [axis.extent for axis in tensor.result])
+        if isinstance(node, Part):
+            tensor.offset = self._sizes.offset(node, self.group.strides[array])
+        if isinstance(node, Lookup) and not is_source:
+            tensor.operands[0][0].has_own_loops = True
         return tensor
 
-    def _sliced(self, view: View, axes: list[IterDomain]) -> TensorDomain:
-        """A slice is a resize from root axes, which match the operand's, to logical ones."""
-        root, cuts = list(axes), {}
-        for source, pick in zip(self.by_node[view.operands[0]].result, view.picks):
-            if pick.axis is not None and pick.step == 1 and 1 < view.shape[pick.axis] < source.extent.value:
-                root[pick.axis] = IterDomain(source.extent)
-                cuts[pick.axis] = -pick.start, pick.start + view.shape[pick.axis] - source.extent.value
-        domain = TensorDomain.of(root)
-        for axis, (left, right) in cuts.items():
-            domain = domain.resize(axis, left, right)
-            domain.loop[axis].extent = axes[axis].extent  # the symbol that its consumers use
-        return domain.freeze()
+    def _hold_values(self, hazards: Hazards) -> None:
+        """A write that reads what a write changes computes its value in a stage apart, which can then run first."""
+        for readers in hazards.readers.values():
+            for reader, _ in readers:
+                if isinstance(reader, Write):
+                    self.by_node[reader.operands[0]].has_own_loops = True
+
+
+def _starts(node: Node) -> list[int]:
+    if isinstance(node, View):
+        return [pick.start for pick in node.picks]
+    return node.starts if isinstance(node, Join) else [node.shift] if isinstance(node, Roll) else []
 
 
 def _known(links: Links) -> Links:
     """Loops can be shared across a shift only if the kernel has it compiled in."""
-    return tuple(link if link and link.start <= TINY else None for link in links)
+    return tuple(link if link and link.exact and link.start <= TINY else None for link in links)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from fuser_magic.fusion.disjoint_sets import DisjointSets
 from fuser_magic.fusion.groups import Group
 from fuser_magic.graph.layout import memory_order
-from fuser_magic.graph.nodes import TINY, Node, Shape, result_axes
+from fuser_magic.graph.nodes import TINY, Node, Part, Reshape, Shape, result_axes
 from fuser_magic.symbolic import Index, Size
+
+_LARGEST_FIXED_BLOCK = 4096
 
 
 class Sizes:
@@ -16,34 +19,56 @@ class Sizes:
 
     def __init__(self, group: Group) -> None:
         self._sources = set(group.sources)
-        self._equal: DisjointSets[tuple[Node, int] | int] = DisjointSets()
+        self._equal: DisjointSets[tuple[Node | int, int]] = DisjointSets()
         self._extents: dict[object, Index] = {}
-        self._count = 0
+        self._numbers: dict[tuple[str, int], Index] = {}
+        self._count = itertools.count()
         for node in group.nodes:
             for operand, links in () if node in self._sources else node.reads:
-                positions = range(len(operand.shape)) if operand in self._sources else result_axes(operand)
-                for position, link in zip(positions, links):
+                for position, link in zip(self._result_axes(operand), links):
                     if link and link.whole:
                         self._equal.join((operand, position), (node, link.axis))
-        for stage, dims in group.space.dims.items():
-            for position, dim in enumerate(dims):
-                if dim is not None:
-                    self._equal.join((stage, position), dim)
+        for section, space in enumerate(group.sections):
+            for stage, dims in space.dims.items():
+                for position, dim in enumerate(dims):
+                    if dim is not None:
+                        self._equal.join((stage, position), (section, dim))
+        for node in group.nodes:
+            if isinstance(node, Reshape) and node not in self._sources:
+                self._fix_divisors(node)
 
-    def number(self, value: int, stem: str, least: float = 0) -> Index:
-        if abs(value) <= TINY:
-            return Index.of(value)
-        self._count += 1
-        return Size(f"{stem}{self._count - 1}", value, least).index
+    def _result_axes(self, node: Node) -> Sequence[int]:
+        return range(len(node.shape)) if node in self._sources else result_axes(node)
+
+    def _fix_divisors(self, reshape: Reshape) -> None:
+        """A reshape divides by the inner extents that it merges. A constant power of two leaves vectors whole."""
+        operand = reshape.operands[0]
+        for axis in (axis for merged, _ in reshape.blocks for axis in merged[1:]):
+            if (extent := operand.shape[axis]).bit_count() == 1 and extent <= _LARGEST_FIXED_BLOCK:
+                self._extents[self._equal.leader((operand, self._result_axes(operand)[axis]))] = Index.of(extent)
+
+    def _symbol(self, value: int, stem: str) -> Index:
+        return Index.of(value) if value <= TINY else Size(f"{stem}{next(self._count)}", value, least=TINY + 1).index
+
+    def number(self, value: int, stem: str) -> Index:
+        if (stem, abs(value)) not in self._numbers:
+            self._numbers[stem, abs(value)] = self._symbol(abs(value), stem)
+        return self._numbers[stem, abs(value)] * (-1 if value < 0 else 1)
 
     def extents(self, node: Node) -> list[Index]:
         found = []
         for position, extent in enumerate(node.shape if node in self._sources else node.space):
             leader = self._equal.leader((node, position))
             if leader not in self._extents:
-                self._extents[leader] = self.number(extent, "n", least=TINY + 1)
+                self._extents[leader] = self._symbol(extent, "n")
             found.append(self._extents[leader])
         return found
+
+    def offset(self, part: Part, strides: Shape) -> Index:
+        """Where a part starts in its array. Pieces that interleave differ by a constant."""
+        steps = [start * stride for start, stride in zip(part.starts, strides)]
+        near = sum(step for step in steps if step <= TINY)
+        return self.number(sum(steps) - near, "offset") + near
 
     def strides(self, strides: Shape, extents: Sequence[Index]) -> list[Index]:
         """Where an axis follows its inner neighbour with no gap, its stride says so, and merged loops simplify."""
@@ -52,6 +77,6 @@ class Sizes:
         for axis in reversed(memory_order(strides)):
             if extents[axis] != 1 and strides[axis]:
                 sign, stride = (1, strides[axis]) if strides[axis] > 0 else (-1, -strides[axis])
-                step = gapless if gapless.value == stride else self.number(stride, "stride", least=1)
+                step = gapless if gapless.value == stride else self.number(stride, "stride")
                 found[axis], gapless = step * sign, step * extents[axis]
         return found

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fuser_magic.domains import IterDomain, Merge, Parallel
 from fuser_magic.graph.links import Link, Links, compose
+from fuser_magic.graph.nodes import Write
 from fuser_magic.schedule.schedule import Schedule
 from fuser_magic.schedule.tensor import Tensor
 from fuser_magic.symbolic import Index
@@ -29,6 +30,7 @@ class Stage:
     lane: IterDomain | None = None
     shareable: int = 0  # how many leading loops it may share with other stages
     position: int = 0  # how many it shares with all its readers; its buffer holds one pass of the rest
+    waits_for: list[tuple[Stage, Links | None]] = field(default_factory=list)  # readers of what it overwrites
     pinned: bool = False  # compute_at fixed the position
     rolls: bool = False  # store_at lets the buffer outlive the innermost shared loop
     extents: dict[IterDomain, Index] = field(default_factory=dict)  # as the loops run, which a host may dictate
@@ -110,18 +112,25 @@ def find_stages(schedule: Schedule) -> list[Stage]:
         for reader in dict.fromkeys(reader for reader, _ in readers):
             reader.inlined.append(tensor)
         needs_loops = tensor.is_output or tensor.is_reduction or tensor.has_own_loops
-        if tensor.operands and (needs_loops or _is_needed_again(tensor, readers)):
+        if not tensor.is_source and (needs_loops or _is_needed_again(tensor, readers)):
             stages.append(Stage(tensor, readers))
             stages[-1].take_loops()
             readers = [(stages[-1], tuple(map(Link, range(len(tensor.axes)))))]
         for operand, links in tensor.operands:
             uses[operand].update(((reader, compose(outer, links)), None) for reader, outer in readers)
+    for stage in stages:
+        if isinstance(write := stage.tensor.node, Write):
+            for array in write.clobbers:
+                reads = uses[schedule.by_node[array]] if array in schedule.by_node else ()
+                stage.waits_for += [
+                    (r, links if array is write.replaces else None) for r, links in reads if r is not stage
+                ]
     return stages[::-1]
 
 
 def _is_needed_again(tensor: Tensor, readers: list[tuple[Stage, Links]]) -> bool:
     """Whether it is read once more after a reduction over one of its axes, which makes it a persistent buffer."""
-    if not tensor.may_persist or tensor.node.label == "view":
+    if not tensor.may_persist or not tensor.operands or len(readers) < 2:
         return False
     stages = {reader for reader, _ in readers}
     return any(

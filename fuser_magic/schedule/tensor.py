@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from fuser_magic.domains import IterDomain, Parallel, TensorDomain, producer_as_consumer
 from fuser_magic.errors import ScheduleError
 from fuser_magic.graph.links import Link, Links, compose
-from fuser_magic.graph.nodes import Node
+from fuser_magic.graph.nodes import Node, View
 from fuser_magic.schedule.record import Step
-from fuser_magic.symbolic import Index
+from fuser_magic.symbolic import ZERO, Index
 
 if TYPE_CHECKING:
     from fuser_magic.schedule.schedule import Schedule
@@ -35,11 +35,13 @@ class Tensor:
         self.axes = domain.logical  # the axes that its definition is written in
         self.result = domain.result  # the axes that its consumers index
         self.operands: list[tuple[Tensor, Links]] = []
-        self.starts: Sequence[Index] = ()  # of a view, along each axis of its operand
+        self.starts: Sequence[Index] = ()  # of a view along each axis, of a join's pieces, or a roll's shift
         self.strides: Sequence[Index] | None = None  # if it lives in one of the kernel's arguments
+        self.offset = ZERO  # of its first element there
+        self.is_source = False  # the kernel only reads it
         self.transformed = False
         self.has_own_loops = False  # otherwise it is computed wherever it is used
-        self.may_persist = True  # rather than be computed again after a reduction
+        self.may_persist = not isinstance(node, View)  # rather than be computed again after a reduction
         self.computed_at: Anchor | None = None
         self.stored_at: Anchor | None = None
 
@@ -52,7 +54,7 @@ class Tensor:
 
     @property
     def is_output(self) -> bool:
-        return self.strides is not None and bool(self.operands)
+        return self.strides is not None and not self.is_source
 
     def split(self, axis: int, factor: int, inner: bool = True) -> Tensor:
         action = f"split({axis}, {factor}{'' if inner else ', inner=False'})"
@@ -146,7 +148,7 @@ class Tensor:
 
     @contextlib.contextmanager
     def _blamed(self) -> Iterator[None]:
-        if not self.operands:
+        if not (self.operands or self.is_output):
             raise ScheduleError(f"`{self.name}` is an input: it has no loops to schedule")
         try:
             yield

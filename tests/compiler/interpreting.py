@@ -33,7 +33,7 @@ def run(trace, planned):
         arrays.setdefault(output.node, strided(output.node, output.strides))
     for nested, kernel in planned:
         for node in {buffer.node for buffer in kernel.arrays} - arrays.keys():
-            arrays[node] = strided(node, nested.schedule.group.space.strides[node])
+            arrays[node] = strided(node, nested.schedule.group.strides[node])
         checked = with_checks(kernel, diagnose=True)
         status = interpret(checked, arrays)
         assert not status & ALARM

@@ -15,7 +15,7 @@ def element_strides(array):
 
 
 class Trace:
-    """After `finish`: `graph`, its `arguments` by node, the `expected` value of each output, and each write's `targets`."""
+    """After `finish`: `graph`, its `arguments` by node, each output's `expected` value, and writes' `targets`."""
 
     def __init__(self):
         self.builder = GraphBuilder()

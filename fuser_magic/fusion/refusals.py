@@ -1,0 +1,78 @@
+"""Why a set of stages cannot be one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from fuser_magic.fusion.space import LoopSpace
+from fuser_magic.graph.links import Links
+from fuser_magic.graph.nodes import Node, Part, Reduce, Write, result_axes
+
+MOST_STAGES = 48
+_MOST_REVISITED_ROWS = 2048  # a strip of columns this tall stays in the second-level cache
+
+
+class Refusal(NamedTuple):
+    reason: str
+    advice: str = ""
+
+
+def too_many_stages() -> Refusal:
+    return Refusal(f"one kernel holds at most {MOST_STAGES} results", "name the results that you need with -o")
+
+
+def refusal_of(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
+    """Why no scheduler takes these stages together, if none does."""
+    return next(_reads_out_of_step(space, describe), None) or _mismatched_loops(space, describe)
+
+
+def _reads_out_of_step(space: LoopSpace, describe: Callable[[Node], str]) -> Iterator[Refusal]:
+    joins = {stage.whole for stage in space.dims if isinstance(stage, Part)}
+    writes = [stage for stage in space.dims if isinstance(stage, Write)]
+    for stage in space.dims:
+        for node, links in space.reach[stage].reads:
+            if node in joins:
+                yield Refusal(f"{describe(stage)} cannot start until all the pieces of {describe(node)} are stored")
+            if node in space.dims and not _is_in_step(space, stage, node, links):
+                advice = "" if isinstance(node, Reduce) else f"leave {describe(node)} out of -o to have it recomputed"
+                reason = f"{describe(stage)} reads {describe(node)} out of step with how it is made"
+                yield Refusal(reason, advice if node in space.strides else "")
+            for write in writes:
+                if node in write.overlaps or (node is write.replaces and not _is_in_step(space, stage, write, links)):
+                    yield Refusal(f"{describe(write)} would overwrite elements that {describe(stage)} has yet to read")
+
+
+def _mismatched_loops(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
+    stages = list(space.dims)
+    reductions = [stage for stage in stages if isinstance(stage, Reduce)]
+    if space.swept or len({frozenset(space.all_dims(stage)) for stage in stages}) == 1 > len(reductions):
+        return None
+    last = describe(stages[-1])
+    waited_for = next((stage for stage in reversed(reductions) if _feeds(space, stage, stages[-1])), None)
+    if not space.outer and waited_for:
+        return Refusal(f"{last} cannot start until {describe(waited_for)} has seen all of its data")
+    if not space.outer or not (reductions or space.revisited):
+        return Refusal(f"{last} and {describe(stages[0])} loop over different shapes")
+    inner = set(range(len(space.extents))) - space.outer
+    across = {dim for dim in inner if space.spread[dim] > min(space.spread[other] for other in space.outer)}
+    if space.volume(across & space.revisited) > _MOST_REVISITED_ROWS:
+        first = describe(waited_for or stages[0])
+        return Refusal(f"{last} needs {first} for every row, and the columns are too long to keep in cache")
+    return None
+
+
+def _is_in_step(space: LoopSpace, stage: Node, node: Node, links: Links) -> bool:
+    made = [space.dims[node][axis] for axis in result_axes(node)]
+    return all(
+        dim is None or (link is not None and link.whole and space.dims[stage][link.axis] == dim)
+        for dim, link in zip(made, links)
+    )
+
+
+def _feeds(space: LoopSpace, source: Node, stage: Node) -> bool:
+    reached = {source}
+    for later in space.dims:
+        if not reached.isdisjoint(space.producers(later)):
+            reached.add(later)
+    return stage in reached and stage is not source

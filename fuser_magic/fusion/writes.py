@@ -1,0 +1,53 @@
+"""Orders writes, so that every read of an input still sees what it held before the graph ran."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from fuser_magic.fusion.reads import Reach
+from fuser_magic.graph.links import same_axes
+from fuser_magic.graph.nodes import Node, Write
+
+
+class Hazards:
+    """Which stages read the memory that each write changes."""
+
+    def __init__(self, reach: Mapping[Node, Reach]) -> None:
+        self.readers: dict[Node, list[tuple[Node, bool]]] = {}  # each with whether it reads element for element
+        changed_by: dict[Node, list[Write]] = {}
+        for write in reach:
+            if isinstance(write, Write):
+                self.readers[write] = []
+                for array in write.clobbers:
+                    changed_by.setdefault(array, []).append(write)
+        for stage in reach if changed_by else ():
+            for node, links in reach[stage].reads:
+                for write in changed_by.get(node, ()):
+                    in_step = node is write.replaces and stage.shape == write.shape and links == same_axes(node.shape)
+                    if not (stage is write and in_step):
+                        self.readers[write].append((stage, in_step))
+        self._waits_for = {write: self._earlier_writes(write) for write in self.readers}
+
+    def _earlier_writes(self, write: Node) -> frozenset[Node]:
+        """The write, and those that cannot run after it."""
+        found, pending = {write}, [write]
+        while pending:
+            for reader, _ in self.readers[pending.pop()]:
+                if reader in self.readers and reader not in found:
+                    found.add(reader)
+                    pending.append(reader)
+        return frozenset(found)
+
+    def temporaries(self) -> Iterator[Node]:
+        """The values of writes that can run neither before nor along with a write that they read across."""
+        for write, readers in self.readers.items():
+            for reader, in_step in readers:
+                if not in_step and write in self._waits_for.get(reader, ()):
+                    yield reader.operands[0]
+
+    def in_order(self) -> list[list[Node]]:
+        """Writes that wait for each other, as in a swap, come together."""
+        together: dict[frozenset[Node], list[Node]] = {}
+        for write, earlier in sorted(self._waits_for.items(), key=lambda pair: len(pair[1])):
+            together.setdefault(earlier, []).append(write)
+        return list(together.values())
