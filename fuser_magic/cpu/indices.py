@@ -9,8 +9,8 @@ from functools import reduce
 
 import numpy as np
 
-from fuser_magic.cpu import math
 from fuser_magic.cpu.builder import INDEX, Function, Value
+from fuser_magic.cpu.math.division import floor_divide
 from fuser_magic.loops.ir import Mask
 from fuser_magic.symbolic import ZERO, Atom, Compound, Index, Lane
 
@@ -81,7 +81,7 @@ class Indices:
         if atom.operator != "//":
             return left.intrinsic(f"s{atom.operator}", right)
         if lanes > 1:
-            return math.floor_divide(left, right)
+            return floor_divide(left, right)
         # For a negative dividend, floor(a / b) = ~(~a / b).
         flip = left.like(0) if atom.left.bounds[0] >= 0 else left >> 63
         return (left ^ flip).view(np.uint64).truncated_quotient(right.view(np.uint64)).view(INDEX) ^ flip

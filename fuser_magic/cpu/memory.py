@@ -14,12 +14,11 @@ from fuser_magic.cpu.builder import BOOL, INDEX, DType, Function, Value
 from fuser_magic.cpu.bundles import Access
 from fuser_magic.cpu.indices import Indices, in_lane, lane_slope
 from fuser_magic.cpu.pointers import Pointer
-from fuser_magic.cpu.shuffles import concatenate, deinterleave, interleave, padded
+from fuser_magic.cpu.shuffles import MOST_WAYS_AT_ONCE, deinterleave, interleave, padded, recut
 from fuser_magic.loops.ir import Buffer, Gather, Load, Mask
-from fuser_magic.symbolic import Index
+from fuser_magic.symbolic import ZERO, Index
 
 _BYTE = np.dtype(np.uint8)
-_LONGEST_SKIP = 4  # the stride up to which loading everything beats picking elements
 
 
 def stored_dtype(dtype: DType) -> DType:
@@ -136,23 +135,27 @@ class Memory:
             rows.append(rows[-1] + self._indices.value(slope))
         return rows
 
-    def _each_lane(self, access: Access) -> Pointer:
-        return self._pointers[access.buffer] + self._offsets(access)
-
-    def _offsets(self, access: Access) -> Value:
-        return self._indices.value(access.index).splat(_lanes(access))
+    def _spread(self, access: Access) -> tuple[Pointer, Value]:
+        """A base, and each lane's offset from it. Accesses with one stride share their offsets."""
+        start = ZERO if lane_slope(access.index) is None else in_lane(access.index, 0)
+        return self._at(access.buffer, start), self._indices.value(access.index - start).splat(_lanes(access))
 
     def _load_every_lane(self, bundle: Sequence[Access]) -> list[Value]:
         first, width = bundle[0], len(bundle)
         lanes, step = first.index.lanes, _step(first.index)
         if lanes == 1:
             return [self._lowest(first).load()]
-        if step and abs(step) <= max(width, _LONGEST_SKIP):
-            span = padded(self._lowest(first).load((lanes - 1) * abs(step) + width), lanes * abs(step))
-            return [_reversed_if(step < 0, column) for column in deinterleave(span, abs(step))[:width]]
+        if step and abs(step) <= max(width, MOST_WAYS_AT_ONCE):
+            lowest, ways = self._lowest(first), abs(step)
+            if ways <= MOST_WAYS_AT_ONCE:
+                parts = [padded(lowest.load((lanes - 1) * ways + width), lanes * ways)]
+            else:
+                parts = [(lowest + part * lanes).load(lanes) for part in range(ways)]
+            return [_reversed_if(step < 0, column) for column in deinterleave(parts, ways)[:width]]
         if width > 1:
-            return deinterleave(concatenate([row.load(width) for row in self._rows(first)]), width)
-        return [self._each_lane(first).load(lanes)]
+            return deinterleave([row.load(width) for row in self._rows(first)], width)
+        base, offsets = self._spread(first)
+        return [(base + offsets).load(lanes)]
 
     def _store_every_lane(self, bundle: Sequence[Access], values: Sequence[Value]) -> None:
         first, width = bundle[0], len(bundle)
@@ -160,21 +163,22 @@ class Memory:
         if first.index.lanes == 1:
             self._lowest(first).store(values[0] if values[0].lanes == 1 else values[0].shuffle([values[0].lanes - 1]))
         elif step and abs(step) == width:
-            columns = [_reversed_if(step < 0, value) for value in values]
-            self._lowest(first).store(interleave(columns) if width > 1 else columns[0])
+            lowest = self._lowest(first)
+            for number, part in enumerate(interleave([_reversed_if(step < 0, value) for value in values])):
+                (lowest + number * part.lanes).store(part)
         elif width > 1:
-            data = interleave(values)
-            for lane, row in enumerate(self._rows(first)):
-                row.store(data.shuffle(range(lane * width, (lane + 1) * width)))
+            for row, data in zip(self._rows(first), recut(interleave(values), width)):
+                row.store(data)
         else:
-            self._each_lane(first).store(values[0])
+            base, offsets = self._spread(first)
+            (base + offsets).store(values[0])
 
     def _load_some_lanes(self, bundle: Sequence[Access]) -> list[Value]:
-        return [gather(self._pointers[a.buffer], self._offsets(a), self._mask(a)) for a in bundle]
+        return [gather(*self._spread(access), self._mask(access)) for access in bundle]
 
     def _store_some_lanes(self, bundle: Sequence[Access], values: Sequence[Value]) -> None:
         for access, value in zip(bundle, values):
-            scatter(self._pointers[access.buffer], self._offsets(access), self._mask(access), value)
+            scatter(*self._spread(access), self._mask(access), value)
 
 
 def gather(base: Pointer, offsets: Value, mask: Value) -> Value:

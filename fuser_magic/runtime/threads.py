@@ -16,7 +16,7 @@ def default_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     limits = [cores, *_quotas(_CGROUPS, _MEMBERSHIP)]
-    return min(limits + [int(asked)] if asked.isdecimal() and int(asked) else limits)
+    return min([*limits, int(asked)] if asked.isdecimal() and int(asked) else limits)
 
 
 @functools.cache

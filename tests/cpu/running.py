@@ -1,6 +1,12 @@
 """Runs a traced graph as a compiled program."""
 
+import os
+import subprocess
+import sys
+import textwrap
+
 import numpy as np
+from tracing import Trace
 
 from fuser_magic.graph.nodes import Write
 from fuser_magic.runtime.program import Placement, Program, ProgramOptions
@@ -30,3 +36,26 @@ class Compiled:
     @property
     def expected(self):
         return [self.trace.expected[output.node] for output in self.trace.graph.outputs]
+
+
+def traced(function, *arrays, **options):
+    """`function` of traced inputs, which returns the one result or else writes."""
+    trace = Trace()
+    result = function(*map(trace.input, arrays))
+    return Compiled(trace.finish(**{} if result is None else {"y": result}), **options)
+
+
+def python(script, **environment):
+    """Starts a process that can import what the tests can."""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment}
+    command = [sys.executable, "-c", f"import numpy as np\nfrom running import *\n{textwrap.dedent(script)}"]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def output_of(process):
+    try:
+        output = process.communicate(timeout=120)[0]
+    finally:
+        process.kill()
+    assert process.returncode == 0
+    return output.split()

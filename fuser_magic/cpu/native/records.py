@@ -27,7 +27,7 @@ class Request(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """A program, whose steps follow it. Its slots are zero, the arena's address, the scalars and the arrays' addresses."""
+    """A program. Its steps follow it. Its slots hold zero, the arena's address, the scalars, and array addresses."""
 
     steps: int
     scalars: int

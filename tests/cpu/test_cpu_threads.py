@@ -1,0 +1,111 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from example_graphs import build
+from running import Compiled, output_of, python, traced
+
+from fuser_magic.runtime import threads
+
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+
+@pytest.mark.parametrize("name", ["share_of_total", "column_sums", "sibling_reductions"])
+def test_results_do_not_depend_on_the_thread_count(name):
+    compiled, seen = Compiled(build(name, full=True)), set()
+    for count in (1, 2, 3, 7, 1000):
+        for result in compiled.results:
+            result[...] = 0
+        compiled.run(threads=count)
+        seen.add(b"".join(result.tobytes() for result in compiled.results))
+    assert len(seen) == 1
+    np.testing.assert_allclose(compiled.results[0], compiled.expected[0])
+
+
+def test_every_task_runs_exactly_once():
+    counts = np.zeros(300_007, np.int32)
+    compiled = traced(lambda x: x.trace.write(counts, x + 1), counts)
+    compiled.program.repeat(*compiled.arguments, 500, [], threads=4)
+    assert (counts == 500).all()
+
+
+def test_several_threads_share_one_program():
+    def softmax(x):
+        return x.exp() / x.exp().sum(1, keepdims=True)
+
+    compiled = traced(softmax, np.zeros((200, 700)))
+
+    def user(seed):
+        x, y, tally = np.random.default_rng(seed).random((200, 700)), np.empty((200, 700)), compiled.program.new_tally()
+        for _ in range(20):
+            compiled.program.run((x, y), (), tally, threads=3)
+            np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(1, keepdims=True))
+        return compiled.program.read(tally)[0][0]
+
+    with ThreadPoolExecutor(4) as users:
+        assert list(users.map(user, range(4))) == [20] * 4
+
+
+@needs_posix
+def test_the_pool_survives_fork_interrupts_and_exit():
+    script = """
+        import signal, threading, time, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        small = traced(lambda x: x.exp(), np.ones(500_000))
+        trace = Trace()
+        x, build = trace.input(np.ones(10**6)), trace.builder  # NumPy could not work out what to expect
+        sums = build.reduce("add", build.apply("sin", build.apply("multiply", x[:, None].node, x.node)), (1,))
+        huge = Compiled(trace.finish(y=type(x)(trace, sums, x.value)))
+
+        def works():
+            small.results[0][:] = 0
+            small.run(threads=2)
+            return np.allclose(small.results[0], np.e)
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        huge.program.load(), small.program.load(for_repeat=True)
+        for endless in (
+            lambda: huge.run(threads=1),
+            lambda: huge.run(threads=2),
+            lambda: small.program.repeat(*small.arguments, 10**12, []),
+        ):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.05)
+                endless()
+            except KeyboardInterrupt:
+                print(works(), flush=True)
+
+        threading.Thread(target=small.program.repeat, args=(*small.arguments, 10**12, []), daemon=True).start()
+        time.sleep(0.02)
+        if not os.fork():  # while another thread has the pool
+            small = traced(lambda x: x.exp() * 1, np.ones(500_000))
+            helpers = len(os.listdir("/proc/self/task")) if works() and os.path.isdir("/proc/self/task") else 2
+            os._exit(not works() or helpers < 2)
+        print(os.wait()[1] == 0)
+    """
+    assert output_of(python(script)) == ["True"] * 4
+
+
+def test_the_default_obeys_omp_num_threads(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    unlimited = threads.default_threads()
+    for text, expected in {"1": 1, "1,4": 1, "100000": unlimited, "0": unlimited, "many": unlimited}.items():
+        monkeypatch.setenv("OMP_NUM_THREADS", text)
+        assert threads.default_threads() == expected
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/a/b", {"a/cpu.max": "50000 100000", "a/b/cpu.max": "max 100000"}),
+        ("4:cpu,cpuacct:/a", {"cpu,cpuacct/cpu.cfs_quota_us": "100000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}),
+    ],
+)
+def test_the_default_obeys_a_container_quota(membership, files, tmp_path, monkeypatch):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(threads, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(threads, "_MEMBERSHIP", tmp_path / "membership")
+    assert threads.default_threads() == 1
