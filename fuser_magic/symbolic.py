@@ -301,10 +301,25 @@ def product(factors: Iterable[IndexLike]) -> Index:
     return Index.of(math.prod(factors))  # type: ignore[arg-type]
 
 
+def _is_at_most(left: Index, right: Index) -> bool:
+    """Whether that is plain to see."""
+    gap = right - left
+    if gap.bounds[0] >= 0:
+        return True
+    compounds = {scale: m[0] for m, scale in gap.terms.items() if len(m) == 1 and isinstance(m[0], Compound)}
+    added, taken = compounds.get(1), compounds.get(-1)
+    if added and taken and added.operator == taken.operator == "//" and added.right == taken.right:
+        rest = gap - added.index + taken.index
+        return (added.left + rest * added.right - taken.left).bounds[0] >= 0
+    if taken and taken.operator == "min":
+        return any((gap + taken.index - side).bounds[0] >= 0 for side in (taken.left, taken.right))
+    return False
+
+
 def _extreme(choose: Callable[[float, float], float], left: Index, right: Index) -> Index:
-    low, high = (left - right).bounds
-    if high <= 0 or low >= 0:
-        return left if (high <= 0) == (choose is min) else right
+    for lesser, greater in (left, right), (right, left):
+        if _is_at_most(lesser, greater):
+            return lesser if choose is min else greater
     bounds = choose(left.bounds[0], right.bounds[0]), choose(left.bounds[1], right.bounds[1])
     return Compound(choose.__name__, left, right, bounds).index
 

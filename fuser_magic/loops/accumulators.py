@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
-
 from fuser_magic.graph.nodes import Reduce
 from fuser_magic.graph.primitives import identity
 from fuser_magic.loops.emitter import Emitter
 from fuser_magic.loops.indexing import Coordinate, Indexing, place_in_box
 from fuser_magic.loops.ir import Buffer, Value
+from fuser_magic.schedule.rules import LONGEST_PLAIN_SUM
 from fuser_magic.symbolic import product
-
-_LONGEST_PLAIN_SUM = 128  # NumPy's pairwise sum has blocks of this length
 
 
 class Accumulator:
@@ -28,8 +25,11 @@ class Accumulator:
         axes = [axis for axis in inner if not axis.is_reduction] + ([stage.lane] if stage.lane else [])
         shape = [stage.size(axis) for axis in axes]
         self._place = place_in_box([Coordinate(indexing.at[axis].position) for axis in axes], shape)
-        terms = math.prod(stage.size(axis).bounds[1] for axis in inner if axis.is_reduction)
-        compensated = node.op == "add" and node.dtype.kind == "f" and terms > _LONGEST_PLAIN_SUM
+        # The number of partial sums is left open, so that the size of the array does not change the kernel.
+        terms = product(stage.size(axis) for axis in inner if axis.is_reduction)
+        most_terms = terms.bounds[1] if stage.tensor.combines_partials else terms.value
+        self._is_float_sum = node.op == "add" and node.dtype.kind == "f"
+        compensated = self._is_float_sum and most_terms > LONGEST_PLAIN_SUM
         parts = () if not inner else ("total", "error") if compensated else ("total",)
         self.buffers = [Buffer(f"{stage.tensor.name}_{part}", node.dtype, "private", product(shape)) for part in parts]
 
@@ -43,6 +43,7 @@ class Accumulator:
     def add(self, emitter: Emitter, term: Value) -> None:
         term, before = self.masked(emitter, term), emitter.reload(self.buffers[0], self._place)
         after = emitter.apply(self._node.op, before, term, origin=self._node.origin)
+        after.part_in_sum = "step" if self._is_float_sum else None
         emitter.store(self.buffers[0], self._place, after)
         for errors in self.buffers[1:]:  # Knuth's two-sum: exactly what the addition rounded away
             apply = emitter.apply
@@ -57,7 +58,7 @@ class Accumulator:
         for errors in self.buffers[1:]:
             error = emitter.reload(errors, self._place)
             total = emitter.apply("where", emitter.apply("isfinite", error), emitter.apply("add", total, error), total)
-        return self.folded(emitter, total)
+        return self.folded(emitter, emitter.finished_sum(total) if self._is_float_sum else total)
 
     def folded(self, emitter: Emitter, value: Value) -> Value:
         lane, lanes = self._indexing.stage.lane, self._indexing.lane

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator
+from functools import reduce
 from typing import NamedTuple
 
 from fuser_magic.loops.emitter import Emitter
@@ -21,7 +22,6 @@ class Stretch(NamedTuple):
 class Cuts(NamedTuple):
     clean: list[Stretch]
     gaps: list[Stretch]  # what is left, where guards hold in some lanes only
-    chooses: bool = False  # the clean stretches settle choices, and the gaps are the edges between them
 
 
 class _Limit(NamedTuple):
@@ -41,13 +41,13 @@ class LoopRange:
     def cut(self, whole: Stretch, guards: Iterable[Index], choices: Iterable[Index], peel: bool) -> Cuts:
         """Iterations in which one of `guards` fails everywhere are dropped. `choices` may go either way."""
         limits = [limit for guard in self._emitter.unproven(guards) if (limit := self._limit(guard))]
-        stop = full_stop = whole.stop
-        for limit in limits:
-            stop, full_stop = minimum(stop, limit.never), minimum(full_stop, limit.always)
+        stop = reduce(minimum, (limit.never for limit in limits), whole.stop)
         exact = tuple(limit.guard for limit in limits if not limit.span)
         pieces = list(self._long_pieces(choices))
         if not (pieces or (peel and len(exact) < len(limits))):
             return Cuts([Stretch(whole.start, stop, exact)], [])
+
+        full_stop = reduce(minimum, (limit.always for limit in limits), whole.stop)
 
         def clamped(bound: Index | None, otherwise: Index) -> Index:
             return maximum(whole.start, otherwise if bound is None else minimum(full_stop, bound))
@@ -61,7 +61,7 @@ class LoopRange:
         gaps = [Stretch(start, end, exact) for start, end in zip(edges[::2], edges[1::2])]
         if edges[-2] == maximum(whole.start, stop):
             gaps.pop()
-        return Cuts(_not_empty(clean), _not_empty(gaps), chooses=bool(pieces))
+        return Cuts(_not_empty(clean), _not_empty(gaps))
 
     def _limit(self, guard: Index) -> _Limit | None:
         if self._counter not in guard.variables:

@@ -176,6 +176,7 @@ class Emitter:
             return value
         chosen = self.apply("where", self._holds(mask), value, otherwise)
         chosen.valid = tuple(guard for guard in chosen.valid if guard not in mask)
+        chosen.part_in_sum = "term"
         return chosen
 
     def apply(
@@ -190,6 +191,9 @@ class Emitter:
             return wide if wide.dtype == result else self.apply("cast", wide, dtype=result, origin=origin, name=name)
         lanes = max(operand.lanes for operand in operands)
         return self._derived(Apply(result, lanes, op, operands, origin=origin, name=name))
+
+    def finished_sum(self, total: Value) -> Value:
+        return self._derived(Apply(total.dtype, total.lanes, "copy", (total,), part_in_sum="total"))
 
     def fold(self, op: str, value: Value, count: int, origin: Origin) -> Value:
         return self._derived(Fold(value.dtype, 1, op, (value,), count, origin=origin))

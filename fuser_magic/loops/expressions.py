@@ -54,7 +54,7 @@ class Expression:
                     continue
                 for operand, at in self._operand_points(element):
                     element.operands.append(wanted[operand].setdefault(at, _Element(operand, at)))
-        self.cost = sum(cost_of(element.tensor.node) for element in self._elements if not element.memory)
+        self.cost = sum(1 if element.memory else cost_of(element.tensor.node) for element in self._elements)
 
     def _operand_points(self, element: _Element) -> list[tuple[Tensor, Point]]:
         tensor, point = element.tensor, element.point

@@ -8,7 +8,7 @@ made it, or whether it came in with the data.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal, TypeAlias
@@ -43,17 +43,7 @@ def _checked(block: Block, faults: list[Fault], diagnose: bool) -> Block:
             checks.flag(gather, "error", checks.apply("invert", gather.in_range))
 
     suspects = list(filter(_may_warn, operations))
-    ends: dict[Value, None] = {}
-    tainted: set[Value] = set(suspects)
-    for operation in operations:
-        carried = [
-            o for n, o in enumerate(operation.operands) if n in PRIMITIVES[operation.op].spreads and o in tainted
-        ]
-        if operation.dtype.kind == "f" and (carried or operation in tainted):
-            tainted.add(operation)
-            ends[operation] = None
-            for operand in carried:
-                ends.pop(operand, None)
+    ends = _ends(block, suspects, through_sums=not diagnose)
     watched = [checks.where_valid(end, end, checks.number(0, end)) for end in ends]
     if not diagnose:
         body.extend(map(Watch, watched))
@@ -65,6 +55,25 @@ def _checked(block: Block, faults: list[Fault], diagnose: bool) -> Block:
                 diagnosis.flag(suspect, kind, condition)
         body.append(When(reduce(lambda a, b: checks.apply("bitwise_or", a, b), trouble), diagnosis.block))
     return body
+
+
+def _ends(block: Block, suspects: Iterable[Value], through_sums: bool) -> list[Value]:
+    """The last values to which trouble in a suspect would spread. What enters a sum shows in its total."""
+    ends: dict[Value, None] = {}
+    tainted = set(suspects)
+    for operation in block:
+        if isinstance(operation, Apply) and operation.dtype.kind == "f":
+            part = operation.part_in_sum if through_sums else None
+            spreads = (1,) if part == "term" else PRIMITIVES[operation.op].spreads
+            carried = [operand for n, operand in enumerate(operation.operands) if n in spreads and operand in tainted]
+            is_users = operation.origin or part or operation.op == "copy"
+            if (carried and is_users) or operation in tainted or part == "total":
+                tainted.add(operation)
+                for operand in carried:
+                    ends.pop(operand, None)
+                if part != "step":
+                    ends[operation] = None
+    return list(ends)
 
 
 def _may_warn(operation: Apply) -> bool:

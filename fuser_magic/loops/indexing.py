@@ -75,6 +75,8 @@ class Indexing:
                 outer, inner = (self.stage.extents.get(axis, axis.extent) for axis in step.outputs)
                 position = outputs[0].position * inner + outputs[1].position
                 divides = outer * inner == size - self.stage.widening.get(step.outputs[1], 0)
+                if not (divides or first in self.stage.widening):
+                    guards -= {outer - outputs[0].position}  # the new guard implies it
                 self.at[first] = Coordinate(position, guards if divides else guards | {size - position})
             case Merge():
                 inner = self.stage.size(step.inputs[1])

@@ -39,6 +39,8 @@ class Value:
     name: str = field(default="", kw_only=True)  # the user's, if any
     origin: Origin | None = field(default=None, kw_only=True)  # None for arithmetic that the user did not write
     valid: Mask = field(default=(), kw_only=True)  # the other lanes hold rubbish
+    # In a float sum: a term with its masked lanes cleared, the addition of one, or the finished total.
+    part_in_sum: Literal["term", "step", "total"] | None = field(default=None, kw_only=True)
 
     @property
     def uses(self) -> Sequence[Value]:

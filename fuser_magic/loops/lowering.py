@@ -43,6 +43,9 @@ class _Lowering:
             stage: Expression(indexing, in_memory, partial(self._locate, stage))
             for stage, indexing in self.indexing.items()
         }
+        points = {stage: product(axis.extent for axis in stage.tensor.axes).value for stage in nest.stages}
+        most = max(points.values(), default=0)
+        self.busiest = {stage for stage in points if points[stage] * 4 > most and not stage.tensor.combines_partials}
         self.in_rare_stretch = False
 
     def kernel(self) -> Kernel:
@@ -132,10 +135,15 @@ class _Lowering:
         may_peel = may_peel and not self.in_rare_stretch
         in_any_order = may_peel and not any(member.rolls and member.position == depth + 1 for member in stages)
         choices = [c for member in stages for c in self.expressions[member].choices] if in_any_order else []
-        peel = may_peel and sum(self.expressions[member].cost for member in stages) < self.peel_below
+        peel = may_peel and self._is_worth_peeling(stages)
         self._stretches(
             counter, LoopRange(emitter, counter, unrolled).cut(whole, guards, choices, peel), parallel, body
         )
+
+    def _is_worth_peeling(self, stages: Sequence[Stage]) -> bool:
+        """A second copy of the body takes time to compile. It pays only for cheap work on the largest arrays."""
+        cost = sum(self.expressions[stage].cost * stage.unrolled_copies for stage in stages)
+        return cost < self.peel_below and not self.busiest.isdisjoint(stages)
 
     def _stretches(self, counter: Variable, cuts: Cuts, parallel: Parallel, body: Callable[[], None]) -> None:
         """The gaps between clean stretches share one copy of the body, which tests everything."""
@@ -144,7 +152,7 @@ class _Lowering:
                 body()
         if not cuts.gaps:
             return
-        was_rare, self.in_rare_stretch = self.in_rare_stretch, self.in_rare_stretch or cuts.chooses
+        was_rare, self.in_rare_stretch = self.in_rare_stretch, True
         with contextlib.ExitStack() as loops:
             start, stop, proven = cuts.gaps[0]
             if len(cuts.gaps) > 1:

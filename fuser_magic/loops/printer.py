@@ -59,7 +59,8 @@ class _Printer:
         for statement in block:
             match statement:
                 case Number():
-                    self.names[statement] = f"{statement.dtype}({statement.value})"
+                    text = statement.value.tobytes().hex() if self.anonymous else str(statement.value)
+                    self.names[statement] = f"{statement.dtype}({text})"
                 case Argument():
                     self.names[statement] = f"s{self.kernel.scalars.index(statement.scalar)}"
                 case Value():

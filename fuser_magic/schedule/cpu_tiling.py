@@ -12,6 +12,7 @@ from fuser_magic.domains import Parallel
 from fuser_magic.fusion.reads import Reach
 from fuser_magic.fusion.space import Access, Dim, LoopSpace
 from fuser_magic.graph.nodes import TINY, Node, Reduce
+from fuser_magic.schedule.rules import LONGEST_PLAIN_SUM
 
 Run: TypeAlias = tuple[Dim, ...]
 """Dimensions that follow each other in every array, outermost first, and so merge into one."""
@@ -94,11 +95,12 @@ class _Chooser:
         swept = self._swept_run(order, vector, lanes * strip)
 
         factors: dict[Run, list[int]] = {run: [] for run in self.runs}
-        for run in self._blocked_runs(order):
+        for run in self._blocked_runs(order, vector, lanes):
             factors[run] = [BLOCK]
         if swept:
             factors[swept] = [_CHUNK if swept == vector else _CHUNK_OF_ROWS, BLOCK]
-        factors[vector] += [strip, lanes] if strip > 1 else [lanes]
+        is_one_strip = swept and self._extent(vector) <= strip * lanes
+        factors[vector] += [strip, lanes] if strip > 1 and not is_one_strip else [lanes]
         pieces = {run: _pieces(run, factors[run]) for run in self.runs}
         lane = pieces[vector].pop()._replace(parallel=Parallel.VECTOR)
         within_strip = [pieces[vector].pop()] if strip > 1 else []
@@ -220,10 +222,11 @@ class _Chooser:
         chunk = BLOCK * (_CHUNK * width if longest == vector else _CHUNK_OF_ROWS)
         return longest if tasks < _ENOUGH_TASKS and self._extent(longest) > 2 * chunk * max(1, tasks / 8) else None
 
-    def _blocked_runs(self, order: Sequence[Run]) -> Iterable[Run]:
+    def _blocked_runs(self, order: Sequence[Run], vector: Run, lanes: int) -> Iterable[Run]:
         for stage in filter(is_float_sum, self.reductions):
             reduced = [run for run in order if run[0] in self.space.reduced(stage)]
-            if reduced and not self._is_tiny(reduced[-1]):
+            terms = math.prod(math.ceil(self._extent(run) / (lanes if run == vector else 1)) for run in reduced)
+            if terms > LONGEST_PLAIN_SUM and not self._is_tiny(reduced[-1]):
                 yield reduced[-1]
 
     def _threaded(self, order: Sequence[Run], vector: Run, strip: int) -> int:

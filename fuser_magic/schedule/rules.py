@@ -9,6 +9,7 @@ from fuser_magic.domains import IterDomain, Parallel
 from fuser_magic.errors import ScheduleError
 from fuser_magic.schedule.stages import Stage
 
+LONGEST_PLAIN_SUM = 64  # terms; a longer float sum is cut into blocks, or carries its rounding error
 MOST_LANES = 256
 MOST_UNROLLED = 256
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -51,6 +52,10 @@ class Stage:
     def first_reduction(self) -> int:
         """The depth at which its accumulators live."""
         return next((depth for depth, axis in enumerate(self.loops) if axis.is_reduction), len(self.loops))
+
+    @property
+    def unrolled_copies(self) -> int:
+        return math.prod(self.size(axis).offset for axis in self.loops if self.parallel_type(axis) is Parallel.UNROLL)
 
     def take_loops(self, shared: int = 0) -> None:
         """Reads the loops off the domain. A broadcast axis needs none, unless it is one of the `shared` first."""

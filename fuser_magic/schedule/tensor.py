@@ -56,6 +56,11 @@ class Tensor:
     def is_output(self) -> bool:
         return self.strides is not None and not self.is_source
 
+    @property
+    def combines_partials(self) -> bool:
+        """Whether it is a later level of an rfactor."""
+        return any(operand.node is self.node for operand, _ in self.operands)
+
     def split(self, axis: int, factor: int, inner: bool = True) -> Tensor:
         action = f"split({axis}, {factor}{'' if inner else ', inner=False'})"
         return self._transform(action, lambda: self.domain.split(axis, factor, inner))
