@@ -1,41 +1,30 @@
 """Loop IR to LLVM IR. Each phase is a function `(frame, begin, end, workspace) -> status`.
 
-The frame has a 64-bit word for each of `frame_layout`. The workspace is the calling thread's own.
+The workspace is the calling thread's own.
 """
 
 from __future__ import annotations
 
 import operator
 from functools import reduce
-from typing import TypeAlias
 
 import numpy as np
 
 from fuser_magic.cpu import operations
 from fuser_magic.cpu.builder import BOOL, INDEX, DType, Module, Value, Variable
 from fuser_magic.cpu.bundles import Access, find_bundles
+from fuser_magic.cpu.frame import FrameWord, Limit, count_on_stack, frame_layout
 from fuser_magic.cpu.indices import Indices
 from fuser_magic.cpu.math.arithmetic import muladd
-from fuser_magic.cpu.memory import Memory, stored_dtype
+from fuser_magic.cpu.memory import Memory, Region, stored_dtype
 from fuser_magic.cpu.pointers import Pointer
 from fuser_magic.cpu.target import Target
-from fuser_magic.graph.nodes import Scalar
 from fuser_magic.loops import ir
 from fuser_magic.symbolic import Size
-
-FrameWord: TypeAlias = ir.Buffer | Scalar | Size
-"""A buffer's word is its address, or for a private one its offset in the workspace."""
-
-_LARGEST_ON_STACK = 2048  # bytes
 
 
 def phase_symbol(number: int) -> str:
     return f"phase{number}"
-
-
-def frame_layout(kernel: ir.Kernel) -> list[FrameWord]:
-    scratch = [buffer for buffer in kernel.scratch if not _count_on_stack(buffer)]
-    return [*kernel.arrays, *scratch, *kernel.scalars, *kernel.sizes()]
 
 
 def generate(kernel: ir.Kernel, target: Target, *, fast_math: bool = False) -> str:
@@ -43,11 +32,6 @@ def generate(kernel: ir.Kernel, target: Target, *, fast_math: bool = False) -> s
     for number, phase in enumerate(kernel.phases):
         _Phase(module, phase_symbol(number), kernel, layout, fast_math).finish(phase.body)
     return str(module)
-
-
-def _count_on_stack(buffer: ir.Buffer) -> int:
-    count = buffer.size.constant or 0 if buffer.role == "private" and buffer.size is not None else 0
-    return count if count * buffer.dtype.itemsize <= _LARGEST_ON_STACK else 0
 
 
 def _from_memory(value: Value, dtype: DType) -> Value:
@@ -60,31 +44,28 @@ class _Phase:
         self.fast_math = fast
         self.indices = Indices(self.function)
         self.values: dict[ir.Value, Value] = {}
-        self.scalars: dict[Scalar, Value] = {}
-        self.pointers = {
-            buffer: Pointer.on_stack(self.function, stored_dtype(buffer.dtype), count)
-            for buffer in kernel.scratch
-            if (count := _count_on_stack(buffer))
-        }
-        self.memory = Memory(self.indices, self.pointers)
         self.status = self.function.variable(self.function.constant(0, INDEX))
         self.alarms: dict[tuple[DType, int], Variable] = {}  # each is NaN once it has seen a value that is not finite
-        self._read_frame(layout)
-
-    def _read_frame(self, layout: list[FrameWord]) -> None:
-        self.indices.define(ir.BEGIN, self.function.parameter("begin"))
-        self.indices.define(ir.END, self.function.parameter("end"))
-        for position, entry in enumerate(layout):
-            word = (Pointer(self.function, "%frame", INDEX) + position).load()
+        frame = Pointer(self.function, "%frame", INDEX)
+        self.words = {entry: (frame + position).load() for position, entry in enumerate(layout)}
+        for entry, word in self.words.items():
             if isinstance(entry, Size):
                 self.indices.define(entry, word)
-                continue
-            dtype = stored_dtype(entry.dtype)
-            if isinstance(entry, Scalar):
-                self.scalars[entry] = _from_memory(word.convert(f"u{dtype.itemsize}").view(dtype), entry.dtype)
-            else:
-                address = word + self.function.parameter("workspace") if entry.role == "private" else word
-                self.pointers[entry] = Pointer.at(address, dtype)
+        self.indices.define(ir.BEGIN, self.function.parameter("begin"))
+        self.indices.define(ir.END, self.function.parameter("end"))
+        self.memory = Memory(self.indices, {b: self._region(b) for b in (*kernel.arrays, *kernel.scratch)})
+
+    def _region(self, buffer: ir.Buffer) -> Region:
+        dtype, workspace = stored_dtype(buffer.dtype), self.function.parameter("workspace")
+        if count := count_on_stack(buffer):
+            origin = Pointer.on_stack(self.function, dtype, count)
+        else:
+            origin = Pointer.at(
+                self.words[buffer] + workspace if buffer.role == "private" else self.words[buffer], dtype
+            )
+        if buffer.size is None:
+            return Region(origin, self.words[Limit(buffer, False)], self.words[Limit(buffer, True)])
+        return Region(origin, workspace.like(0), self.indices.value(buffer.size))
 
     def finish(self, body: ir.Block) -> None:
         for watch in ir.walk(body):
@@ -147,7 +128,8 @@ class _Phase:
     def _evaluate(self, value: ir.Value) -> Value:
         match value:
             case ir.Argument():
-                return self.scalars[value.scalar]
+                dtype = stored_dtype(value.dtype)
+                return _from_memory(self.words[value.scalar].convert(f"u{dtype.itemsize}").view(dtype), value.dtype)
             case ir.Holds():
                 return self.indices.holds(value.mask)
             case ir.Position():

@@ -30,6 +30,13 @@ def in_lane(index: Index, position: int) -> Index:
     return index.substitute({lane: position}) if lane else index
 
 
+def fixed_offsets(index: Index) -> list[int] | None:
+    """Each lane's distance from the first, if those are all constant and small."""
+    offsets = [(in_lane(index, lane) - in_lane(index, 0)).constant for lane in range(index.lanes)]
+    near = [offset for offset in offsets if offset is not None and abs(offset) < 2 * index.lanes]
+    return near if near == offsets else None
+
+
 class Indices:
     def __init__(self, function: Function) -> None:
         self.function = function
@@ -91,6 +98,8 @@ class Indices:
         return self.value(index).splat(lanes) if constant is None else self.function.constant(constant, INDEX, lanes)
 
     def holds(self, mask: Mask) -> Value:
+        if not mask:
+            return self.function.constant(1, bool)
         if mask not in self._known:
             lanes = max(guard.lanes for guard in mask)
             self._known[mask] = reduce(operator.and_, (self._positive(guard).splat(lanes) for guard in mask))

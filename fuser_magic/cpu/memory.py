@@ -1,34 +1,37 @@
 """Loads and stores, each in the cheapest form that its step from lane to lane allows.
 
-A wide load may span elements that it does not need, but only between two that it does.
+A wide load may span elements that it does not need, but never reaches past the ends of its array.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from fuser_magic.cpu.builder import BOOL, INDEX, DType, Function, Value
+from fuser_magic.cpu.builder import BOOL, DType, Value
 from fuser_magic.cpu.bundles import Access
-from fuser_magic.cpu.indices import Indices, in_lane, lane_slope
+from fuser_magic.cpu.indices import Indices, fixed_offsets, in_lane, lane_slope
 from fuser_magic.cpu.pointers import Pointer
+from fuser_magic.cpu.scattered import BYTE, gather, readable, scatter
 from fuser_magic.cpu.shuffles import MOST_WAYS_AT_ONCE, deinterleave, interleave, padded, recut
-from fuser_magic.loops.ir import Buffer, Gather, Load, Mask
+from fuser_magic.loops.ir import Buffer, Gather, Load
 from fuser_magic.symbolic import ZERO, Index
 
-_BYTE = np.dtype(np.uint8)
+
+class Region(NamedTuple):
+    """A buffer in memory."""
+
+    origin: Pointer
+    low: Value  # the offset of its lowest element
+    high: Value  # and that just past its highest
 
 
 def stored_dtype(dtype: DType) -> DType:
     """Bools are bytes in memory, and float16 is only ever moved or converted, which its bits will do for."""
-    return _BYTE if dtype == BOOL else np.dtype(np.uint16) if dtype == np.float16 else dtype
-
-
-def _step(index: Index) -> int | None:
-    slope = lane_slope(index)
-    return None if slope is None else slope.constant
+    return BYTE if dtype == BOOL else np.dtype(np.uint16) if dtype == np.float16 else dtype
 
 
 def _lanes(access: Access) -> int:
@@ -42,183 +45,163 @@ def _reversed_if(backwards: bool, value: Value) -> Value:
 class Memory:
     """Takes a bundle at a time: accesses at consecutive offsets, lowest first. Most bundles have one."""
 
-    def __init__(self, indices: Indices, pointers: Mapping[Buffer, Pointer]) -> None:
-        self._indices, self._pointers, self._function = indices, pointers, indices.function
+    def __init__(self, indices: Indices, regions: Mapping[Buffer, Region]) -> None:
+        self.indices, self.regions, self.function = indices, regions, indices.function
 
     def load(self, bundle: Sequence[Access]) -> list[Value]:
-        first, lanes = bundle[0], _lanes(bundle[0])
-        if not any(access.mask for access in bundle):
-            return self._load_every_lane(bundle)
-        if len(bundle) == 1 and self._is_maskable(first):
-            backwards = _step(first.index) == -1
-            return [_reversed_if(backwards, self._lowest(first).load(lanes, self._mask(first, backwards)))]
-        zero = self._function.constant(0, self._pointers[first.buffer].dtype, lanes)
-        results = [self._function.variable(zero) for _ in bundle]
-        if first.index.lanes == 1:
-            holds = self._indices.holds(first.mask)
-            with self._function.when(holds.any()), self._indices.scope():
-                results[0].set(holds.select(self._load_every_lane(bundle)[0].splat(lanes), zero))
-        else:
-
-            def keep(load: Callable[[Sequence[Access]], list[Value]]) -> None:
-                for result, value in zip(results, load(bundle)):
-                    result.set(value)
-
-            self._either(bundle, partial(keep, self._load_every_lane), partial(keep, self._load_some_lanes))
-        return [result.get() for result in results]
+        return _Transfer(self, bundle).load()
 
     def store(self, bundle: Sequence[Access], values: Sequence[Value]) -> None:
-        first = bundle[0]
-        values = [value.splat(max(_lanes(first), value.lanes)) for value in values]
-        if not any(access.mask for access in bundle):
-            self._store_every_lane(bundle, values)
-        elif len(bundle) == 1 and self._is_maskable(first):
-            backwards = _step(first.index) == -1
-            self._lowest(first).store(_reversed_if(backwards, values[0]), self._mask(first, backwards))
-        elif _lanes(first) == 1:
-            with self._function.when(self._indices.holds(first.mask)), self._indices.scope():
-                self._store_every_lane(bundle, values)
-        else:
-            every, some = self._store_every_lane, self._store_some_lanes
-            self._either(bundle, partial(every, bundle, values), partial(some, bundle, values))
+        _Transfer(self, bundle).store([value.splat(max(_lanes(bundle[0]), value.lanes)) for value in values])
 
     def look_up(self, access: Gather, offset: Value, in_range: Value) -> Value:
-        function, base, lanes = self._function, self._pointers[access.buffer], access.lanes
+        function, region, lanes = self.function, self.regions[access.buffer], access.lanes
         if offset.lanes == in_range.lanes == 1:  # whole rows of a table: an ordinary load, from a start that is data
             row = Load(access.dtype, lanes, access.buffer, access.index, access.mask)
-            result = function.variable(function.constant(0, base.dtype, _lanes(row)))
-            with function.when(in_range), self._indices.scope():
-                result.set(Memory(self._indices, {access.buffer: base + offset}).load([row])[0])
+            result = function.variable(function.constant(0, region.origin.dtype, _lanes(row)))
+            with function.when(in_range), self.indices.scope():
+                moved = Region(region.origin + offset, region.low - offset, region.high - offset)
+                result.set(Memory(self.indices, {access.buffer: moved}).load([row])[0])
             return result.get()
-        mask = (
-            in_range.splat(lanes) & self._indices.holds(access.mask).splat(lanes)
-            if access.mask
-            else in_range.splat(lanes)
-        )
-        offsets = self._indices.value(access.index).splat(lanes) + offset.splat(lanes)
-        if function.target.masks_gathers(base.dtype.itemsize):
-            return gather(base, offsets, mask)
-        result = function.variable(function.constant(0, base.dtype, lanes))
-        every, some = (base + offsets).load, partial(gather, base, offsets, mask)
-        function.either(mask.all(), lambda: result.set(every(lanes)), lambda: result.set(some()))
-        return result.get()
+        mask = in_range.splat(lanes) & self.indices.holds(access.mask).splat(lanes)
+        offsets = self.indices.value(access.index).splat(lanes) + offset.splat(lanes)
+        if function.target.masks_gathers(region.origin.dtype.itemsize):
+            return gather(region.origin, offsets, mask)
+        # Lanes that are off read the first element instead, which every array has.
+        return mask.select((region.origin + mask.select(offsets, 0)).load(lanes), 0)
 
-    def _is_maskable(self, access: Access) -> bool:
-        return _step(access.index) in (1, -1) and self._function.target.masks_accesses(access.buffer.dtype.itemsize)
 
-    def _either(self, bundle: Sequence[Access], every_lane: Callable[[], None], some_lanes: Callable[[], None]) -> None:
+class _Transfer:
+    """The load or the store of one bundle."""
+
+    def __init__(self, memory: Memory, bundle: Sequence[Access]) -> None:
+        self.function, self.indices, self.region = memory.function, memory.indices, memory.regions[bundle[0].buffer]
+        self.bundle, self.index, self.width = bundle, bundle[0].index, len(bundle)
+        self.lanes, self.slope = _lanes(bundle[0]), lane_slope(self.index)
+        step = (self.slope.constant or 0) if self.slope is not None else 0
+        self.backwards = step < 0
+        self.ways = abs(step) if abs(step) <= max(self.width, MOST_WAYS_AT_ONCE) else 0  # unless too far apart
+        self.guards = tuple(guard for access in bundle for guard in access.mask)
+        self.can_mask = self.function.target.masks_accesses(self.region.origin.dtype.itemsize)
+
+    def load(self) -> list[Value]:
+        if not self.guards:
+            return self._load_every_lane()
+        if self.ways == 1 and self.can_mask:
+            mask = _reversed_if(self.backwards, self._mask(self.bundle[0]))
+            return [_reversed_if(self.backwards, self._lowest().load(self.lanes, mask))]
+        if self.ways:
+            low, high = ((self.region.origin + offset).address for offset in (self.region.low, self.region.high))
+            columns = self._load_span(readable(self._lowest(), self._span, low, high))
+            return [self._mask(access).select(column, 0) for access, column in zip(self.bundle, columns)]
+        if self.index.lanes == 1:  # one element, for the lanes that want it
+            holds, origin = self.indices.holds(self.guards), self.region.origin
+            element = (origin + holds.any().select(self.indices.value(self.index), self.region.low)).load()
+            return [holds.select(element.splat(self.lanes), 0)]
+        zero = self.function.constant(0, self.region.origin.dtype, self.lanes)
+        results = [self.function.variable(zero) for _ in self.bundle]
+
+        def keep(load: Callable[[], list[Value]]) -> None:
+            for result, value in zip(results, load()):
+                result.set(value)
+
+        self._either(partial(keep, self._load_every_lane), partial(keep, self._load_some_lanes))
+        return [result.get() for result in results]
+
+    def store(self, values: Sequence[Value]) -> None:
+        if not self.guards:
+            self._store_every_lane(values)
+        elif self.ways == 1 and self.function.target.vector_bytes == 64:  # AVX2's masked store can be very slow
+            self._store_some_lanes(values)
+        elif self.lanes == 1:
+            with self.function.when(self.indices.holds(self.guards)), self.indices.scope():
+                self._store_every_lane(values)
+        else:
+            self._either(partial(self._store_every_lane, values), partial(self._store_some_lanes, values))
+
+    def _either(self, every_lane: Callable[[], None], some_lanes: Callable[[], None]) -> None:
         def scoped(branch: Callable[[], None]) -> None:
-            with self._indices.scope():
+            with self.indices.scope():
                 branch()
 
-        guards: Mask = tuple(guard for access in bundle for guard in access.mask)
-        whole = self._indices.holds_in_every_lane(guards)
-        self._function.either(whole, partial(scoped, every_lane), partial(scoped, some_lanes))
+        whole = self.indices.holds_in_every_lane(self.guards)
+        self.function.either(whole, partial(scoped, every_lane), partial(scoped, some_lanes))
 
-    def _mask(self, access: Access, backwards: bool = False) -> Value:
-        holds = self._indices.holds(access.mask) if access.mask else self._function.constant(1, BOOL)
-        return _reversed_if(backwards, holds.splat(_lanes(access)))
+    def _mask(self, access: Access) -> Value:
+        return self.indices.holds(access.mask).splat(self.lanes)
 
-    def _at(self, buffer: Buffer, index: Index) -> Pointer:
-        return self._pointers[buffer] + self._indices.value(index - index.offset) + index.offset
+    def _at(self, index: Index) -> Pointer:
+        return self.region.origin + self.indices.value(index - index.offset) + index.offset
 
-    def _lowest(self, access: Access) -> Pointer:
-        backwards = (_step(access.index) or 0) < 0
-        return self._at(access.buffer, in_lane(access.index, access.index.lanes - 1 if backwards else 0))
+    def _lowest(self) -> Pointer:
+        return self._at(in_lane(self.index, self.index.lanes - 1 if self.backwards else 0))
 
-    def _rows(self, access: Access) -> list[Pointer]:
+    @property
+    def _span(self) -> int:
+        return (self.lanes - 1) * self.ways + self.width
+
+    def _rows(self) -> list[Pointer]:
         """Where each lane is."""
-        slope, lanes = lane_slope(access.index), access.index.lanes
-        assert slope is not None
-        rows = [self._at(access.buffer, in_lane(access.index, 0))]
-        for _ in range(lanes - 1):
-            rows.append(rows[-1] + self._indices.value(slope))
+        assert self.slope is not None
+        rows = [self._at(in_lane(self.index, 0))]
+        for _ in range(self.lanes - 1):
+            rows.append(rows[-1] + self.indices.value(self.slope))
         return rows
 
-    def _spread(self, access: Access) -> tuple[Pointer, Value]:
+    def _spread(self, index: Index) -> tuple[Pointer, Value]:
         """A base, and each lane's offset from it. Accesses with one stride share their offsets."""
-        start = ZERO if lane_slope(access.index) is None else in_lane(access.index, 0)
-        return self._at(access.buffer, start), self._indices.value(access.index - start).splat(_lanes(access))
+        start = ZERO if self.slope is None else in_lane(index, 0)
+        return self._at(start), self.indices.value(index - start).splat(self.lanes)
 
-    def _load_every_lane(self, bundle: Sequence[Access]) -> list[Value]:
-        first, width = bundle[0], len(bundle)
-        lanes, step = first.index.lanes, _step(first.index)
-        if lanes == 1:
-            return [self._lowest(first).load()]
-        if step and abs(step) <= max(width, MOST_WAYS_AT_ONCE):
-            lowest, ways = self._lowest(first), abs(step)
-            if ways <= MOST_WAYS_AT_ONCE:
-                parts = [padded(lowest.load((lanes - 1) * ways + width), lanes * ways)]
-            else:
-                parts = [(lowest + part * lanes).load(lanes) for part in range(ways)]
-            return [_reversed_if(step < 0, column) for column in deinterleave(parts, ways)[:width]]
-        if width > 1:
-            return deinterleave([row.load(width) for row in self._rows(first)], width)
-        base, offsets = self._spread(first)
-        return [(base + offsets).load(lanes)]
+    def _load_span(self, lowest: Pointer) -> list[Value]:
+        if self.ways <= MOST_WAYS_AT_ONCE:
+            parts = [padded(lowest.load(self._span), self.lanes * self.ways)]
+        else:
+            parts = [(lowest + part * self.lanes).load(self.lanes) for part in range(self.ways)]
+        return [_reversed_if(self.backwards, column) for column in deinterleave(parts, self.ways)[: self.width]]
 
-    def _store_every_lane(self, bundle: Sequence[Access], values: Sequence[Value]) -> None:
-        first, width = bundle[0], len(bundle)
-        step = _step(first.index)
-        if first.index.lanes == 1:
-            self._lowest(first).store(values[0] if values[0].lanes == 1 else values[0].shuffle([values[0].lanes - 1]))
-        elif step and abs(step) == width:
-            lowest = self._lowest(first)
-            for number, part in enumerate(interleave([_reversed_if(step < 0, value) for value in values])):
-                (lowest + number * part.lanes).store(part)
-        elif width > 1:
-            for row, data in zip(self._rows(first), recut(interleave(values), width)):
+    def _load_every_lane(self) -> list[Value]:
+        if self.index.lanes == 1:
+            return [self._lowest().load()]
+        if self.ways:
+            return self._load_span(self._lowest())
+        if self.width > 1:
+            return deinterleave([row.load(self.width) for row in self._rows()], self.width)
+        if picks := fixed_offsets(self.index):  # as in `repeat` and `tile`
+            span = (self._lowest() + min(picks)).load(max(picks) - min(picks) + 1)
+            return [span.shuffle([pick - min(picks) for pick in picks])]
+        base, offsets = self._spread(self.index)
+        return [(base + offsets).load(self.lanes)]
+
+    def _load_some_lanes(self) -> list[Value]:
+        return [gather(*self._spread(access.index), self._mask(access)) for access in self.bundle]
+
+    def _store_every_lane(self, values: Sequence[Value]) -> None:
+        if self.index.lanes == 1:
+            self._lowest().store(values[0] if values[0].lanes == 1 else values[0].shuffle([values[0].lanes - 1]))
+        elif self.ways == self.width:
+            self._store_span(values, None)
+        elif self.ways and self.function.target.vector_bytes == 64:
+            self._store_span(values, [self.function.constant(1, BOOL, self.lanes)] * self.width)
+        elif self.width > 1:
+            for row, data in zip(self._rows(), recut(interleave(values), self.width)):
                 row.store(data)
         else:
-            base, offsets = self._spread(first)
+            base, offsets = self._spread(self.index)
             (base + offsets).store(values[0])
 
-    def _load_some_lanes(self, bundle: Sequence[Access]) -> list[Value]:
-        return [gather(*self._spread(access), self._mask(access)) for access in bundle]
+    def _store_some_lanes(self, values: Sequence[Value]) -> None:
+        if self.ways and self.can_mask:
+            self._store_span(values, list(map(self._mask, self.bundle)))
+        else:
+            for access, value in zip(self.bundle, values):
+                scatter(*self._spread(access.index), self._mask(access), value)
 
-    def _store_some_lanes(self, bundle: Sequence[Access], values: Sequence[Value]) -> None:
-        for access, value in zip(bundle, values):
-            scatter(*self._spread(access), self._mask(access), value)
+    def _store_span(self, values: Sequence[Value], masks: Sequence[Value] | None) -> None:
+        def in_memory_order(columns: Sequence[Value]) -> list[Value]:
+            gaps = [columns[0].like(0)] * (self.ways - self.width)
+            return interleave([*(_reversed_if(self.backwards, column) for column in columns), *gaps])
 
-
-def gather(base: Pointer, offsets: Value, mask: Value) -> Value:
-    if base.function.target.masks_gathers(base.dtype.itemsize) and offsets.lanes > 1:
-        return (base + offsets).load(offsets.lanes, mask)
-    zero = base.function.constant(0, base.dtype, offsets.lanes)
-    return _move_lanes("gather", base, offsets, mask, zero).load(offsets.lanes)
-
-
-def scatter(base: Pointer, offsets: Value, mask: Value, value: Value) -> None:
-    if base.function.target.masks_gathers(base.dtype.itemsize) and offsets.lanes > 1:
-        (base + offsets).store(value, mask)
-    else:
-        _move_lanes("scatter", base, offsets, mask, value)
-
-
-def _move_lanes(direction: str, base: Pointer, offsets: Value, mask: Value, value: Value) -> Pointer:
-    """Calls a loop over the lanes, which LLVM would write out as one branch each. Returns where `value` is kept."""
-    function, arrays = base.function, []
-    for vector in (offsets, mask.convert(_BYTE), value):
-        arrays.append(Pointer.on_stack(function, vector.dtype, vector.lanes))
-        arrays[-1].store(vector)
-    symbol = f"{direction}.{base.dtype.name}"
-    if symbol not in function.module.globals:
-        function.module.globals[symbol] = str(_lane_loop(function, symbol, base.dtype, direction == "gather"))
-    function.call_void(symbol, function.constant(offsets.lanes, INDEX), *map(str, (base, *arrays)))
-    return arrays[-1]
-
-
-def _lane_loop(caller: Function, symbol: str, dtype: DType, loads: bool) -> Function:
-    layout = {"%base": dtype, "%offsets": INDEX, "%mask": _BYTE, "%values": dtype}
-    parameters = ", ".join(str(Pointer(caller, *entry)) for entry in layout.items())
-    function = Function(caller.module, f"internal void @{symbol}(i64 %lanes, {parameters}) noinline")
-    base, offsets, mask, values = (Pointer(function, *entry) for entry in layout.items())
-    with (
-        function.count(function.constant(0, INDEX), function.parameter("lanes")) as lane,
-        function.when((mask + lane).load().differs(0)),
-    ):
-        element, kept = base + (offsets + lane).load(), values + lane
-        source, destination = (element, kept) if loads else (kept, element)
-        destination.store(source.load())
-    function.emit("ret void")
-    return function
+        lowest, parts = self._lowest(), in_memory_order(values)
+        for number, (part, mask) in enumerate(zip(parts, in_memory_order(masks) if masks else [None] * len(parts))):
+            (lowest + number * part.lanes).store(part, mask)

@@ -11,22 +11,26 @@ from fuser_magic.graph.nodes import Graph, Node
 from fuser_magic.loops.ir import Kernel
 from fuser_magic.loops.lowering import lower
 from fuser_magic.runtime.backend import Backend, Executable, Placement
-from fuser_magic.runtime.cpu_code import source_of
+from fuser_magic.runtime.cpu_code import driver, source_of
 from fuser_magic.runtime.cpu_executable import CpuExecutable
 from fuser_magic.runtime.planning import PlannedKernel
 from fuser_magic.schedule.automatic import schedule_for_cpu
 from fuser_magic.schedule.nesting import Nest
 from fuser_magic.schedule.schedule import Schedule
 
-_PEEL_BELOW = 24  # a costlier loop hides its masks, and a second copy of it would slow the compiler
+# By vector width. A costlier loop hides the cost of its masks, and a second copy of it would slow the compiler.
+_PEEL_BELOW = {64: 24, 32: 120, 16: 200}
 
 
 class CpuBackend:
+    def prepare(self) -> None:
+        driver()
+
     def schedule(self, group: Group) -> Schedule:
         return schedule_for_cpu(group, host().vector_bytes)
 
     def lower(self, nest: Nest) -> Kernel:
-        return lower(nest, _PEEL_BELOW)
+        return lower(nest, _PEEL_BELOW[host().vector_bytes])
 
     def source(self, planned: PlannedKernel) -> str:
         return source_of(planned.first_variant)

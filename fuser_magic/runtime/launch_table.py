@@ -5,8 +5,9 @@ from __future__ import annotations
 from array import array
 from collections.abc import Mapping, Sequence
 
-from fuser_magic.cpu.codegen import frame_layout, phase_symbol
+from fuser_magic.cpu.codegen import phase_symbol
 from fuser_magic.cpu.estimate import nanoseconds
+from fuser_magic.cpu.frame import Limit, frame_layout
 from fuser_magic.cpu.native.records import (
     ARENA_SLOT,
     CACHE_LINE,
@@ -48,17 +49,20 @@ class LaunchTable:
         self.array_count = max((placement.array + 1 for placement in placements.values()), default=0)
         kernels = [variant.kernel for variant in variants]
         self._arena, self.workspace_bytes = lay_out(kernels, placements), 0
-        self._words = self._assemble(kernels, [self._recipe(kernel) for kernel in kernels])
+        self._words = self._assemble(kernels, list(map(self._recipe, variants)))
         self.address = self._words.buffer_info()[0]
         self.shared_bytes = self._arena.size + CACHE_LINE if self._arena.size or self.workspace_bytes else 0
 
-    def _recipe(self, kernel: Kernel) -> list[int]:
+    def _recipe(self, variant: Variant) -> list[int]:
         """For each word of the kernel's frame, a slot and what to add to it."""
         recipe: list[int] = []
         private = 0
-        for entry in frame_layout(kernel):
+        for entry in frame_layout(variant.kernel):
             if isinstance(entry, Size):
                 recipe += ZERO_SLOT, entry.value
+            elif isinstance(entry, Limit):
+                assert entry.buffer.node
+                recipe += ZERO_SLOT, entry.value(entry.buffer.node.shape, variant.strides[entry.buffer.node])
             elif isinstance(entry, Scalar):
                 recipe += self._scalar_slots[entry], 0
             elif entry.role == "private":

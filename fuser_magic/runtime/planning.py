@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from fuser_magic.fusion.groups import Group, find_groups, single_group
-from fuser_magic.graph.nodes import Graph, Input, Node, Write
+from fuser_magic.graph.nodes import Graph, Input, Node, Shape, Write
 from fuser_magic.loops.faults import with_checks
 from fuser_magic.loops.ir import Kernel
 from fuser_magic.loops.printer import print_kernel
@@ -22,6 +23,7 @@ class Variant:
     """A kernel with the checks that find its floating-point faults."""
 
     kernel: Kernel
+    strides: Mapping[Node, Shape]  # of its arrays
     fast_math: bool
 
     @cached_property
@@ -40,11 +42,11 @@ class PlannedKernel:
 
     @cached_property
     def watching(self) -> Variant:
-        return Variant(with_checks(self.kernel, diagnose=False), self.options.fast_math)
+        return Variant(with_checks(self.kernel, diagnose=False), self.group.strides, self.options.fast_math)
 
     @cached_property
     def diagnosing(self) -> Variant:
-        return Variant(with_checks(self.kernel, diagnose=True), self.options.fast_math)
+        return Variant(with_checks(self.kernel, diagnose=True), self.group.strides, self.options.fast_math)
 
     @property
     def first_variant(self) -> Variant:

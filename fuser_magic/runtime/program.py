@@ -8,7 +8,12 @@ from fuser_magic.graph.nodes import Graph, Node
 from fuser_magic.runtime.backend import Placement, ProgramOptions, backend_for
 from fuser_magic.runtime.planning import PlannedKernel, plan_kernels
 
-__all__ = ["Placement", "PlannedKernel", "Program", "ProgramOptions"]
+__all__ = ["Placement", "PlannedKernel", "Program", "ProgramOptions", "prepare"]
+
+
+def prepare(device: str = "cpu") -> None:
+    """Does ahead of time what the first program would have to: imports the compiler, and builds the driver."""
+    backend_for(device).prepare()
 
 
 class Program:

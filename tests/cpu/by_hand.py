@@ -7,7 +7,8 @@ import os
 import numpy as np
 
 from fuser_magic.cpu import jit
-from fuser_magic.cpu.codegen import frame_layout, generate, phase_symbol
+from fuser_magic.cpu.codegen import generate, phase_symbol
+from fuser_magic.cpu.frame import Limit, frame_layout
 from fuser_magic.graph.nodes import Input, Origin
 from fuser_magic.loops import ir
 from fuser_magic.symbolic import ONE, ZERO, Lane, Size, Variable
@@ -55,10 +56,13 @@ class Loop:
         self.add(ir.Store(self.buffer(result, "output"), self.point, self.mask, self.add(value)))
         return result
 
+    def _word(self, entry):
+        if isinstance(entry, Limit):
+            return entry.value(entry.buffer.node.shape, (1,))
+        return entry.value if isinstance(entry, Size) else self.arrays[entry.node].ctypes.data
+
     def run(self, target):
         library = jit.Library(jit.object_code(generate(self.kernel, target), target), target)
-        layout = frame_layout(self.kernel)
-        words = [word.value if isinstance(word, Size) else self.arrays[word.node].ctypes.data for word in layout]
-        frame = np.array(words, np.int64)
+        frame = np.array([self._word(entry) for entry in frame_layout(self.kernel)], np.int64)
         phase = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(library.address(phase_symbol(0)))
         return phase(frame.ctypes.data, 0, 1, 0)
