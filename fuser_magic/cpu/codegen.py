@@ -88,8 +88,8 @@ class _Phase:
                 match statement:
                     case ir.Load() | ir.Store():
                         self._access(statement, bundles.get(statement, [statement]))
-                    case ir.Number():
-                        pass
+                    case ir.Number() | ir.Holds():
+                        pass  # made where they are used
                     case ir.Value():
                         self.values[statement] = self._evaluate(statement)
                     case ir.For(variable, start, stop, body):
@@ -123,15 +123,13 @@ class _Phase:
         if isinstance(value, ir.Number):
             number = value.value.view(np.uint16) if value.dtype == np.float16 else value.value
             return self.function.constant(number.item(), number.dtype, lanes)
-        return self.values[value].splat(lanes)
+        return (self.indices.holds(value.mask) if isinstance(value, ir.Holds) else self.values[value]).splat(lanes)
 
     def _evaluate(self, value: ir.Value) -> Value:
         match value:
             case ir.Argument():
                 dtype = stored_dtype(value.dtype)
                 return _from_memory(self.words[value.scalar].convert(f"u{dtype.itemsize}").view(dtype), value.dtype)
-            case ir.Holds():
-                return self.indices.holds(value.mask)
             case ir.Position():
                 return self.indices.value(value.index)
             case ir.Gather():

@@ -40,7 +40,7 @@ def fixed_offsets(index: Index) -> list[int] | None:
 class Indices:
     def __init__(self, function: Function) -> None:
         self.function = function
-        self._known: dict[Index | Atom | Mask, Value] = {}
+        self._known: dict[Index | Atom | tuple[Mask, str], Value] = {}
 
     def define(self, atom: Atom, value: Value) -> None:
         self._known[atom] = value
@@ -100,10 +100,12 @@ class Indices:
     def holds(self, mask: Mask) -> Value:
         if not mask:
             return self.function.constant(1, bool)
-        if mask not in self._known:
+        # Without mask registers, LLVM carries a long vector of bools from block to block one lane at a time.
+        key = mask, "" if self.function.target.vector_bytes == 64 else self.function.block
+        if key not in self._known:
             lanes = max(guard.lanes for guard in mask)
-            self._known[mask] = reduce(operator.and_, (self._positive(guard).splat(lanes) for guard in mask))
-        return self._known[mask]
+            self._known[key] = reduce(operator.and_, (self._positive(guard).splat(lanes) for guard in mask))
+        return self._known[key]
 
     def _positive(self, guard: Index) -> Value:
         slope = lane_slope(guard)
@@ -111,7 +113,8 @@ class Indices:
         if not step or (reach := abs(step) * guard.lanes) >= 1 << 15:
             return self.value(guard) > 0
         # Far from zero all lanes agree, so the first is clamped, and the comparison fits narrow integers.
-        narrow = np.int16 if self.function.target.vector_bytes == 64 else np.int32
+        fills_a_register = min(4, self.function.target.vector_bytes // guard.lanes)
+        narrow = np.dtype(f"i{1 << (max(fills_a_register, 1 if reach < 128 else 2).bit_length() - 1)}")
         first = self.value(in_lane(guard, 0)).intrinsic("smin", reach).intrinsic("smax", -reach)
         limits = self.function.constants([-step * lane for lane in range(guard.lanes)], narrow)
         return first.convert(narrow).splat(guard.lanes) > limits
