@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import Any, TypeAlias
 
 Bounds: TypeAlias = tuple[float, float]
@@ -100,14 +99,20 @@ class Indicator(Compound):
 
 
 class Index:
-    def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self.terms = {monomial: scale for monomial, scale in terms.items() if scale}
-        self.variables: frozenset[Variable] = frozenset().union(*[a.variables for m in self.terms for a in m])
+    """Immutable. Planning makes thousands, so what is derived from the terms is worked out only when asked for."""
+
+    __slots__ = ("_bounds", "_hash", "_text", "_variables", "terms")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = {monomial: scale for monomial, scale in terms.items() if scale} if 0 in terms.values() else terms
         self._hash: int | None = None
+        self._text: str | None = None
+        self._bounds: Bounds | None = None
+        self._variables: frozenset[Variable] | None = None
 
     @staticmethod
     def of(value: IndexLike) -> Index:
-        return value if isinstance(value, Index) else Index({(): int(value)})
+        return value if isinstance(value, Index) else Index({(): int(value)} if value else {})
 
     def __eq__(self, other: object) -> bool:
         return self.terms == other.terms if isinstance(other, Index) else self.constant == other
@@ -117,17 +122,19 @@ class Index:
             self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
-    def __add__(self, other: IndexLike) -> Index:
-        if isinstance(other, int) and not other:
+    def __add__(self, other: IndexLike, sign: int = 1) -> Index:
+        added = other.terms if isinstance(other, Index) else {(): int(other)} if other else {}
+        if not added:
             return self
-        terms = dict(self.terms)
-        for monomial, scale in Index.of(other).terms.items():
-            terms[monomial] = terms.get(monomial, 0) + scale
+        terms = self.terms.copy()
+        for monomial, scale in added.items():
+            terms[monomial] = terms.get(monomial, 0) + sign * scale
         return Index(terms)
 
     def __mul__(self, other: IndexLike) -> Index:
-        if other == 1:
-            return self
+        factor = other.constant if isinstance(other, Index) else int(other)
+        if factor is not None:
+            return self if factor == 1 else Index({monomial: scale * factor for monomial, scale in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for right, right_scale in Index.of(other).terms.items():
             for left, left_scale in self.terms.items():
@@ -139,10 +146,12 @@ class Index:
     __rmul__ = __mul__
 
     def __sub__(self, other: IndexLike) -> Index:
-        return self + other * -1
+        return self.__add__(other, -1)
 
     def __floordiv__(self, other: IndexLike) -> Index:
         divisor = Index.of(other)
+        if divisor == ONE:
+            return self
         whole, rest = self._divide_terms(divisor)
         (low, high), (least, most) = rest.bounds, divisor.bounds
         if low >= 0 and high < least:
@@ -167,11 +176,8 @@ class Index:
         return self - self // other * other
 
     def ceil_div(self, other: IndexLike) -> Index:
-        whole, rest = self._divide_terms(Index.of(other))
-        if not rest.terms:
-            return whole
-        quotient = (self + other - 1) // other
-        if self.bounds[0] >= 1 and (atom := quotient.atom):
+        quotient = (self + (other - 1)) // other
+        if isinstance(atom := quotient.atom, Compound) and atom.bounds[0] < 1 <= self.bounds[0]:
             atom.bounds = (1, atom.bounds[1])
             return atom.index
         return quotient
@@ -209,15 +215,24 @@ class Index:
     def lanes(self) -> int:
         return lanes_of(self.variables)
 
-    @cached_property
+    @property
+    def variables(self) -> frozenset[Variable]:
+        if self._variables is None:
+            self._variables = frozenset([v for monomial in self.terms for atom in monomial for v in atom.variables])
+        return self._variables
+
+    @property
     def bounds(self) -> Bounds:
-        low = high = 0.0
-        for monomial, scale in self.terms.items():
-            ends = [float(scale)]
-            for atom in monomial:
-                ends = [end * bound if end and bound else 0 for end in ends for bound in atom.bounds]
-            low, high = low + min(ends), high + max(ends)
-        return low, high
+        if self._bounds is None:
+            low = high = 0.0
+            for monomial, scale in self.terms.items():
+                least = most = float(scale)
+                for atom in monomial:
+                    ends = [end * bound if end and bound else 0 for end in (least, most) for bound in atom.bounds]
+                    least, most = min(ends), max(ends)
+                low, high = low + least, high + most
+            self._bounds = low, high
+        return self._bounds
 
     def atoms(self) -> Iterator[Atom]:
         """Every atom, those inside compounds too."""
@@ -239,12 +254,15 @@ class Index:
         """Applies `rule` to the atoms that vary, from the outside in."""
         kept, changed = {}, ZERO
         for monomial, scale in self.terms.items():
-            factors = [_rewritten(atom, rule) if atom.variables else None for atom in monomial]
-            if all(factor is None for factor in factors):
-                kept[monomial] = scale
+            replaced = {
+                atom: new for atom in monomial if atom.variables and (new := _rewritten(atom, rule)) is not None
+            }
+            if replaced:
+                rest = Index({tuple(atom for atom in monomial if atom not in replaced): scale})
+                changed += math.prod([replaced[atom] for atom in monomial if atom in replaced], start=rest)
             else:
-                changed += math.prod((a.index if f is None else f for a, f in zip(monomial, factors)), start=scale)
-        return changed + Index(kept)
+                kept[monomial] = scale
+        return Index(kept) + changed
 
     def fold(self, value_of: Callable[[Atom], Any]) -> Any:
         """Evaluates with any kind of number: the caller says what each atom is worth."""
@@ -268,7 +286,8 @@ class Index:
         return ("-" if text.startswith(" -") else "") + text[3:] or "0"
 
     def __repr__(self) -> str:
-        return self.format()
+        self._text = self._text or self.format()
+        return self._text
 
     @property
     def enclosed(self) -> str:
@@ -298,7 +317,7 @@ def lanes_of(variables: Iterable[Variable]) -> int:
 
 
 def product(factors: Iterable[IndexLike]) -> Index:
-    return Index.of(math.prod(factors))  # type: ignore[arg-type]
+    return Index.of(math.prod(factors))
 
 
 def _is_at_most(left: Index, right: Index) -> bool:

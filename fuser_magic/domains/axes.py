@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, InitVar, dataclass
 
 from fuser_magic.errors import ScheduleError
 from fuser_magic.symbolic import Index, IndexLike
@@ -48,14 +48,19 @@ class Transform:
     """A step of a domain's history. Making one makes its output axes."""
 
     inputs: tuple[IterDomain, ...]
+    _: KW_ONLY
+    like: InitVar[Transform | None] = None  # the step that this repeats, whose extents may serve again
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, like: Transform | None) -> None:
         kinds = {axis.kind for axis in self.inputs}
         if Kind.REDUCTION in kinds and len(kinds) > 1:
             raise ScheduleError(f"{self}: a reduction axis merges only with another reduction axis")
-        kind = kinds.pop() if len(kinds) == 1 else Kind.ITERATION
-        extents = self.extents([axis.extent for axis in self.inputs])
-        self.outputs = tuple(IterDomain(extent, kind, self) for extent in extents)
+        grows = isinstance(self, Resize) and kinds == {Kind.BROADCAST}  # then its positions are no longer all alike
+        kind = Kind.ITERATION if len(kinds) > 1 or grows else kinds.pop()
+        extents = [axis.extent for axis in self.inputs]
+        is_same = like and extents == [axis.extent for axis in like.inputs]
+        made = [axis.extent for axis in like.outputs] if like and is_same else self.extents(extents)
+        self.outputs: tuple[IterDomain, ...] = tuple([IterDomain(extent, kind, self) for extent in made])
 
     @property
     def settings(self) -> tuple[int, ...]:
@@ -66,7 +71,7 @@ class Transform:
         raise NotImplementedError
 
     def repeat_on(self, inputs: Iterable[IterDomain]) -> Transform:
-        return type(self)(tuple(inputs), *self.settings)
+        return type(self)(tuple(inputs), *self.settings, like=self)
 
     def does_the_same_as(self, other: Transform) -> bool:
         return type(self) is type(other) and self.settings == other.settings
@@ -127,8 +132,10 @@ def leaves_after(axes: Iterable[IterDomain], steps: Iterable[Transform]) -> list
     """What is left of `axes` after `steps`. Each step's outputs take the lowest place among its inputs."""
     leaves = list(axes)
     for step in steps:
-        place = min(leaves.index(axis) for axis in step.inputs)
-        leaves = [*leaves[:place], *step.outputs, *(axis for axis in leaves[place:] if axis not in step.inputs)]
+        place, *later = sorted(map(leaves.index, step.inputs))
+        for other in later:
+            del leaves[other]
+        leaves[place : place + 1] = step.outputs
     return leaves
 
 

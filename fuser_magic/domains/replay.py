@@ -40,6 +40,8 @@ class Replay:
 
     def _forward(self, step: Transform, absent: set[IterDomain]) -> bool:
         """Lets a merge with an axis that we lack stand for its other input, so that later steps still apply."""
+        if absent.isdisjoint(step.inputs):
+            return False
         present = [axis for axis in step.inputs if axis not in absent]
         if not present:
             absent.update(step.outputs)
@@ -158,18 +160,20 @@ def replay_as(ours: TensorDomain, target: TensorDomain, wanted: Sequence[IterDom
     history = [step for step in steps_leading_to(wanted, target.history) if behind.isdisjoint(step.inputs)]
     absent = {axis for axis in (*target.root, *target.logical) if axis not in axis_map and not axis.definition}
 
-    shared = best_effort_replay(history, ours, axis_map, absent=absent)
-    found = [event for event in shared.events if event.outcome != "skipped"]
-    missing = [event.step for event in shared.events if event.outcome == "skipped"]
-    absent.update(axis for step in history if absent.issuperset(step.inputs) for axis in step.outputs)
-    taken = [step for step in shared.steps if step not in ours.frozen]
+    found, missing, shared_map = [], history, axis_map
+    if ours.history:
+        shared = best_effort_replay(history, ours, axis_map, absent=absent)
+        found = [event for event in shared.events if event.outcome != "skipped"]
+        missing, shared_map = [event.step for event in shared.events if event.outcome == "skipped"], shared.axis_map
+        absent.update(axis for step in history if absent.issuperset(step.inputs) for axis in step.outputs)
+    taken = [event.ours for event in found if event.ours and event.ours not in ours.frozen]
     free = leaves_after(ours.logical, taken)
-    open_map = {theirs: mine for theirs, mine in shared.axis_map.items() if mine in free}
+    open_map = {theirs: mine for theirs, mine in shared_map.items() if mine in free}
     created = replay_transformations(missing, open_map, strict=False, absent=absent)
 
     steps = taken + created.steps
     leaves = leaves_after(ours.logical, steps)
-    full_map = {**shared.axis_map, **created.axis_map}
+    full_map = {**shared_map, **created.axis_map}
     matched = list(dict.fromkeys(full_map[axis] for axis in wanted if full_map.get(axis) in leaves))
     for step in ours.transforms:
         if all(axis in leaves and axis not in matched for axis in step.inputs):
@@ -177,7 +181,7 @@ def replay_as(ours: TensorDomain, target: TensorDomain, wanted: Sequence[IterDom
             leaves = leaves_after(leaves, [step])
     others = [axis for axis in ours.loop if axis in leaves and axis not in matched]
     loop = (*matched, *(axis for axis in leaves if axis not in matched and axis not in others), *others)
-    domain = replace(ours, loop=loop, transforms=tuple(steps))
+    domain = TensorDomain(ours.root, ours.logical, loop, ours.frozen, tuple(steps), ours.parallel)
     return Replayed(domain, len(matched), full_map, found + created.events)
 
 

@@ -75,11 +75,9 @@ class TensorDomain:
     def merge(self, outer: int, inner: int | None = None) -> TensorDomain:
         inner = self.position(outer) + 1 if inner is None else inner
         pair = self._unbound(outer), self._unbound(inner)
-        refusal = f"cannot merge axes {outer} and {inner} of {self}"
-        if pair[0] is pair[1]:
-            raise ScheduleError(f"{refusal}: they are the same axis")
-        if pair[0].is_reduction != pair[1].is_reduction:
-            raise ScheduleError(f"{refusal}: a reduction axis (R) merges only with another reduction axis")
+        if pair[0] is pair[1] or pair[0].is_reduction != pair[1].is_reduction:
+            rule = "they are the same axis" if pair[0] is pair[1] else "a reduction axis (R) merges only with another"
+            raise ScheduleError(f"cannot merge axes {outer} and {inner} of {self}: {rule}")
         return self._after(Merge(pair))
 
     def resize(self, axis: int, left: int, right: int) -> TensorDomain:
@@ -111,12 +109,12 @@ class TensorDomain:
         chosen = [self.loop[self.position(axis)] for axis in axes]
         reductions = [axis for axis in self.loop if axis.is_reduction]
         left = [axis for axis in reductions if axis not in chosen]
-        places = [self.loop.index(axis) for axis in reductions]
-        refusal = f"cannot rfactor axes {list(axes)} of {self}, whose reduction axes are {places}"
-        if not chosen or not all(axis.is_reduction for axis in chosen):
-            raise ScheduleError(f"{refusal}: choose at least one axis, and only reduction axes")
-        if not left:
-            raise ScheduleError(f"{refusal}: at least one must be left for the second stage")
+        if not (chosen and left and all(axis.is_reduction for axis in chosen)):
+            places = [self.loop.index(axis) for axis in reductions]
+            raise ScheduleError(
+                f"cannot rfactor axes {list(axes)} of {self}, whose reduction axes are {places}: "
+                "choose only reduction axes, at least one, and leave at least one for the second stage"
+            )
 
         newly_frozen = steps_leading_to(reductions, self.transforms)
         free = [step for step in self.transforms if step not in newly_frozen]

@@ -31,10 +31,11 @@ from fuser_magic.graph.nodes import (
     View,
 )
 
-_CHEAPER_TO_STORE = 150  # repeated instructions for each element that a trip through memory is worth
+_AS_CHEAP_AS_A_LOAD = 4
+_CHEAPER_TO_STORE = 100  # repeated instructions for each element that a trip through memory is worth
 _MOST_COPIES = 32  # of one node in the code of one stage
 _MOST_USERS = 8  # stages that each compute one node
-_MOST_TWISTS = 4  # rolls and reshapes in a row: each doubles the size of an index
+_MOST_TWISTS = 3  # rolls and reshapes in a row: each doubles the size of an index
 _MOST_CHOICES = 4  # pieces of a join that is read through a conditional
 
 
@@ -66,6 +67,15 @@ class Stages:
         outputs = {output.node for output in graph.outputs}
         tables = {node.operands[0] for node in graph.nodes if isinstance(node, Lookup)}
         self._known = outputs | tables | {node for node in graph.nodes if isinstance(node, Reduce) or node in also}
+        shifted = Counter(node.operands[0] for node in graph.nodes if isinstance(node, View))
+        shifted.update(2 * [node.operands[0] for node in graph.nodes if isinstance(node, Roll)])
+        self._judged_apart = self._known | {node for node in shifted if shifted[node] > 1}  # each level of a stencil
+        self._twisted: set[Node] = set()  # the rolls and reshapes, and all that is computed from them
+        for node in graph.nodes:
+            if isinstance(node, Roll | Reshape) or any(
+                o in self._twisted and o not in self._known for o in node.operands
+            ):
+                self._twisted.add(node)
         for node in reversed(graph.nodes):
             paths = self._paths.pop(node, {})
             if not (paths or node in outputs):
@@ -104,7 +114,7 @@ class Stages:
             return False
         if _has_many_pieces(node):
             return True
-        if isinstance(node, Roll | Reshape) and max(map(_twists, paths)) >= _MOST_TWISTS:
+        if node in self._twisted and max(map(_twists, paths)) >= _MOST_TWISTS:
             return True
         # The scheduler hoists or buffers a small value under a broadcast, with no help.
         most = node.size if node.size * node.dtype.itemsize <= CACHED_BYTES else math.inf
@@ -116,10 +126,11 @@ class Stages:
         work = dict.fromkeys(copies, 0.0)
         for path, elements in paths.items():
             work[path.stage] += min(most, elements) / node.size
+        if len(copies) > _MOST_USERS and len(copies) * cost_behind(node, self._known) > _CHEAPER_TO_STORE:
+            return True
         repeats = sum(max(0, times - 1) for times in work.values())
-        if len(copies) > _MOST_USERS:
-            repeats += len(copies)
-        return bool(repeats) and repeats * cost_behind(node, self._known) > _CHEAPER_TO_STORE
+        cost = cost_behind(node, self._judged_apart) if repeats else 0
+        return cost > _AS_CHEAP_AS_A_LOAD and repeats * cost > _CHEAPER_TO_STORE
 
 
 def _turn_at(node: Node) -> tuple[Hashable, ...]:

@@ -78,7 +78,7 @@ class GraphBuilder:
 
     def view(self, node: Node, shape: Shape, picks: Sequence[Pick]) -> Node:
         if isinstance(node, View):
-            node, picks = node.operands[0], compose_picks(picks, node.picks)
+            picks, node = compose_picks(picks, node.picks), node.operands[0]
         if shape == node.shape and all(pick == Pick(axis) for axis, pick in enumerate(picks)):
             return node
         if isinstance(node, Empty):
@@ -139,7 +139,7 @@ class GraphBuilder:
     def roll(self, node: Node, shift: int, axis: int) -> Node:
         axis %= len(node.shape)
         if isinstance(node, Roll) and node.axis == axis:
-            node, shift = node.operands[0], shift + node.shift
+            shift, node = shift + node.shift, node.operands[0]
         extent = node.shape[axis]
         shift = (shift + extent // 2) % extent - extent // 2
         return self.make(Roll, node.shape, node.dtype, [node], shift, axis) if shift else node

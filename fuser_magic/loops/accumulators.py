@@ -38,7 +38,10 @@ class Accumulator:
             emitter.store(buffer, self._place, emitter.number(self._identity))
 
     def masked(self, emitter: Emitter, term: Value) -> Value:
-        return emitter.where_valid(self._indexing.all_guards, term, emitter.number(self._identity))
+        masked = emitter.where_valid(self._indexing.all_guards, term, emitter.number(self._identity))
+        if self._is_float_sum and masked is not term:
+            masked.part_in_sum = "term"
+        return masked
 
     def add(self, emitter: Emitter, term: Value) -> None:
         term, before = self.masked(emitter, term), emitter.reload(self.buffers[0], self._place)

@@ -148,7 +148,9 @@ class Emitter:
     def store(self, buffer: Buffer, place: Place, value: Value) -> None:
         index, mask = self.resolve(place.offset), () if place.inside else self._home(place.guards).mask
         self._scopes[-1].block.append(Store(buffer, index, mask, value))
-        self._scopes[-1].written.setdefault(buffer, {})[index] = value
+        known = self._scopes[-1].written.get(buffer, {})
+        known[index] = value
+        self._scopes[-1].written[buffer] = {} if place.repeats else known
         self._versions[buffer] = self._versions.get(buffer, 0) + 1
 
     def restricted(self, value: Value, guards: frozenset[Index]) -> Value:
@@ -176,7 +178,6 @@ class Emitter:
             return value
         chosen = self.apply("where", self._holds(mask), value, otherwise)
         chosen.valid = tuple(guard for guard in chosen.valid if guard not in mask)
-        chosen.part_in_sum = "term"
         return chosen
 
     def apply(

@@ -171,7 +171,7 @@ def _reshaped(node: Reshape, tensor: Tensor, point: Point) -> Point:
     found = [_FIRST] * len(sources)
     for theirs, ours in node.blocks:
         strides = [product(tensor.axes[inner].extent for inner in ours if inner > axis) for axis in ours]
-        rest, guards, _ = place_in_array([point[axis] for axis in ours], strides)
+        rest, guards, *_ = place_in_array([point[axis] for axis in ours], strides)
         for axis in reversed(theirs[1:]):
             found[axis], rest = Coordinate(rest % sources[axis].extent, guards), rest // sources[axis].extent
         found[theirs[0]] = Coordinate(rest, guards)

@@ -31,6 +31,7 @@ class Place(NamedTuple):
     offset: Index
     guards: frozenset[Index]
     inside: bool = False  # the offset is in bounds, and no other element's, even where the guards fail
+    repeats: bool = False  # the loops come to this offset more than once, and the guards let one visit through
 
 
 def place_in_array(coordinates: Sequence[Coordinate], strides: Sequence[Index]) -> Place:
@@ -85,9 +86,7 @@ class Indexing:
                 self.at[step.inputs[1]] = Coordinate(whole % inner if size != 1 else whole, guards)
             case Resize():
                 position = outputs[0].position - step.left
-                self.at[first] = Coordinate(
-                    position, guards if first.is_broadcast else guards | {position + 1, size - position}
-                )
+                self.at[first] = Coordinate(position, guards | {position + 1, size - position})
 
     def coordinates(self, axes: Sequence[IterDomain]) -> list[Coordinate]:
         """Broadcast axes are always at 0."""
@@ -135,13 +134,19 @@ class Indexing:
     def place_in_result(self) -> Place:
         tensor = self.stage.tensor
         offset = place_in_array(self.coordinates(tensor.result), tensor.strides or ()).offset
-        return Place(offset + tensor.offset, self.result_guards)
+        return Place(offset + tensor.offset, self.result_guards, repeats=self._repeats)
 
     @cached_property
     def own_place(self) -> Place:
         result = self.coordinates(self.stage.tensor.result)
         place = self._place(result, {axis: self.at[axis] for axis in self.buffer_axes})
-        return place._replace(guards=self.result_guards, inside=place.inside and not self.rolling)
+        inside = place.inside and not (self.rolling or self._repeats)
+        return Place(place.offset, self.result_guards, inside, self._repeats)
+
+    @cached_property
+    def _repeats(self) -> bool:
+        """Whether a broadcast axis was split or resized, and then given a loop."""
+        return any(axis.is_broadcast and self.at[axis].position.variables for axis in self.stage.tensor.result)
 
     def place_read_by(self, reader: Indexing, coordinates: Sequence[Coordinate]) -> Place:
         """Where `reader` finds our result at `coordinates`."""
@@ -158,8 +163,8 @@ class Indexing:
         found = []
         for axis, size in zip(self.buffer_axes, self.buffer_shape):
             if axis in self._windows:
-                place, start = self._windows[axis]
-                position, guards = result[place]
+                result_axis, start = self._windows[axis]
+                position, guards = result[result_axis]
                 found.append(Coordinate(position % size if axis is self.rolling else position - start, guards))
             elif axis in self.stage.tensor.result:
                 found.append(result[self.stage.tensor.result.index(axis)])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -56,14 +58,15 @@ class _Memory:
     """An array's elements by their offsets from its first one."""
 
     def __init__(self, array: NDArray[Any]) -> None:
-        self.array = array[None]
+        self.elements = array[None].flat
         steps = [np.arange(extent) * (stride // array.itemsize) for extent, stride in zip(array.shape, array.strides)]
-        self.places = {int(offset): place for place, offset in enumerate(np.ravel(sum(np.ix_(*steps))))}
+        self.places = {offset: place for place, offset in enumerate(np.ravel(sum(np.ix_(*steps))).tolist())}
 
-    def find(self, offsets: NDArray[Any], name: str) -> tuple[NDArray[Any], ...]:
-        if strays := set(offsets.tolist()) - self.places.keys():
-            raise IndexError(f"offset {min(strays)} is outside `{name}`")
-        return np.unravel_index(np.array([self.places[offset] for offset in offsets.tolist()], int), self.array.shape)
+    def find(self, offsets: NDArray[Any], name: str) -> list[int]:
+        try:
+            return [self.places[offset] for offset in offsets.tolist()]
+        except KeyError as stray:
+            raise IndexError(f"offset {stray} is outside `{name}`") from None
 
 
 class _Interpreter:
@@ -91,17 +94,19 @@ class _Interpreter:
         return atom.value if isinstance(atom, Size) and atom not in self.atoms else self.atoms[atom]
 
     def holds(self, mask: Mask) -> NDArray[Any]:
-        return np.atleast_1d(np.all(np.broadcast_arrays(True, *(self.index(guard) > 0 for guard in mask)), axis=0))
+        return reduce(np.logical_and, (self.index(guard) > 0 for guard in mask), np.ones(1, bool))
 
     def run(self, block: Block) -> None:
         for statement in block:
             match statement:
                 case Value():
-                    self.values[statement] = np.broadcast_to(self.evaluate(statement), statement.lanes)
-                    assert self.values[statement].dtype == statement.dtype
+                    result = np.asarray(self.evaluate(statement))
+                    assert result.dtype == statement.dtype
+                    is_whole = result.shape == (statement.lanes,)
+                    self.values[statement] = result if is_whole else np.full(statement.lanes, result)
                 case Store(buffer, index, mask, value):
-                    offsets, on, stored = np.broadcast_arrays(self.index(index), self.holds(mask), self.values[value])
-                    self.memory[buffer].array[self.memory[buffer].find(offsets[on], buffer.name)] = stored[on]
+                    offsets, on, stored = _side_by_side(self.index(index), self.holds(mask), self.values[value])
+                    self.memory[buffer].elements[self.memory[buffer].find(offsets[on], buffer.name)] = stored[on]
                 case For(variable, start, stop, body):
                     for step in range(self.index(start), self.index(stop)):
                         self.atoms[variable] = step
@@ -114,9 +119,9 @@ class _Interpreter:
                     self.status |= int(self.values[condition].any()) << (fault + 1)
 
     def load(self, buffer: Buffer, offsets: Any, on: NDArray[Any]) -> NDArray[Any]:
-        offsets, on = np.broadcast_arrays(offsets, on)
+        offsets, on = _side_by_side(offsets, on)
         memory, loaded = self.memory[buffer], np.zeros(len(on), buffer.dtype)
-        loaded[on] = memory.array[memory.find(offsets[on], buffer.name)]
+        loaded[on] = memory.elements[memory.find(offsets[on], buffer.name)]
         return loaded
 
     def evaluate(self, value: Value) -> Any:
@@ -144,11 +149,12 @@ class _Interpreter:
         return operands[0].astype(value.dtype) if value.op == "cast" else _function(value.op)(*operands)
 
 
+def _side_by_side(*vectors: Any) -> list[NDArray[Any]]:
+    lanes = max(map(np.size, vectors))
+    return [np.full(lanes, vector) for vector in vectors]
+
+
 def _function(op: str) -> Any:
     if op == "multiply_high":
         return lambda left, right: (left.astype(object) * right.astype(object) >> 64).astype(np.uint64)
-    if hasattr(np, op):
-        return getattr(np, op)
-    import scipy.special
-
-    return getattr(scipy.special, op)
+    return getattr(np if hasattr(np, op) else importlib.import_module("scipy.special"), op)

@@ -24,7 +24,7 @@ _ENOUGH_TASKS = 64
 _MOST_UNROLLED_COST = 700
 _STRIP_BYTES = 8192  # of the columns whose totals stay in the first-level cache
 _REVISITED_BYTES = 1 << 19
-_TILE = 64
+_TILE_ROWS, _TILE_COLUMNS = 128, 512
 
 
 class Piece(NamedTuple):
@@ -85,7 +85,7 @@ class _Chooser:
     def tiling(self) -> Tiling:
         if not self.runs:
             return Tiling("pointwise", (), 0, sweeps=False)
-        vector = min(reversed(self.runs), key=self._cost_of_vectorising)
+        vector = min(reversed(self.runs), key=self._cost_of_vectorising) if self.runs[1:] else self.runs[0]
         if crosswise := self._crosswise_run(vector):
             return self._transposed(vector, crosswise)
         unrolled = self._unrolled(vector)
@@ -148,7 +148,7 @@ class _Chooser:
         """Two registers at a time hide latency, unless unrolling does that already or the run is short."""
         if self._is_tiny(vector):
             return self._extent(vector)
-        doubled = not unrolled and self._extent(vector) >= 8 * self.register_lanes
+        doubled = not unrolled and self.itemsize > 1 and self._extent(vector) >= 8 * self.register_lanes
         return min(64, self.register_lanes * (2 if doubled else 1))
 
     def _cost_of_vectorising(self, vector: Run) -> float:
@@ -184,10 +184,11 @@ class _Chooser:
         return None
 
     def _transposed(self, vector: Run, crosswise: Run) -> Tiling:
-        """Tiles that fit the cache, walked in squares that are transposed in registers."""
+        """Tiles that fit the cache, walked a few rows at a time, which are transposed in registers."""
         lanes = min(self.register_lanes, 16)
-        rows = min(lanes, 8 if self.cost < 60 else 4)
-        down, across = _pieces(crosswise, [_TILE // rows, rows]), _pieces(vector, [_TILE // lanes, lanes])
+        rows = min(lanes, 8, max(2, 16 // self.itemsize))  # more rows are more streams than the prefetcher follows
+        tall = _TILE_ROWS if self._extent(crosswise) >= 16 * _TILE_ROWS else _TILE_ROWS // 2
+        down, across = _pieces(crosswise, [tall // rows, rows]), _pieces(vector, [_TILE_COLUMNS // lanes, lanes])
         others = [Piece(run, 0, None) for run in self._order(vector, ()) if run not in (vector, crosswise)]
         outer = [piece for piece in others if self._is_outer(piece.run)]
         square = down[2]._replace(parallel=Parallel.UNROLL), across[2]._replace(parallel=Parallel.VECTOR)

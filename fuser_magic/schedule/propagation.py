@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from fuser_magic.domains import IterDomain, Parallel, consumer_as_producer, producer_as_consumer
+from fuser_magic.domains import IterDomain, Parallel, Replayed, consumer_as_producer, producer_as_consumer
 from fuser_magic.graph.nodes import Elementwise
 from fuser_magic.schedule.record import Step
 from fuser_magic.schedule.schedule import Schedule
@@ -60,7 +60,7 @@ def _replay(tensor: Tensor, target: Tensor, axis_map: Mapping[IterDomain, IterDo
     replay = producer_as_consumer if is_producer else consumer_as_producer
     replayed = replay(tensor.domain, target.domain, None, axis_map)
     parallel = dict(_parallel_types(target, replayed.axis_map, replayed.domain.loop))
-    replayed = replayed._replace(domain=replace(replayed.domain, parallel=parallel))
+    replayed = Replayed(replace(replayed.domain, parallel=parallel), *replayed[1:])
     tensor.schedule.record.append(Step.of_replay(tensor, replay.__name__.replace("_", " "), target, replayed))
     tensor.domain = replayed.domain
 
@@ -70,7 +70,7 @@ def _parallel_types(
 ) -> Iterator[tuple[IterDomain, Parallel]]:
     for theirs in target.domain.loop:
         parallel = target.domain.parallel_type(theirs)
-        if (ours := axis_map.get(theirs)) not in loop:
+        if (ours := axis_map.get(theirs)) is None or ours not in loop:
             continue
         if parallel is Parallel.THREADS and (ours.is_reduction or ours is not loop[0]):
             continue

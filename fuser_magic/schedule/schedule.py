@@ -31,6 +31,8 @@ class Schedule:
             self.by_node[node] = self._tensor(node, is_source=node in sources)
             self.tensors.append(self.by_node[node])
         for space in group.sections:
+            for stage in space.dims:
+                self.by_node[stage].has_own_loops = True
             self._hold_values(Hazards({stage: space.reach[stage] for stage in space.dims}))
 
     def __getitem__(self, name: str) -> Tensor:

@@ -31,7 +31,7 @@ def rows_worth_keeping(space: LoopSpace, tiling: Tiling) -> list[Node]:
     for node, ways in inlined.items():
         for operand in node.operands:
             above[operand] = max(above.get(operand, 0), len(ways))
-    growth = {
+    growth: dict[Node, float] = {
         node: len(ways) / above[node]
         for node, ways in inlined.items()
         if isinstance(node, Elementwise) and len(ways) > above.get(node, 1) and all(map(_is_small_shift, ways))

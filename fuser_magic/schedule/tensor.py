@@ -111,7 +111,7 @@ class Tensor:
 
     def store_at(self, consumer: Tensor, position: int) -> Tensor:
         """Keeps the storage inside only the first `position` loops, so that rows computed earlier are reused."""
-        self.stored_at = self._anchor("store_at", consumer, position)
+        self.stored_at, self.has_own_loops = self._anchor("store_at", consumer, position), True
         action = f"store_at({consumer.name}, {self.stored_at.position})"
         self.schedule.record.append(Step(self.name, action, self.domain, self.domain))
         return self
@@ -154,7 +154,8 @@ class Tensor:
     @contextlib.contextmanager
     def _blamed(self) -> Iterator[None]:
         if not (self.operands or self.is_output):
-            raise ScheduleError(f"`{self.name}` is an input: it has no loops to schedule")
+            computed = ", ".join(tensor.name for tensor in self.schedule.tensors if tensor.operands)
+            raise ScheduleError(f"`{self.name}` is an input, and has no loops to schedule; these have: {computed}")
         try:
             yield
         except ScheduleError as error:

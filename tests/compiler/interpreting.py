@@ -26,17 +26,17 @@ def strided(node, strides):
     return np.lib.stride_tricks.as_strided(memory, node.shape, [stride * node.dtype.itemsize for stride in strides])
 
 
-def run(trace, planned):
-    """Returns each node's array, and the kinds of fault that were flagged."""
+def run(trace, planned, diagnose=True):
+    """Returns each node's array, and the kinds of fault that were flagged, with "alarm" for that of a watch."""
     arrays, kinds = {**trace.arguments, **trace.targets}, set()
     for output in trace.graph.outputs:
         arrays.setdefault(output.node, strided(output.node, output.strides))
     for nested, kernel in planned:
         for node in {buffer.node for buffer in kernel.arrays} - arrays.keys():
             arrays[node] = strided(node, nested.schedule.group.strides[node])
-        checked = with_checks(kernel, diagnose=True)
+        checked = with_checks(kernel, diagnose=diagnose)
         status = interpret(checked, arrays)
-        assert not status & ALARM
+        kinds |= {"alarm"} if status & ALARM else set()
         kinds |= {fault.kind for bit, fault in enumerate(checked.faults) if status >> (bit + 1) & 1}
     return arrays, kinds
 
@@ -49,11 +49,15 @@ def assert_matches(actual, expected):
         np.testing.assert_array_equal(actual, expected)
 
 
-def check(trace, schedule=None, vector_bytes=64):
+def check(trace, schedule=None, vector_bytes=64, diagnose=True):
     """Asserts NumPy's values and no faults."""
     planned = plan(trace.graph, schedule, vector_bytes)
-    arrays, kinds = run(trace, planned)
+    arrays, kinds = run(trace, planned, diagnose)
     for node, expected in trace.expected.items():
         assert_matches(arrays[node], expected)
     assert not kinds
     return planned
+
+
+def statements(kernel, kind):
+    return [statement for statement in kernel.statements() if isinstance(statement, kind)]
