@@ -11,12 +11,13 @@ from functools import reduce
 import numpy as np
 
 from fuser_magic.cpu import operations
-from fuser_magic.cpu.builder import BOOL, INDEX, DType, Module, Value, Variable
+from fuser_magic.cpu.builder import INDEX, DType, Module, Value, Variable
 from fuser_magic.cpu.bundles import Access, find_bundles
+from fuser_magic.cpu.diagnosis import answer, status_bit, tabulate
 from fuser_magic.cpu.frame import FrameWord, Limit, count_on_stack, frame_layout
 from fuser_magic.cpu.indices import Indices
 from fuser_magic.cpu.math.arithmetic import muladd
-from fuser_magic.cpu.memory import Memory, Region, stored_dtype
+from fuser_magic.cpu.memory import Memory, Region, from_stored, stored_dtype
 from fuser_magic.cpu.pointers import Pointer
 from fuser_magic.cpu.target import Target
 from fuser_magic.loops import ir
@@ -32,10 +33,6 @@ def generate(kernel: ir.Kernel, target: Target, *, fast_math: bool = False) -> s
     for number, phase in enumerate(kernel.phases):
         _Phase(module, phase_symbol(number), kernel, layout, fast_math).finish(phase.body)
     return str(module)
-
-
-def _from_memory(value: Value, dtype: DType) -> Value:
-    return value.convert(BOOL) if dtype == BOOL else value
 
 
 class _Phase:
@@ -97,16 +94,22 @@ class _Phase:
                             self.indices.define(variable, counter)
                             self._block(body)
                     case ir.When(condition, body):
-                        with self.function.when(self._operand(condition).any(), rare=True):
-                            self._block(body)
+                        with self.function.when(self._operand(condition).any(), rare=True), self.indices.scope():
+                            self._rare_block(body)
                     case ir.Watch(value):
                         watched.setdefault((value.dtype, value.lanes), []).append(self._operand(value))
                     case ir.Flag(condition, fault):
-                        self._raise(self._operand(condition), ir.ALARM << (fault + 1))
+                        self._raise(self._operand(condition), status_bit(fault))
                     case _:
                         raise NotImplementedError(statement)
         for kind, values in watched.items():  # zero times infinity or NaN is NaN
             self.alarms[kind].set(muladd(reduce(operator.add, values), 0, self.alarms[kind].get()))
+
+    def _rare_block(self, block: ir.Block) -> None:
+        rest, tables = tabulate(block)
+        self._block(rest)
+        if tables:
+            self.status.set(answer(self.function, tables, self._operand) | self.status.get())
 
     def _access(self, access: Access, bundle: list[Access]) -> None:
         by_offset = sorted(bundle, key=lambda member: member.index.offset)
@@ -116,7 +119,7 @@ class _Phase:
         elif isinstance(access, ir.Load) and access is bundle[0]:
             for load, value in zip(by_offset, self.memory.load(by_offset)):
                 assert isinstance(load, ir.Load)
-                self.values[load] = _from_memory(value, load.dtype)
+                self.values[load] = from_stored(value, load.dtype)
 
     def _operand(self, value: ir.Value, lanes: int = 0) -> Value:
         lanes = lanes or value.lanes
@@ -129,12 +132,12 @@ class _Phase:
         match value:
             case ir.Argument():
                 dtype = stored_dtype(value.dtype)
-                return _from_memory(self.words[value.scalar].convert(f"u{dtype.itemsize}").view(dtype), value.dtype)
+                return from_stored(self.words[value.scalar].convert(f"u{dtype.itemsize}").view(dtype), value.dtype)
             case ir.Position():
                 return self.indices.value(value.index)
             case ir.Gather():
                 offset, in_range = self._operand(value.offset), self._operand(value.in_range)
-                return _from_memory(self.memory.look_up(value, offset, in_range), value.dtype)
+                return from_stored(self.memory.look_up(value, offset, in_range), value.dtype)
             case ir.Fold():
                 return operations.fold(value.op, self._operand(value.operands[0], value.count), value.dtype)
             case ir.Apply():

@@ -34,6 +34,10 @@ def stored_dtype(dtype: DType) -> DType:
     return BYTE if dtype == BOOL else np.dtype(np.uint16) if dtype == np.float16 else dtype
 
 
+def from_stored(value: Value, dtype: DType) -> Value:
+    return value.convert(BOOL) if dtype == BOOL else value
+
+
 def _lanes(access: Access) -> int:
     return max(index.lanes for index in (access.index, *access.mask))
 

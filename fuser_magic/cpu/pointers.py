@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,6 +26,13 @@ class Pointer:
     def on_stack(function: Function, dtype: DType, count: int) -> Pointer:
         return Pointer(function, function.alloca(type_name(dtype), count), dtype)
 
+    @staticmethod
+    def to_constants(function: Function, words: Sequence[int]) -> Pointer:
+        symbol, array = f"table.{len(function.module.globals)}", f"[{len(words)} x i64]"
+        contents = ", ".join(f"i64 {word}" for word in words)
+        function.module.globals[symbol] = f"@{symbol} = private constant {array} [{contents}]"
+        return Pointer(function, function.assign(f"bitcast {array}* @{symbol} to i64*"), INDEX)
+
     def __str__(self) -> str:
         scalar = f"{type_name(self.dtype)}*"
         return f"{scalar if self.lanes == 1 else f'<{self.lanes} x {scalar}>'} {self.name}"
@@ -47,9 +55,9 @@ class Pointer:
         symbol = self._masked("load" if self.lanes == 1 else "gather", zero)
         return function.call(symbol, [self._to(zero), *self._options(mask), zero], self.dtype, lanes)
 
-    def store(self, value: Value, mask: Value | None = None) -> None:
+    def store(self, value: Value, mask: Value | None = None, *, volatile: bool = False) -> None:
         if mask is None and self.lanes == 1:
-            self.function.emit(f"store {value}, {self._to(value)}, align 1")
+            self.function.emit(f"store {'volatile ' * volatile}{value}, {self._to(value)}, align 1")
         else:
             symbol = self._masked("store" if self.lanes == 1 else "scatter", value)
             self.function.call_void(symbol, value, self._to(value), *self._options(mask))

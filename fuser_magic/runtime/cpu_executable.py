@@ -9,13 +9,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fuser_magic.cpu.diagnosis import status_bit
 from fuser_magic.cpu.native.pool import MOST_THREADS
 from fuser_magic.cpu.native.records import Account, Request
 from fuser_magic.graph.nodes import DType, Graph, Node
 from fuser_magic.loops.ir import ALARM, Fault
 from fuser_magic.runtime import cpu_code
 from fuser_magic.runtime.backend import Placement
-from fuser_magic.runtime.launch_table import LaunchTable, status_bit
+from fuser_magic.runtime.launch_table import LaunchTable
 from fuser_magic.runtime.planning import PlannedKernel, Variant
 from fuser_magic.runtime.threads import default_threads
 

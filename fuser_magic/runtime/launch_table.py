@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Mapping, Sequence
 
 from fuser_magic.cpu.codegen import phase_symbol
+from fuser_magic.cpu.diagnosis import status_bit
 from fuser_magic.cpu.estimate import nanoseconds
 from fuser_magic.cpu.frame import Limit, frame_layout
 from fuser_magic.cpu.native.records import (
@@ -20,7 +21,7 @@ from fuser_magic.cpu.native.records import (
 )
 from fuser_magic.cpu.target import host
 from fuser_magic.graph.nodes import Node, Scalar
-from fuser_magic.loops.ir import ALARM, Fault, Kernel
+from fuser_magic.loops.ir import Fault, Kernel
 from fuser_magic.runtime.arena import lay_out, scratch_bytes
 from fuser_magic.runtime.backend import Placement
 from fuser_magic.runtime.cpu_code import driver, library_of
@@ -29,10 +30,6 @@ from fuser_magic.symbolic import Size
 
 _LONGEST_CHUNK = 50_000  # nanoseconds
 _FEWEST_CHUNKS = 16
-
-
-def status_bit(fault: int) -> int:
-    return ALARM << (fault + 1)
 
 
 class LaunchTable:

@@ -14,6 +14,7 @@ from tracing import Trace
 from fuser_magic.cpu import jit
 from fuser_magic.cpu.codegen import generate
 from fuser_magic.errors import ScheduleError
+from fuser_magic.graph.nodes import Origin
 from fuser_magic.runtime import cpu_backend, kernel_cache
 from fuser_magic.runtime.program import Placement, Program, ProgramOptions
 
@@ -103,6 +104,18 @@ def test_an_alarm_compiles_the_diagnosis_once():
     assert kernel_cache.compiled_so_far() == before + 2
     assert launches(compiled) == [3]
     assert not compiled.run(quiet=True)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_a_long_diagnosis_blames_the_right_operations(dtype):
+    def chain(x):
+        for line in range(1, 13):
+            x.builder.origin = Origin(line)
+            x = x * {5: float(np.finfo(dtype).max), 9: 0}.get(line, 1.01)
+        return x
+
+    faults = traced(chain, np.where(X > 1.999, X, X / 9).astype(dtype)).run()
+    assert {(fault.kind, fault.origin.line) for fault in faults} == {("over", 5), ("invalid", 9)}
 
 
 def test_nan_in_the_data_is_no_fault():
