@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fuser_magic.fusion.space import LoopSpace
 from fuser_magic.graph.links import Links
-from fuser_magic.graph.nodes import Node, Part, Reduce, Write, result_axes
+from fuser_magic.graph.nodes import TINY, Node, Part, Reduce, Write, result_axes
 
 MOST_STAGES = 48
 _MOST_REVISITED_ROWS = 2048  # a strip of columns this tall stays in the second-level cache
@@ -52,9 +52,9 @@ def _mismatched_loops(space: LoopSpace, describe: Callable[[Node], str]) -> Refu
     waited_for = next((stage for stage in reversed(reductions) if _feeds(space, stage, stages[-1])), None)
     if not space.outer and waited_for:
         return Refusal(f"{last} cannot start until {describe(waited_for)} has seen all of its data")
-    if not space.outer or not (reductions or space.revisited):
-        return Refusal(f"{last} and {describe(stages[0])} loop over different shapes")
     inner = set(range(len(space.extents))) - space.outer
+    if not space.outer or not (reductions or space.revisited or space.volume(inner) <= TINY):
+        return Refusal(f"{last} and {describe(stages[0])} loop over different shapes")
     across = {dim for dim in inner if space.spread[dim] > min(space.spread[other] for other in space.outer)}
     if space.volume(across & space.revisited) > _MOST_REVISITED_ROWS:
         first = describe(waited_for or stages[0])

@@ -1,6 +1,6 @@
 """The elementwise primitives that every back end implements, and what the compiler must know of each.
 
-They carry NumPy's names and meanings. Operands all have one dtype, except for the condition of `where`.
+They carry NumPy's names and meanings. Operands all have one dtype, except for the condition of `where` and of `checked`.
 """
 
 from __future__ import annotations
@@ -35,6 +35,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "power": Primitive(60, warns=True, pole=0),
     "sqrt": Primitive(8, warns=True, spreads=(0,)),
     "cast": Primitive(warns=True, spreads=(0,)),
+    "checked": Primitive(spreads=(1,)),  # (ok, value): gives `value`, and flags an "error" fault where not `ok`
     "copy": Primitive(0, spreads=(0,)),
     **_each("negative absolute copysign floor ceil trunc rint", Primitive(spreads=(0,))),
     **_each("minimum maximum fmin fmax", Primitive(2)),

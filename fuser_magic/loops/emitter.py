@@ -187,7 +187,11 @@ class Emitter:
         result = dtype if dtype is not None else BOOL if PRIMITIVES[op].predicate else common
         if op == "copy":
             return operands[0]
-        if common == FLOAT16 and op not in ("cast", "where"):  # NumPy computes in float32, and rounds each step
+        if common == FLOAT16 and op not in (
+            "cast",
+            "where",
+            "checked",
+        ):  # NumPy computes in float32, and rounds each step
             wide = self.apply(op, *(self.apply("cast", operand, dtype=FLOAT32) for operand in operands), origin=origin)
             return wide if wide.dtype == result else self.apply("cast", wide, dtype=result, origin=origin, name=name)
         lanes = max(operand.lanes for operand in operands)

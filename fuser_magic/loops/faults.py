@@ -35,6 +35,8 @@ def _checked(block: Block, faults: list[Fault], diagnose: bool) -> Block:
     operations = [statement for statement in block if isinstance(statement, Apply) and statement.origin]
     checks = _Checks(body, faults)
     for operation in operations:
+        if operation.op == "checked":
+            checks.flag(operation, "error", checks.apply("invert", operation.operands[0]))
         for kind, condition in _integer_faults(checks, operation):
             checks.flag(operation, kind, condition)
 

@@ -155,6 +155,8 @@ def _side_by_side(*vectors: Any) -> list[NDArray[Any]]:
 
 
 def _function(op: str) -> Any:
+    if op == "checked":
+        return lambda ok, value: value
     if op == "multiply_high":
         return lambda left, right: (left.astype(object) * right.astype(object) >> 64).astype(np.uint64)
     return getattr(np if hasattr(np, op) else importlib.import_module("scipy.special"), op)

@@ -36,7 +36,7 @@ class Schedule:
             self._hold_values(Hazards({stage: space.reach[stage] for stage in space.dims}))
 
     def __getitem__(self, name: str) -> Tensor:
-        for tensor in self.tensors:
+        for tensor in reversed(self.tensors):  # a name that is assigned again means its last value
             if name in self.names_of(tensor):
                 return tensor
         raise ScheduleError(f"there is no tensor named {name!r}; there are {', '.join(self.names)}")

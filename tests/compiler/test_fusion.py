@@ -220,6 +220,17 @@ def test_real_faults_raise_the_alarm_and_are_diagnosed(function, fault):
     assert run(trace, plan(trace.graph), diagnose=False)[1] == {"alarm"}
 
 
+@pytest.mark.parametrize(("least", "faults"), [(0, set()), (0.5, {"error"})])
+def test_a_failed_check_flags_an_error(least, faults):
+    assert faults_of(traced(lambda t, x: t.apply("checked", -x < -least, x), (37,))) == faults
+
+
+def test_results_that_differ_by_a_tiny_axis_share_a_kernel():
+    trace = Trace()
+    x = trace.input(filled(40))
+    assert len(check(trace.finish(y=x + 1, z=x[:, None] * trace.input(filled(3))))) == 1
+
+
 def test_a_quotient_loses_the_lanes_that_cannot_change_it():
     counter, lane = Variable("i", Size("n", 100).index).index, Lane(16).index
     assert str((16 * counter + lane) // 1024) == "(i // 64)"

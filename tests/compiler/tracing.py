@@ -76,6 +76,8 @@ class Trace:
 
 
 def _function(op):
+    if op == "checked":
+        return lambda ok, value: value
     if op == "multiply_high":
         return np.vectorize(lambda left, right: int(left) * int(right) >> 64, otypes=[np.uint64])
     if op == "erf":
