@@ -19,7 +19,7 @@ def apply(op: str, operands: Sequence[Value], source: DType, result: DType, *, r
     """`source` is the dtype of the operands. `relaxed` lets LLVM contract, reassociate and use reciprocals."""
     if op == "cast":
         return _cast(operands[0], source, result)
-    if source == np.float16 and op not in ("where", "copy"):
+    if source == np.float16 and op not in ("where", "copy", "checked"):
         single = np.dtype(np.float32)
         wide = apply(op, [_cast(operand, source, single) for operand in operands], single, result, relaxed=relaxed)
         return _cast(wide, wide.dtype, result)
@@ -109,6 +109,7 @@ _ANY_KIND: _Table = {
     "equal": Value.equals,
     "not_equal": Value.differs,
     "where": Value.select,
+    "checked": lambda ok, value: value,  # a flag of its own reports the check
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,

@@ -25,7 +25,6 @@ Tally: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 _FIELDS = len(Account._fields)
 _LAUNCHES, _STATUS = map(Account._fields.index, ("launches", "status"))
 _NO_ARENA = np.empty(0, np.uint8)
-_BYTE = np.dtype(np.uint8)
 
 
 def _word_format(dtype: DType) -> str:
@@ -119,22 +118,10 @@ class CpuExecutable:
         if type(arrays) is not tuple or count < table.array_count:  # the driver reads the tuple's memory
             raise TypeError(f"a tuple of {table.array_count} arrays is needed")
         threads = self._threads if threads is None else max(1, min(threads, MOST_THREADS))
-        arena = (
-            np.empty(table.shared_bytes + threads * table.workspace_bytes, _BYTE) if table.shared_bytes else _NO_ARENA
-        )
-        request = self._pack(
-            table.address,
-            id(arrays),
-            count,
-            id(arena),
-            ctypes.addressof(tally),
-            threads,
-            alarm,
-            turns,
-            len(swapped),
-            *scalars,
-        )
-        return table.drive(request + struct.pack(f"<{len(swapped)}Q", *swapped) if swapped else request)
+        arena = table.new_arena(threads) if table.needs_arena else _NO_ARENA
+        sums, slots = ctypes.addressof(tally), len(swapped)
+        request = self._pack(table.address, id(arrays), count, id(arena), sums, threads, alarm, turns, slots, *scalars)
+        return table.drive(request + struct.pack(f"<{slots}Q", *swapped) if swapped else request)
 
 
 def _take_statuses(tally: Tally) -> list[int]:

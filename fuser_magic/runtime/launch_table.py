@@ -5,6 +5,9 @@ from __future__ import annotations
 from array import array
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fuser_magic.cpu.codegen import phase_symbol
 from fuser_magic.cpu.diagnosis import status_bit
 from fuser_magic.cpu.estimate import nanoseconds
@@ -19,6 +22,7 @@ from fuser_magic.cpu.native.records import (
     Plan,
     Step,
 )
+from fuser_magic.cpu.scattered import BYTE
 from fuser_magic.cpu.target import host
 from fuser_magic.graph.nodes import Node, Scalar
 from fuser_magic.loops.ir import Fault, Kernel
@@ -45,10 +49,15 @@ class LaunchTable:
         self.first_array_slot = FIRST_SCALAR_SLOT + len(scalars)
         self.array_count = max((placement.array + 1 for placement in placements.values()), default=0)
         kernels = [variant.kernel for variant in variants]
-        self._arena, self.workspace_bytes = lay_out(kernels, placements), 0
+        self._arena, self._workspace_bytes = lay_out(kernels, placements), 0
         self._words = self._assemble(kernels, list(map(self._recipe, variants)))
         self.address = self._words.buffer_info()[0]
-        self.shared_bytes = self._arena.size + CACHE_LINE if self._arena.size or self.workspace_bytes else 0
+        self.needs_arena = bool(self._arena.size or self._workspace_bytes)
+        self._most_tasks = max((phase.tasks.value for kernel in kernels for phase in kernel.phases), default=1)
+
+    def new_arena(self, threads: int) -> NDArray[np.uint8]:
+        workspaces = min(threads, self._most_tasks) * self._workspace_bytes
+        return np.empty(self._arena.size + workspaces + CACHE_LINE, BYTE)  # the driver aligns its start
 
     def _recipe(self, variant: Variant) -> list[int]:
         """For each word of the kernel's frame, a slot and what to add to it."""
@@ -69,7 +78,7 @@ class LaunchTable:
                 recipe += self.first_array_slot + placement.array, placement.offset
             else:
                 recipe += ARENA_SLOT, self._arena.offsets[entry.node or entry]
-        self.workspace_bytes = max(self.workspace_bytes, private)
+        self._workspace_bytes = max(self._workspace_bytes, private)
         return recipe
 
     def _assemble(self, kernels: Sequence[Kernel], recipes: Sequence[list[int]]) -> array[int]:
@@ -98,7 +107,7 @@ class LaunchTable:
             longest_frame=max((step.frame_words for step in steps), default=0),
             nanoseconds=min(sum(step.nanoseconds for step in steps), 1 << 62),
             workspaces=self._arena.size,
-            workspace_bytes=self.workspace_bytes,
+            workspace_bytes=self._workspace_bytes,
         )
         return array("q", [word for record in (plan, *steps, *recipes) for word in record])
 

@@ -9,7 +9,7 @@ from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.loops import ir
 
 # The math library and the casts have tests of their own.
-OWN = sorted(PRIMITIVES.keys() - FUNCTIONS.keys() - {"cast", "copy", "where", "multiply_high"})
+OWN = sorted(PRIMITIVES.keys() - FUNCTIONS.keys() - {"cast", "copy", "where", "checked", "multiply_high"})
 TIES_MAY_DIFFER = ("minimum", "maximum", "fmin", "fmax")
 
 pytestmark = [pytest.mark.parametrize("target", TARGETS), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -41,6 +41,7 @@ def test_every_primitive_matches_numpy_bit_for_bit(dtype, target):
             checks.append((op, loop.keep(ir.Apply(expected.dtype, 8, op, loaded[:arity]), len(a)), expected))
     chosen = ir.Apply(dtype, 8, "where", (loop.load(a < b), *loaded))
     checks.append(("where", loop.keep(chosen, len(a)), np.where(a < b, a, b)))
+    checks.append(("checked", loop.keep(ir.Apply(dtype, 8, "checked", chosen.operands[:2]), len(a)), a))
     loop.run(TARGETS[target])
     for op, actual, expected in checks:
         zero = expected.dtype.type(0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fuser_magic.cpu.builder import INDEX, Function, Module, Operand, Value
 from fuser_magic.cpu.native.records import Record, Step
-from fuser_magic.cpu.native.system import atomic, atomic_load, call, is_interrupted, now, pause, replace_if
+from fuser_magic.cpu.native.system import GIVE_WAY, atomic, atomic_load, call, is_interrupted, now, pause, replace_if
 
 MOST_THREADS = 256
 
@@ -25,6 +25,7 @@ POOL_BYTES = SEAT_BYTES * (1 + MOST_THREADS)
 
 _IDLE, _ASLEEP, _INVITED, _WORKING = range(4)
 _SPIN = 100_000  # nanoseconds that a thread waits before it sleeps
+_SPIN_GREEDILY = 3_000  # the first part of that, in which it does not offer its core to others
 _NAP = 20  # microseconds
 _BETWEEN_SIGNAL_CHECKS = 40_000_000
 
@@ -93,7 +94,8 @@ def _serve(function: Function) -> None:
     with function.loop_while(lambda: function.constant(1, bool)):
         bedtime = now(function) + _SPIN
         with function.loop_while(lambda: atomic_load(state).equals(_IDLE) & (now(function) < bedtime)):
-            pause(function)
+            is_early = now(function) < bedtime - (_SPIN - _SPIN_GREEDILY)
+            function.either(is_early, lambda: pause(function), lambda: call(function, GIVE_WAY))
         with function.when(now(function) >= bedtime), function.when(replace_if(state, _IDLE, _ASLEEP)):
             call(function, "PyThread_acquire_lock_timed", seat["alarm_clock"], -1, 0)
         with function.when(replace_if(state, _INVITED, _WORKING)):

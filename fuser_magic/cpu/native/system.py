@@ -1,4 +1,4 @@
-"""Threads, locks, clocks and signals for generated code. They come from CPython's C API, which every platform has."""
+"""Threads, locks, clocks and signals for generated code. They come from CPython's C API where it has them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from fuser_magic.cpu.builder import INDEX, Function, Operand, Value
 from fuser_magic.cpu.pointers import Pointer
 
+GIVE_WAY = "fuser_magic_give_way"  # lets another thread have this core, if one is waiting for it
 _CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
 _NAMES = (
     *("PyThread_start_new_thread", "PyThread_allocate_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock"),
@@ -18,7 +19,12 @@ _NAMES = (
 
 
 def imports() -> dict[str, int]:
-    return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _NAMES}
+    functions = {name: ctypes.pythonapi[name] for name in _NAMES}
+    if sys.platform == "win32":
+        functions[GIVE_WAY] = ctypes.windll.kernel32.SwitchToThread
+    else:
+        functions[GIVE_WAY] = ctypes.CDLL(None).sched_yield
+    return {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in functions.items()}
 
 
 def call(function: Function, symbol: str, *operands: Operand) -> Value:
