@@ -1,6 +1,6 @@
 """The elementwise primitives that every back end implements, and what the compiler must know of each.
 
-They carry NumPy's names and meanings. Operands all have one dtype, except for the condition of `where` and of `checked`.
+They carry NumPy's names and meanings. Operands have one dtype, except for the condition of `where` and of `checked`.
 """
 
 from __future__ import annotations

@@ -151,9 +151,15 @@ class Indexing:
     def place_read_by(self, reader: Indexing, coordinates: Sequence[Coordinate]) -> Place:
         """Where `reader` finds our result at `coordinates`."""
         matched = self._matched_axes(reader.stage)
-        return self._place(
+        place = self._place(
             coordinates, {axis: reader.at[matched[axis]] for axis in self.buffer_axes if axis in matched}
         )
+        # No coordinate carries the guards of a broadcast axis, yet nothing was stored where they fail.
+        shared = set(self.counters[: self.stage.position])
+        skipped = {guard for guard in self.result_guards if guard.variables <= shared}
+        if self._repeats:
+            skipped |= reader.guards([axis for axis in reader.stage.tensor.axes if axis.is_broadcast])
+        return place._replace(guards=place.guards | skipped)
 
     def _matched_axes(self, reader: Stage) -> Mapping[IterDomain, IterDomain]:
         links: Links = next(links for stage, links in self.stage.readers if stage is reader)

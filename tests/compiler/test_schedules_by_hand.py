@@ -133,3 +133,11 @@ def test_a_long_float32_sum_is_accurate_under_any_schedule():
     trace.finish(y=trace.input(np.full(3000, 0.3, np.float32)).sum())
     arrays, _ = run(trace, plan(trace.graph, lambda s: None))
     assert arrays[trace.graph.outputs[0].node] == np.float32(3000 * float(np.float32(0.3)))
+
+
+def test_a_padded_broadcast_axis_neither_spoils_nor_reads_unset_elements():
+    trace = Trace()
+    t = trace.input(filled(1, 5)).sqrt().named("t")
+    trace.finish(y=1 / t)
+    check(trace, lambda s: s["t"].resize(0, 1, 1), diagnose=False)
+    check(trace, lambda s: s["t"].resize(0, 1, 1).parallelize(0, "vector"), diagnose=False)
