@@ -16,12 +16,16 @@ from fuser_magic.cpu.bundles import Access, find_bundles
 from fuser_magic.cpu.diagnosis import answer, status_bit, tabulate
 from fuser_magic.cpu.frame import FrameWord, Limit, count_on_stack, frame_layout
 from fuser_magic.cpu.indices import Indices
+from fuser_magic.cpu.math import FUNCTIONS
 from fuser_magic.cpu.math.arithmetic import muladd
+from fuser_magic.cpu.math.division import Prepared, prepare
 from fuser_magic.cpu.memory import Memory, Region, from_stored, stored_dtype
 from fuser_magic.cpu.pointers import Pointer
 from fuser_magic.cpu.target import Target
 from fuser_magic.loops import ir
 from fuser_magic.symbolic import Size
+
+_DIVISIONS = ("floor_divide", "remainder", "fmod")
 
 
 def phase_symbol(number: int) -> str:
@@ -41,6 +45,7 @@ class _Phase:
         self.fast_math = fast
         self.indices = Indices(self.function)
         self.values: dict[ir.Value, Value] = {}
+        self.prepared: dict[ir.Value, Prepared] = {}
         self.status = self.function.variable(self.function.constant(0, INDEX))
         self.alarms: dict[tuple[DType, int], Variable] = {}  # each is NaN once it has seen a value that is not finite
         frame = Pointer(self.function, "%frame", INDEX)
@@ -90,6 +95,7 @@ class _Phase:
                     case ir.Value():
                         self.values[statement] = self._evaluate(statement)
                     case ir.For(variable, start, stop, body):
+                        self._prepare_divisors(body)
                         with self.function.count(self.indices.value(start), self.indices.value(stop)) as counter:
                             self.indices.define(variable, counter)
                             self._block(body)
@@ -104,6 +110,14 @@ class _Phase:
                         raise NotImplementedError(statement)
         for kind, values in watched.items():  # zero times infinity or NaN is NaN
             self.alarms[kind].set(muladd(reduce(operator.add, values), 0, self.alarms[kind].get()))
+
+    def _prepare_divisors(self, body: ir.Block) -> None:
+        """For the divisions in a loop's own body whose divisors are scalars that it does not change."""
+        for division in body:
+            if isinstance(division, ir.Apply) and division.op in _DIVISIONS:
+                divisor = division.operands[1]
+                if divisor.lanes == 1 and divisor in self.values and (prepared := prepare(self.values[divisor])):
+                    self.prepared[division] = prepared
 
     def _rare_block(self, block: ir.Block) -> None:
         rest, tables = tabulate(block)
@@ -147,6 +161,8 @@ class _Phase:
     def _apply(self, value: ir.Apply) -> Value:
         op, last = value.op, value.operands[-1]
         operands = [self._operand(operand, value.lanes) for operand in value.operands]
+        if value in self.prepared:
+            return FUNCTIONS[op](*operands, self.prepared[value])
         # The compiler's own arithmetic, such as the error term of a sum, is never relaxed.
         relaxed = self.fast_math and value.origin is not None
         if relaxed and op == "divide" and last.lanes < value.lanes:

@@ -57,7 +57,8 @@ def _extreme(beats: Callable[[Value, Value], Value], name: str, a: Value, b: Val
     """NaN wins. It is `b` that is tested, being the constant of a clip or the new term of a reduction."""
     if a.function.target.is_arm:
         return a.intrinsic(name, b)
-    return _is_nan(b).select(b, beats(b, a).select(b, a))
+    # The fence keeps the inner choice whole, which x86 has one instruction for.
+    return _is_nan(b).select(b, beats(b, a).select(b, a).intrinsic("arithmetic.fence"))
 
 
 def _extreme_number(beats: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:

@@ -8,7 +8,7 @@ from example_graphs import EXAMPLES, build
 from interpreting import assert_matches
 from running import Compiled, output_of, python, traced
 from test_cpu_memory import ARM
-from test_math_exact import DTYPES
+from test_math_exact import DIVISIONS, DTYPES, INTEGERS, edges, every_size
 from tracing import Trace
 
 from fuser_magic.cpu import jit
@@ -70,6 +70,17 @@ def test_scalars_of_every_dtype_arrive_whole():
     for numbers in (scalars, tuple(scalar.item() for scalar in scalars)):
         compiled.program.run(arrays, numbers, tally)
         np.testing.assert_equal(compiled.results, compiled.expected)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_division_by_a_scalar_argument(dtype):
+    rng, trace = np.random.default_rng(0), Trace()
+    values = np.concatenate([edges(dtype), every_size(dtype, rng)[:2000]])
+    x, divisor = trace.input(values), trace.scalar(dtype.type(1))
+    compiled = Compiled(trace.finish(**{op: x.apply(op, divisor) for op in DIVISIONS}))
+    for number in values[:300]:
+        compiled.program.run(compiled.arguments[0], (number,), compiled.tally, quiet=True)
+        np.testing.assert_array_equal(compiled.results, [getattr(np, op)(values, number) for op in DIVISIONS])
 
 
 def test_placements_may_share_an_array_and_be_unaligned():

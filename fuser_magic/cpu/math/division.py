@@ -5,41 +5,54 @@ Integers are divided as unsigned magnitudes, so MIN // -1 wraps by itself. A zer
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 
 from fuser_magic.cpu.builder import Value
 from fuser_magic.cpu.math.arithmetic import bits_of, fraction_bits, magnitude, with_sign_of
 from fuser_magic.cpu.math.error_free import residual
 from fuser_magic.cpu.math.libm import patch_lanes
-from fuser_magic.cpu.math.unsigned_quotient import unsigned_quotient
+from fuser_magic.cpu.math.unsigned_quotient import quotient_by, unsigned_quotient
+
+Prepared: TypeAlias = Callable[[Value], Value] | None
+"""Divides a magnitude by that of the divisor, if `prepare` has seen it."""
 
 
-def floor_divide(a: Value, b: Value) -> Value:
+def prepare(b: Value) -> Prepared:
+    """Does the work that depends only on a scalar divisor. The caller emits this outside its loop."""
+    return quotient_by(_absolute(b)) if b.dtype.kind in "iu" and b.dtype.itemsize <= 4 else None
+
+
+def floor_divide(a: Value, b: Value, prepared: Prepared = None) -> Value:
     if a.dtype.kind == "f":
         return _float_floor_divide(a, b)
     # For a negative quotient, floor(a / b) = -1 - (|a| - 1) // |b|. The mask is -1 there and 0 elsewhere.
     negative = -bits_of((((a < 0) ^ (b < 0)) & a.differs(0)).convert(a.dtype))
-    quotient = unsigned_quotient(_absolute(a) + negative, _absolute(b), literal=_is_literal(b)) ^ negative
+    quotient = _quotient(_absolute(a) + negative, b, prepared) ^ negative
     return b.equals(0).select(0, quotient.view(a.dtype))
 
 
-def remainder(a: Value, b: Value) -> Value:
+def remainder(a: Value, b: Value, prepared: Prepared = None) -> Value:
     if a.dtype.kind == "f":
         rest = _float_fmod(a, b)
         return with_sign_of(_signs_oppose(rest, b).select(rest + b, rest), b)
-    return b.equals(0).select(0, a - floor_divide(a, b) * b)
+    return b.equals(0).select(0, a - floor_divide(a, b, prepared) * b)
 
 
-def fmod(a: Value, b: Value) -> Value:
+def fmod(a: Value, b: Value, prepared: Prepared = None) -> Value:
     if a.dtype.kind == "f":
         return _float_fmod(a, b)
     dividend, divisor = _absolute(a), _absolute(b)
-    rest = (dividend - unsigned_quotient(dividend, divisor, literal=_is_literal(b)) * divisor).view(a.dtype)
+    rest = (dividend - _quotient(dividend, b, prepared) * divisor).view(a.dtype)
     return b.equals(0).select(0, (a < 0).select(-rest, rest))
 
 
-def _is_literal(x: Value) -> bool:
-    return not x.name.startswith("%")
+def _quotient(dividend: Value, b: Value, prepared: Prepared) -> Value:
+    if prepared:
+        return prepared(dividend)
+    return unsigned_quotient(dividend, _absolute(b), literal=not b.name.startswith("%"))
 
 
 def _absolute(x: Value) -> Value:

@@ -1,9 +1,11 @@
 """Integer division by way of floats, since processors have no vector instruction for it.
 
-Each route multiplies by a reciprocal, which LLVM moves out of the loop if the divisor does not change.
+Each route multiplies by a reciprocal. A narrow divisor that many vectors share gets an integer one instead.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -25,6 +27,24 @@ def unsigned_quotient(a: Value, b: Value, *, literal: bool) -> Value:
         return a.truncated_quotient(b)  # LLVM turns this into multiplications
     # At 64 bits those multiplications are scalar, and only its shifts are quicker than floats.
     return (b & (b - 1)).equals(0).select(a.truncated_quotient(b), _quotient_64(a, b))
+
+
+def quotient_by(b: Value) -> Callable[[Value], Value]:
+    """Prepares to divide many vectors by one scalar of at most 32 bits, with Granlund and Montgomery's multiplier."""
+    narrow = np.dtype(np.uint16 if b.dtype.itemsize <= 2 else np.uint32)  # vector units do not multiply bytes
+    bits, divisor = 8 * narrow.itemsize, b.intrinsic("umax", 1).convert(np.uint64)
+    log = 64 - b.function.call("llvm.ctlz.i64", [divisor - 1, b.function.constant(0, bool)], divisor.dtype)
+    multiplier = (((divisor.like(1) << log) - divisor) << bits).truncated_quotient(divisor) + 1
+    first_shift = log.intrinsic("umin", 1)
+    constants = [number.convert(narrow) for number in (multiplier, first_shift, log - first_shift)]
+
+    def quotient(a: Value) -> Value:
+        dividend, wide = a.convert(narrow), f"u{2 * narrow.itemsize}"
+        multiplier, first_shift, second_shift = (constant.splat(a.lanes) for constant in constants)
+        high = (dividend.convert(wide) * multiplier.convert(wide) >> bits).convert(narrow)
+        return (high + (dividend - high >> first_shift) >> second_shift).convert(a.dtype)
+
+    return quotient
 
 
 def _quotient_16(a: Value, b: Value) -> Value:
