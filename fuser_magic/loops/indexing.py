@@ -157,8 +157,9 @@ class Indexing:
         # No coordinate carries the guards of a broadcast axis, yet nothing was stored where they fail.
         shared = set(self.counters[: self.stage.position])
         skipped = {guard for guard in self.result_guards if guard.variables <= shared}
-        if self._repeats:
-            skipped |= reader.guards([axis for axis in reader.stage.tensor.axes if axis.is_broadcast])
+        broadcasts = [axis for axis in self.stage.tensor.domain.result if axis.is_broadcast]
+        if any(self.at[axis].position.variables - shared for axis in broadcasts):
+            skipped |= reader.all_guards
         return place._replace(guards=place.guards | skipped)
 
     def _matched_axes(self, reader: Stage) -> Mapping[IterDomain, IterDomain]:

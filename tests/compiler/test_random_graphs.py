@@ -70,6 +70,11 @@ def test_the_automatic_scheduler_gives_numpys_values():
     assert {"Reduce", "View", "Reshape", "Roll", "Join", "Part", "Lookup", "Iota", "Write"} <= kinds.keys()
 
 
+@pytest.mark.parametrize("seed", [990, 3236, 4598, 7074])
+def test_schedules_that_give_loops_to_broadcast_axes(seed):
+    check_seed(seed, seed % 4 == 0, RandomSchedule(seed), compiled=True)
+
+
 @pytest.mark.parametrize("seed", seeds(25))
 def test_large_arrays_reach_chunks_strips_and_tiles(seed):
     check_compiled(RandomGraph(seed, all_kinds=seed % 2, large=True))
