@@ -1,0 +1,85 @@
+"""Runs the text of a cell. It needs a namespace, and no notebook."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+from fuser_magic.capture.dry_run import plan_without_running
+from fuser_magic.capture.frame import Frame
+from fuser_magic.capture.routine import PLACEHOLDER, RUNNING, Routine, with_constant
+from fuser_magic.capture.session import Session
+from fuser_magic.capture.source.liveness import names_bound, names_defined, names_read_first
+from fuser_magic.report.records import Source
+
+
+class Cell(Routine):
+    def __init__(
+        self, module: ast.Module, source: Source, keep: Collection[str] | None, flags: int, shows_value: bool
+    ) -> None:
+        """Raises what Python would for a syntax error. Without `keep`, every name is kept."""
+        body, flags = list(module.body), flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self.assigned = names_bound(body) | names_defined(body)
+        others = frozenset() if keep is None else names_bound(body) - names_defined(body) - set(keep)
+        self._state = others & names_read_first(body, set())
+        self.is_async = bool(
+            compile(module, source.filename, "exec", flags, dont_inherit=True).co_flags & inspect.CO_COROUTINE
+        )
+        if shows_value and body and isinstance(last := body[-1], ast.Expr):
+            body[-1] = ast.copy_location(ast.Return(last.value), last)
+        super().__init__(body, source, others - self._state, ast.Constant(PLACEHOLDER))
+        self.refusal = ""
+        try:
+            self._code = compile(
+                ast.Module(self.rewriter.block(self.block), []), source.filename, "exec", flags, dont_inherit=True
+            )
+        except (SyntaxError, RecursionError):
+            self.refusal = "The cell ran as written: it nests too deeply, or declares a name global inside a block."
+            self._code = compile(
+                ast.Module(self.rewriter.as_written(body), []), source.filename, "exec", flags, dont_inherit=True
+            )
+
+    def run(self, session: Session, namespace: dict[str, Any], filename: str) -> Any:
+        """Returns the value of the last expression."""
+        with self._running(session, namespace, filename) as frame:
+            if not session.options.dry_run:
+                exec(with_constant(self._code, frame, filename), namespace)
+        return frame.result
+
+    async def run_async(self, session: Session, namespace: dict[str, Any], filename: str) -> Any:
+        with self._running(session, namespace, filename) as frame:
+            if not session.options.dry_run:
+                await eval(with_constant(self._code, frame, filename), namespace)
+        return frame.result
+
+    def _frame(self, session: Session, namespace: dict[str, Any], filename: str) -> Frame:
+        session.root = self
+        frame = Frame(session, self, namespace, (), ())
+        frame.source = session.source = self.source._replace(filename=filename)
+        return frame
+
+    def _plan(self, session: Session, namespace: dict[str, Any], filename: str) -> str:
+        return plan_without_running(self._frame(session, dict(namespace), filename), self.block)
+
+    @contextlib.contextmanager
+    def _running(self, session: Session, namespace: dict[str, Any], filename: str) -> Iterator[Frame]:
+        options, started, session.note = session.options, time.perf_counter(), self.refusal
+        if options.dry_run:
+            session.note = self._plan(session, namespace, filename)
+        elif options.schedule:  # an illegal one must raise before anything has run
+            self._plan(Session(replace(options, dry_run=True, time=False, strict=False)), namespace, filename)
+        temporaries = () if options.dry_run else self.droppable | (self._state - namespace.keys())
+        token = RUNNING.set(session)
+        try:
+            yield self._frame(session, namespace, filename)
+        finally:
+            RUNNING.reset(token)
+            for name in temporaries:
+                namespace.pop(name, None)
+            session.seconds += time.perf_counter() - started
+            Session.last = session

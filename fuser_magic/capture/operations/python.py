@@ -1,0 +1,84 @@
+"""Python's own functions: those that the plan may call on plain values, and those that loop over a sequence."""
+
+from __future__ import annotations
+
+import cmath
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from fuser_magic.capture.abstract.host import NUMBERS
+from fuser_magic.capture.abstract.table import PURE, operation
+from fuser_magic.capture.abstract.trace import Trace
+from fuser_magic.capture.abstract.values import Array, Host, Iteration, Stop, Symbolic, Value, current, foreseeing
+
+PURE.update(NUMBERS, (min, max, round, pow, range, len, isinstance, operator.not_, operator.index, np.dtype))
+PURE.update(
+    function
+    for module in (math, cmath)
+    for name, function in vars(module).items()
+    if name[0] != "_" and callable(function)
+)
+
+
+@operation("", len)
+def length(t: Trace, sequence: Value, /) -> Value:
+    if isinstance(sequence, Array) and sequence.ndim:
+        return t.host.fixed(sequence.shape[0])
+    if not isinstance(sequence, tuple | list):
+        raise Stop("it takes the length of something that is not an array, a tuple or a list")
+    return len(sequence)
+
+
+@operation("", isinstance)
+def is_instance(t: Trace, value: Value, kinds: Any, /) -> bool:
+    if not all(type(kind) is type for kind in (kinds if isinstance(kinds, tuple) else [kinds])):
+        raise Stop("the class decides for itself what its instances are")
+    if isinstance(value, Array) and not value.as_python:
+        return issubclass(value.dtype.type if value.is_scalar else np.ndarray, kinds)
+    if not isinstance(value, Host | tuple | list):
+        raise Stop("it asks for the type of a value that is not made yet")
+    return issubclass(type(current(value)), kinds)
+
+
+@operation("Reductions", sum)
+def total(t: Trace, terms: Value, /, start: Value = 0) -> Value:
+    for term in t.items(terms):
+        start = t.apply(operator.add, start, t.lift(term))
+    return start
+
+
+@operation("", zip)
+def zipped(t: Trace, *sequences: Value) -> Value:
+    return Iteration(list(zip(*map(t.items, sequences))), t.step)
+
+
+@operation("", enumerate)
+def enumerated(t: Trace, sequence: Value, start: int = 0) -> Value:
+    with foreseeing():
+        start = operator.index(start)
+    return Iteration(list(enumerate(t.items(sequence), start)), t.step)
+
+
+@operation("", tuple)
+def as_tuple(t: Trace, sequence: Value = (), /) -> Value:
+    return tuple(t.items(sequence))
+
+
+@operation("", list)
+def as_list(t: Trace, sequence: Value = (), /) -> Value:
+    return t.items(sequence)
+
+
+@operation("", slice)
+def as_slice(t: Trace, first: Value, /, *rest: Value) -> Value:
+    if len(rest) > 2 or any(isinstance(part, Symbolic) for part in (first, *rest)):
+        raise Stop("a bound of the slice is computed from an array")
+    return slice(first, *rest)
+
+
+@operation("", operator.matmul, operator.imatmul, np.matmul, np.dot, "dot")
+def matrix_product(t: Trace, *operands: Value, **options: Value) -> None:
+    raise Stop("BLAS runs matrix products; the work before and after is fused")

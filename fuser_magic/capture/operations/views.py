@@ -1,0 +1,105 @@
+"""Views, and what an array says of itself. NumPy works each view out on an array with no memory."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fuser_magic.capture.abstract.ghosts import make_ghost
+from fuser_magic.capture.abstract.paths import Component, Reshaped
+from fuser_magic.capture.abstract.table import operation
+from fuser_magic.capture.abstract.trace import Trace
+from fuser_magic.capture.abstract.values import Array, Method, Property, Stop, Value, foreseeing
+from fuser_magic.capture.operations.selecting import copy_of
+
+FAMILY = "Views"
+
+
+def _viewing(function: Any, t: Trace, a: Array, /, *args: Any, **kwargs: Any) -> Array:
+    if not a.ndim and function not in (np.broadcast_to, np.expand_dims):
+        raise Stop("it takes a view of an array with no axes")
+    return t.view(a, lambda array: function(array, *args, **kwargs))
+
+
+def _splitting(function: Any, t: Trace, a: Array, /, *args: Any, **kwargs: Any) -> Any:
+    with foreseeing():
+        pieces = function(a.ghost, *args, **kwargs)
+    if len(pieces) > 64 or not all(isinstance(piece, np.ndarray) for piece in pieces):
+        raise Stop("it makes more than 64 pieces")
+    pick = lambda place, array: function(array, *args, **kwargs)[place]  # noqa: E731
+    return type(pieces)(t.view(a, partial(pick, place)) for place in range(len(pieces)))
+
+
+for _function in (
+    *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.squeeze, np.expand_dims, np.broadcast_to, np.diagonal),
+    *(np.flip, np.fliplr, np.flipud, np.rot90, np.matrix_transpose, np.lib.stride_tricks.sliding_window_view),
+    *(Method(np.ndarray, name) for name in ("transpose", "swapaxes", "squeeze", "diagonal")),
+    *(Property("T"), Property("mT")),
+):
+    operation(FAMILY, _function)(partial(_viewing, _function))
+for _function in np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit:
+    operation("Splits and joins", _function)(partial(_splitting, _function))
+
+
+def _at_least(function: Any, t: Trace, a: Array, /) -> Array:
+    return t.view(a, function)
+
+
+for _function in np.atleast_1d, np.atleast_2d, np.atleast_3d:
+    operation(FAMILY, _function)(partial(_at_least, _function))
+
+
+@operation(FAMILY, np.reshape)
+def reshape(t: Trace, a: Array, /, shape: Any) -> Array:
+    with foreseeing():
+        shape = make_ghost(a.shape, a.dtype, (0,) * a.ndim).reshape(shape).shape
+    try:
+        np.reshape(a.ghost, shape, copy=False)
+    except ValueError:
+        a = copy_of(t, a, a.dtype, "C")
+    return t.view(a, operator.methodcaller("reshape", shape), Reshaped(shape))
+
+
+@operation(FAMILY, "reshape")
+def reshape_method(t: Trace, a: Array, shape: Any, /, *more: Any) -> Array:
+    return reshape(t, a, (shape, *more) if more else shape)
+
+
+@operation(FAMILY, np.ravel, "ravel")
+def ravel(t: Trace, a: Array) -> Array:
+    return reshape(t, a, -1) if a.ghost.flags.c_contiguous else flatten(t, a)
+
+
+@operation("Casts and copies", "flatten")
+def flatten(t: Trace, a: Array) -> Array:
+    return t.new(tuple(t.builder.apply("copy", t.builder.reshape(part, (a.size,))) for part in a.parts))
+
+
+def _component(place: int, t: Trace, a: Array) -> Array:
+    if a.dtype.kind != "c":
+        if place:
+            raise Stop("it takes the imaginary part of a real array")
+        return a
+    if a.is_scalar:
+        return t.new(a.parts[place], scalar=True, counts=False)
+    return t.view(a, Property(("real", "imag")[place]), Component(place))
+
+
+operation(FAMILY, np.real, Property("real"))(partial(_component, 0))
+operation(FAMILY, np.imag, Property("imag"))(partial(_component, 1))
+
+
+def _asking(name: str, t: Trace, a: Array) -> Value:
+    answer = getattr(a.ghost, name)
+    if name == "shape":
+        return tuple(map(t.host.fixed, answer))
+    return t.host.fixed(answer) if name in ("size", "nbytes") else answer
+
+
+for _name in "shape", "ndim", "size", "dtype", "itemsize", "nbytes":
+    operation("", Property(_name), *([getattr(np, _name)] if _name in ("shape", "ndim", "size") else []))(
+        partial(_asking, _name)
+    )

@@ -1,0 +1,67 @@
+"""A step at which regions start, with the plans that it has had."""
+
+from __future__ import annotations
+
+import ast
+import time
+from typing import TYPE_CHECKING, Any
+
+from fuser_magic.capture.plan import Plan
+from fuser_magic.capture.source.liveness import names_bound
+from fuser_magic.capture.source.steps import Statement
+from fuser_magic.capture.tracing.places import Places
+from fuser_magic.capture.tracing.tracer import Tracer
+
+if TYPE_CHECKING:
+    from fuser_magic.capture.frame import Frame
+
+_MOST_PLANS = 12
+_FREE_TRACES, _FREE_TRACES_IF_FORCED = 4, 64
+_PATIENCE = 30  # past those, tracing gets one part in this many of the time
+
+
+class Site:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.plans: list[Plan] = []  # the newest first
+        self._traces = 0
+        self._not_before = 0.0
+        self._tried: dict[str, set[Any]] = {}
+
+    def may_trace(self, frame: Frame) -> bool:
+        free = _FREE_TRACES_IF_FORCED if frame.session.options.forces else _FREE_TRACES
+        return self._traces < free or frame.runs_once or time.perf_counter() > self._not_before
+
+    def trace(self, frame: Frame) -> Plan:
+        started, routine, options = time.perf_counter(), frame.routine, frame.session.options
+        block, place = routine.homes[self.index]
+
+        def dead_at(statement: Statement, index: int, places: Places) -> frozenset[str]:
+            dead, calls_follow = routine.dead_at(statement, index)
+            dead &= {stored.variable for stored, _ in places.stores.values()}
+            if dead and calls_follow and not routine.source.function:
+                dead -= frame.names_that_functions_read()
+                places.host.require(f"frame.names_that_functions_read().isdisjoint({places.host.constant(dead)})")
+            return dead
+
+        cells = dict(zip(frame.variables, frame.cells))
+        tried = self._tried if frame.session.loops or frame.visits > 1 else {}
+        tracer = Tracer(
+            block[place:], self.index, frame.namespace, cells, frame.values, dead_at, tried, options.dry_run
+        )
+        region, ending = tracer.region()
+        plan = Plan(region, frame.source)
+        plan.ending = ending if options.time else None
+        covered = [statement.node for statement in block[place:] if statement.start < region.end]
+        if options.schedule:
+            plan.elsewhere = names_bound(statement.node for statement in routine.block) - names_bound(covered)
+        if region.swaps is not None and (block[0].start, block[-1].end) == (self.index, region.end) and self.index:
+            loop = routine.statement(self.index - 1)
+            if isinstance(loop.node, ast.For) and loop.blocks[0] is block:
+                plan.loop = None if names_bound([loop.node.target]) & region.reads else self.index - 1
+
+        self.plans = [plan, *self.plans[: _MOST_PLANS - 1]]
+        self._traces += 1
+        now = time.perf_counter()
+        self._not_before = now + _PATIENCE * (now - started)
+        return plan

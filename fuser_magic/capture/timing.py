@@ -1,0 +1,121 @@
+"""`--time`: times a plan's kernels against NumPy doing the same operations. Both work on copies of what they write."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuser_magic.capture.abstract.memory import Existing
+from fuser_magic.capture.abstract.trace import Trace
+from fuser_magic.capture.abstract.values import Array, Host, Symbolic, Value, leaves
+from fuser_magic.capture.plan import Plan
+from fuser_magic.report.records import Timing
+
+if TYPE_CHECKING:
+    from fuser_magic.capture.session import Session
+
+_BUDGET = 0.5  # seconds for each side of the first plan; later plans get less
+_MOST_RUNS = 200
+
+
+def time_against_numpy(plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, ...], session: Session) -> Timing:
+    ending, program, plan.ending = plan.ending, plan.program, None
+    assert ending and program
+    started, t, tally = time.perf_counter(), ending.t, program.new_tally()
+    written = [write.target.memory.ghost for write in t.accesses.writes]
+
+    def protected(array: Any) -> Any:
+        return _twin(array) if any(np.may_share_memory(array, target) for target in written) else array
+
+    def fused() -> Callable[[], Any]:
+        given = [protected(a) if isinstance(holder, Existing) else None for holder, a in zip(ending.positions, arrays)]
+
+        def run() -> list[Any]:
+            own = [np.empty_like(model) if array is None else array for array, model in zip(given, arrays)]
+            program.run(tuple(own), scalars, tally, session.options.threads, True)
+            return own
+
+        return run
+
+    budget = _BUDGET / (1 + len(session.timings))
+    with np.errstate(all="ignore"):
+        fused_seconds, ours = _measure(fused, budget)
+        try:
+            numpy_seconds, theirs = _measure(lambda: _Replay(t, protected, set(ending.results)).run, budget)
+        except (IndexError, ValueError):  # an error in the data, which the real run is about to meet
+            numpy_seconds, theirs = [], {}
+        pairs = [(ours[place], theirs[holder]) for holder, place in ending.positions.items() if holder in theirs]
+        difference = max((_difference(*pair) for pair in pairs), default=0.0)
+    session.seconds -= time.perf_counter() - started
+    return Timing(fused_seconds, numpy_seconds, difference)
+
+
+def _twin(array: Any) -> Any:
+    """A copy with the same strides."""
+    low = sum(stride * (extent - 1) for extent, stride in zip(array.shape, array.strides) if stride < 0)
+    span = sum(abs(stride) * (extent - 1) for extent, stride in zip(array.shape, array.strides)) + array.itemsize
+    twin = np.ndarray(array.shape, array.dtype, np.empty(span, np.uint8), -low, array.strides)
+    twin[...] = array
+    return twin
+
+
+def _measure(prepare: Callable[[], Callable[[], Any]], budget: float) -> tuple[list[float], Any]:
+    deadline, seconds = time.perf_counter() + budget, []
+    first = None
+    while len(seconds) < _MOST_RUNS and (not seconds or time.perf_counter() < deadline):
+        run, started = prepare(), time.perf_counter()
+        result = run()
+        seconds.append(time.perf_counter() - started)
+        first = result if first is None else first
+        del result
+    return seconds[1:] or seconds, first
+
+
+def _difference(ours: Any, theirs: Any) -> float:
+    same = (ours == theirs) | ((ours != ours) & (theirs != theirs))
+    gaps = np.abs(np.where(same, 0, np.subtract(ours, theirs, dtype=np.result_type(ours, np.float64))))
+    return float(np.max(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf)))
+
+
+class _Replay:
+    """The region's operations on real arrays. Each value is let go at its last use, as a temporary would be."""
+
+    def __init__(self, t: Trace, protected: Callable[[Any], Any], results: set[Array]) -> None:
+        self._performed, self._results = t.performed, results
+        self._real: dict[Any, Any] = {}
+        self._roots: dict[Existing, Any] = {}
+        self._last_use: dict[Any, int] = {}
+        for place, operation in enumerate(t.performed):
+            for leaf in leaves((operation.args, tuple(operation.kwargs.values()))):
+                if isinstance(leaf, Symbolic) and leaf not in results:
+                    self._last_use[leaf] = place
+                if isinstance(leaf, Array) and isinstance(leaf.memory, Existing) and leaf.memory not in self._roots:
+                    self._roots[leaf.memory] = protected(leaf.memory.ghost)
+                if isinstance(leaf, Host) and isinstance(leaf.value, np.random.Generator):
+                    self._real.setdefault(id(leaf.value), copy.deepcopy(leaf.value))
+
+    def run(self) -> dict[Any, Any]:
+        for place, (function, args, kwargs, result, *_) in enumerate(self._performed):
+            given, keywords = self._of(args), {key: self._of(value) for key, value in kwargs.items()}
+            for leaf in leaves(args):
+                if isinstance(leaf, Symbolic) and self._last_use.get(leaf) == place:
+                    self._real.pop(leaf, None)
+            made = function(*given, **keywords)
+            self._real.update(pair for pair in zip(leaves(result), leaves(made)) if isinstance(pair[0], Symbolic))
+            del given, made
+        return {**self._roots, **{array: self._real[array] for array in self._results if array in self._real}}
+
+    def _of(self, value: Value) -> Any:
+        if isinstance(value, tuple | list):
+            return type(value)(map(self._of, value))
+        if isinstance(value, slice):
+            return slice(*self._of((value.start, value.stop, value.step)))
+        if isinstance(value, Host):
+            return self._real.get(id(value.value), value.value)
+        if isinstance(value, Array) and value not in self._real:
+            return value.derive(self._of(value.parent)) if value.derive else self._roots[value.memory]  # type: ignore[index]
+        return self._real[value] if isinstance(value, Symbolic) else value

@@ -1,0 +1,212 @@
+"""Evaluates expressions abstractly. There is one method for each kind of node, named after it."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fuser_magic.capture.abstract.host import is_plain
+from fuser_magic.capture.abstract.table import TABLE, name_of
+from fuser_magic.capture.abstract.values import (
+    Bound,
+    Host,
+    Method,
+    Property,
+    Stop,
+    Symbolic,
+    Value,
+    current,
+    foreseeing,
+)
+from fuser_magic.capture.operations.operators import IN_PLACE, UFUNCS
+from fuser_magic.capture.source.liveness import names_bound
+from fuser_magic.capture.source.steps import InPlace, Reread, steps_of
+from fuser_magic.capture.tracing.calls import Calls, Closure
+from fuser_magic.capture.tracing.places import Scope
+from fuser_magic.graph.nodes import Origin
+
+OPERATORS = {
+    **{"Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "FloorDiv": "floordiv", "Mod": "mod", "Pow": "pow"},
+    **{"BitAnd": "and", "BitOr": "or", "BitXor": "xor", "LShift": "lshift", "RShift": "rshift", "MatMult": "matmul"},
+}
+_OTHER_OPERATORS = {
+    **{"Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge", "Eq": "eq", "NotEq": "ne"},
+    **{"USub": "neg", "UAdd": "pos", "Invert": "invert"},
+}
+MOST_UNROLLED = 16
+
+
+def operator_of(op: ast.AST, in_place: bool = False) -> Callable[..., Any] | None:
+    name = {**OPERATORS, **_OTHER_OPERATORS}.get(type(op).__name__)
+    return getattr(operator, f"__{'i' * in_place}{name}__") if name else None
+
+
+def numpys_name(function: Any) -> str:
+    return name_of(UFUNCS.get(function) or IN_PLACE.get(function) or function)
+
+
+class Expressions:
+    def __init__(self, calls: Calls, scope: Scope) -> None:
+        self.calls, self.scope, self.places, self.t = calls, scope, scope.places, scope.places.trace
+        self.values: dict[ast.AST, Value] = {}
+
+    def of(self, node: ast.expr) -> Value:
+        if node not in self.values:
+            for step in steps_of(node):
+                self.visit(step.node)
+        return self.values[node]
+
+    def visit(self, node: ast.expr | ast.stmt) -> None:
+        method = getattr(self, f"_{type(node).__name__}", None)
+        if method is None:
+            raise Stop(f"Python's {type(node).__name__} is not captured")
+        self.values[node] = method(node)
+
+    def perform(self, node: ast.expr | ast.stmt, function: Any, *args: Value, **kwargs: Value) -> Value:
+        where = self.calls.site or node  # work in an inlined function belongs to the line that calls it
+        span = where.lineno, where.col_offset, where.end_lineno or 0, where.end_col_offset or 0
+        self.t.builder.origin = Origin(*span, numpys_name(function))
+        return self.t.perform(function, *args, **kwargs)
+
+    def truth(self, value: Value) -> bool:
+        return self.t.host.truth(value)
+
+    def _Constant(self, node: ast.Constant) -> Value:
+        return node.value
+
+    def _Name(self, node: ast.Name) -> Value:
+        return self.scope.load(node.id)
+
+    def _NamedExpr(self, node: ast.NamedExpr) -> Value:
+        self.scope.store(node.target.id, self.of(node.value))
+        return self.of(node.value)
+
+    def _BinOp(self, node: ast.BinOp) -> Value:
+        return self.perform(
+            node, operator_of(node.op, isinstance(node, InPlace)), self.of(node.left), self.of(node.right)
+        )
+
+    _InPlace = _BinOp
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> Value:
+        if isinstance(node.op, ast.Not):
+            return not self.truth(self.of(node.operand))
+        return self.perform(node, operator_of(node.op), self.of(node.operand))
+
+    def _Compare(self, node: ast.Compare) -> Value:
+        for op, left, right in zip(node.ops, (node.left, *node.comparators), node.comparators):
+            result = self._compare(node, op, self.of(left), self.of(right))
+            if right is not node.comparators[-1] and not self.truth(result):
+                break
+        return result
+
+    def _compare(self, node: ast.Compare, op: ast.cmpop, left: Value, right: Value) -> Value:
+        if function := operator_of(op):
+            return self.perform(node, function, left, right)
+        if isinstance(op, ast.Is | ast.IsNot) and (right is None or isinstance(right, bool)):
+            is_possible = type(current(left)) is type(right)  # and types are guarded
+            return (is_possible and self.t.host.known(left) is right) == isinstance(op, ast.Is)
+        if isinstance(op, ast.In | ast.NotIn) and is_plain(current(left)) and isinstance(right, tuple | list):
+            found = any(self.truth(self.perform(node, operator.eq, left, item)) for item in right)
+            return found == isinstance(op, ast.In)
+        raise Stop("it tests identity or membership")
+
+    def _BoolOp(self, node: ast.BoolOp) -> Value:
+        decisive = (part for part in node.values[:-1] if self.truth(self.of(part)) == isinstance(node.op, ast.Or))
+        return self.of(next(decisive, node.values[-1]))
+
+    def _IfExp(self, node: ast.IfExp) -> Value:
+        return self.of(node.body if self.truth(self.of(node.test)) else node.orelse)
+
+    def _Slice(self, node: ast.Slice) -> Value:
+        parts = [self.of(part) if part else None for part in (node.lower, node.upper, node.step)]
+        return slice(*parts)
+
+    def _Starred(self, node: ast.Starred) -> Value:
+        return tuple(self.t.items(self.of(node.value)))
+
+    def _spread(self, nodes: Sequence[ast.expr]) -> list[Value]:
+        groups = (self.t.items(self.of(node)) if isinstance(node, ast.Starred) else [self.of(node)] for node in nodes)
+        return [value for group in groups for value in group]
+
+    def _Tuple(self, node: ast.Tuple) -> Value:
+        return tuple(self._spread(node.elts))
+
+    def _List(self, node: ast.List) -> Value:
+        return self._spread(node.elts)
+
+    def _Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Value:
+        defaults = [self.of(default) for default in node.args.defaults]
+        keywords = {name.arg: self.of(d) for name, d in zip(node.args.kwonlyargs, node.args.kw_defaults) if d}
+        return Closure(node, self.scope, defaults, keywords, self.t.step)
+
+    def _Reread(self, node: Reread) -> Value:
+        return self._Attribute(node.target) if isinstance(node.target, ast.Attribute) else self._Subscript(node.target)
+
+    def _Attribute(self, node: ast.Attribute) -> Value:
+        holder, name = self.of(node.value), node.attr
+        owner = holder if isinstance(holder, list) or isinstance(current(holder), tuple | list) else self.t.lift(holder)
+        if isinstance(owner, Symbolic):
+            if Method(np.ndarray, name) in TABLE:
+                return Bound(Method(np.ndarray, name), owner)
+            return self.perform(node, Property(name), owner)
+        if (method := Method(type(current(owner)), name)) in TABLE or (isinstance(owner, list) and name == "append"):
+            return Bound(method, owner)
+        if is_plain(current(owner)) and name in ("real", "imag", "dtype", "type", "itemsize", "kind"):
+            return self.t.host.call(getattr, owner, name)
+        if not isinstance(owner, Host):
+            raise Stop(f"`{name}` is not among the operations that fuse")
+        if isinstance(found := inspect.getattr_static(type(owner.value), name, None), property):
+            getter = self.t.host.fetch(f"type({owner.name}).{name}.fget", found.fget)
+            return self.calls.call(self, node, getter, [owner], {})
+        return self.places.load(self.places.attribute(owner, name), ast.unparse(node))
+
+    def _Subscript(self, node: ast.Subscript) -> Value:
+        holder, key = self.of(node.value), self.of(node.slice)
+        kind = type(holder.value) if isinstance(holder, Host) else None
+        if kind in (tuple, list) and not self.t.host.lists_change and is_plain(current(key)):
+            item = self.t.host.call(operator.getitem, holder, key)
+            self.t.host.labels.setdefault(item, ast.unparse(node))
+            return item
+        if kind in (dict, list) and not isinstance(key, slice):
+            return self.places.load(self.places.item(holder, key), ast.unparse(node))
+        if kind in (tuple, list) or isinstance(holder, tuple | list):
+            items, index = holder if kind is None else kind(self.t.items(holder)), self.t.host.known(key)
+            with foreseeing():
+                return items[index]
+        result = self.perform(node, operator.getitem, holder, key)
+        if isinstance(result, Symbolic) and result is not holder:
+            result.label = ast.unparse(node)  # type: ignore[attr-defined]
+        return result
+
+    def _Call(self, node: ast.Call) -> Value:
+        if not all(keyword.arg for keyword in node.keywords):
+            raise Stop("its keywords come from a dictionary")
+        function = self.of(node.func)
+        match node.args:
+            case [ast.GeneratorExp() as terms] if current(function) is sum and terms not in self.values:
+                self.values[terms] = self._ListComp(terms)
+        args = self._spread(node.args)
+        return self.calls.call(self, node, function, args, {str(k.arg): self.of(k.value) for k in node.keywords})
+
+    def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> list[Value]:
+        scope = self.scope.nested(names_bound(generator.target for generator in node.generators), {})
+        results = []
+        for _ in self._bindings(node.generators, self.of(node.generators[0].iter), scope):
+            results.append(self.calls.evaluator(scope).of(node.elt))
+            if len(results) > MOST_UNROLLED:
+                raise Stop(f"the comprehension has more than {MOST_UNROLLED} items")
+        return results
+
+    def _bindings(self, generators: Sequence[ast.comprehension], iterable: Value, scope: Scope) -> Iterator[None]:
+        first, *rest = generators
+        for item in self.t.items(iterable):
+            inner = self.calls.evaluator(scope)
+            inner.assign(first.target, item)
+            if all(inner.truth(inner.of(condition)) for condition in first.ifs):
+                yield from self._bindings(rest, inner.of(rest[0].iter), scope) if rest else [None]

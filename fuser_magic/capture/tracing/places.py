@@ -1,0 +1,173 @@
+"""Variables, attributes and items. Stores wait until the region's kernels have run, and loads see them meanwhile."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import itertools
+import types
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from fuser_magic.capture.abstract.trace import Trace
+from fuser_magic.capture.abstract.values import Host, Stop, Value
+
+DELETED = object()
+_CONTENTS = "cell_contents"
+_PLAIN_LOOKUPS = object.__getattribute__, types.ModuleType.__getattribute__, types.SimpleNamespace.__getattribute__
+
+
+class Place(NamedTuple):
+    holder: Host
+    key: Hashable
+    is_item: bool
+    variable: str = ""  # if it is one of the running code's own variables
+
+    @property
+    def identity(self) -> tuple[int, Hashable]:
+        holder = self.holder.value
+        return id(holder if self.is_item or not hasattr(holder, "__dict__") else vars(holder)), self.key
+
+
+class Places:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.host = trace, trace.host
+        self.stores: dict[tuple[int, Hashable], tuple[Place, Value]] = {}
+        self.loaded: dict[tuple[int, Hashable], Host] = {}
+        self.names_loaded: set[str] = set()
+        self._touched: dict[Hashable, dict[str, Place]] = {}
+
+    def spell(self, place: Place) -> str:
+        if place.is_item:
+            return f"{place.holder.name}[{self.host.constant(place.key)}]"
+        return f"{place.holder.name}.{place.key}"
+
+    def load(self, place: Place, label: str = "") -> Value:
+        self._touched.setdefault(place.key, {}).setdefault(place.holder.name, place)
+        if place.identity in self.stores:
+            if (value := self.stores[place.identity][1]) is DELETED:
+                raise Stop(f"`{label}` has been deleted")
+            return value
+        holder = place.holder.value
+        try:
+            value = holder[place.key] if place.is_item else getattr(holder, str(place.key))
+        except (LookupError, AttributeError, ValueError):
+            raise Stop(f"`{label or place.key}` is not defined") from None
+        host = self.host.fetch(self.spell(place), value)
+        self.trace.is_repeatable &= self.loaded.setdefault(place.identity, host) is host
+        self.host.labels.setdefault(host, label)
+        self.names_loaded.add(label)
+        return host
+
+    def store(self, place: Place, value: Value) -> None:
+        if self.trace.dry and not place.variable:
+            raise Stop("a dry run changes none of your objects")
+        self.host.lists_change |= type(place.holder.value) is list
+        self._touched.setdefault(place.key, {}).setdefault(place.holder.name, place)
+        self.stores[place.identity] = place, value
+
+    def load_global(self, namespace: Host, name: str) -> Value:
+        place = Place(namespace, name, is_item=True)
+        if name in namespace.value or place.identity in self.stores:
+            return self.load(place, name)
+        self.host.require(f"{self.host.constant(name)} not in {namespace.name}")
+        return self.load(Place(self.host.fixed(vars(builtins)), name, is_item=True), name)
+
+    def attribute(self, holder: Host, name: str, *, storing: bool = False) -> Place:
+        """Only where getting or setting it runs none of anyone's code."""
+        owner, kind = holder.value, type(holder.value)
+        found = inspect.getattr_static(owner, name, DELETED)
+        of_class = inspect.getattr_static(kind, name, None)
+        is_slot = isinstance(of_class, types.MemberDescriptorType)
+        if storing:
+            is_plain = kind.__setattr__ in (object.__setattr__, types.SimpleNamespace.__setattr__)
+            is_plain &= (
+                is_slot or (hasattr(owner, "__dict__") and not hasattr(of_class, "__set__"))
+            ) and kind.__module__ != "builtins"
+        else:
+            is_own = found is not of_class and not isinstance(owner, type)
+            is_method = isinstance(found, types.FunctionType | staticmethod | classmethod)
+            is_field = is_slot or type(found).__name__ == "_tuplegetter"
+            is_plain = found is not DELETED or Place(holder, name, False).identity in self.stores
+            is_plain &= is_own or is_method or is_field or not hasattr(type(found), "__get__")
+            is_plain &= kind.__getattribute__ in (*_PLAIN_LOOKUPS, tuple.__getattribute__, type.__getattribute__)
+        if not is_plain:
+            raise Stop(f"the attribute `{name}` of a {kind.__name__} is not a plain one")
+        return Place(holder, name, is_item=False)
+
+    def item(self, holder: Host, key: Value) -> Place:
+        """Of a dict or a list, by a key that later runs must share."""
+        key = self.host.known(key)
+        if type(holder.value) is list:
+            if type(key) is not int or not -len(holder.value) <= key < len(holder.value):
+                raise Stop("the index is not one of the list's")
+            self.host.require(f"len({holder.name}) == {len(holder.value)}")
+            key %= len(holder.value)
+        elif type(key) not in (str, int):
+            raise Stop("the key is not a string or an integer")
+        return Place(holder, key, is_item=True)
+
+    def guard_aliases(self) -> None:
+        """A load saw a store, or did not, by which holders are one object. Later runs must agree."""
+        for key in {place.key for place, _ in self.stores.values()}:
+            for first, second in itertools.combinations(self._touched[key].values(), 2):
+                if first.identity not in self.stores and second.identity not in self.stores:
+                    continue
+                if not (first.holder.fixed and second.holder.fixed):
+                    relation = "is" if first.holder.value is second.holder.value else "is not"
+                    self.host.require(f"{first.holder.name} {relation} {second.holder.name}")
+
+
+@dataclass
+class Scope:
+    """Where a function's names lead. The variables of an inlined function exist only during capture."""
+
+    places: Places
+    namespace: Host
+    cells: Mapping[str, Host]
+    is_running: bool = False  # it belongs to the code that really runs, and not to a function inlined there
+    own: frozenset[str] = frozenset()
+    parent: Scope | None = None
+    values: dict[str, Value] = field(default_factory=dict)
+
+    def load(self, name: str) -> Value:
+        if name in self.own:
+            if name not in self.values:
+                raise Stop(f"`{name}` is not defined")
+            return self.values[name]
+        if self.parent:
+            return self.parent.load(name)
+        if name in self.cells:
+            return self.places.load(self._place(name), name)
+        return self.places.load_global(self.namespace, name)
+
+    def store(self, name: str, value: Value) -> None:
+        if name in self.own:
+            self.values[name] = value
+        elif self.parent:
+            self.parent.store(name, value)
+        else:
+            self.places.store(self._place(name), value)
+
+    def delete(self, name: str) -> None:
+        self.load(name)
+        if name in self.own:
+            del self.values[name]
+        elif (
+            name not in self.cells
+            and name not in self.namespace.value
+            and self._place(name).identity not in self.places.stores
+        ):
+            raise Stop(f"`{name}` is not defined")
+        else:
+            self.store(name, DELETED)
+
+    def nested(self, own: frozenset[str], values: dict[str, Any]) -> Scope:
+        return Scope(self.places, self.namespace, self.cells, own=own, parent=self, values=values)
+
+    def _place(self, name: str) -> Place:
+        variable = name if self.is_running else ""
+        if name in self.cells:
+            return Place(self.cells[name], _CONTENTS, False, variable)
+        return Place(self.namespace, name, True, variable)

@@ -1,0 +1,171 @@
+"""Ends a trace: decides what must exist afterwards, and writes the graph and the plan's source."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fuser_magic.capture.abstract.memory import Existing, as_real, interleaved
+from fuser_magic.capture.abstract.meta import meta_like
+from fuser_magic.capture.abstract.values import Array, Bound, Escape, Transient, Value
+from fuser_magic.capture.tracing.gain import estimate_gain
+from fuser_magic.capture.tracing.places import DELETED, Places
+from fuser_magic.capture.tracing.repetition import swaps_between_turns
+from fuser_magic.graph.nodes import Constant, Empty, Graph, Input, Node, Origin, Output, Scalar, View
+from fuser_magic.runtime.backend import Placement
+
+
+@dataclass
+class Region:
+    """Steps that run as one plan. It holds none of the user's values."""
+
+    end: int  # the first step after it
+    guards: list[str]
+    constants: dict[str, Any]
+    may_warn: bool
+    reason: str = ""  # why it goes no further
+    clear_until: int = 0  # the steps before this one were understood
+    work: list[Origin] = field(default_factory=list)  # with none, the guards only say that Python should go on
+    graph: Graph | None = None
+    placements: Mapping[Node, Placement] = field(default_factory=dict)
+    allocations: list[str] = field(default_factory=list)
+    arrays: list[str] = field(default_factory=list)
+    scalars: list[str] = field(default_factory=list)
+    effects: list[str] = field(default_factory=list)
+    writes: bool = False
+    gain: float = 0.0  # the seconds that one run should save
+    swaps: list[tuple[int, int]] | None = (
+        None  # if its kernels can run many turns of a loop: results that become inputs
+    )
+    reads: frozenset[str] = frozenset()  # the variables that it takes from before
+
+
+class Ending:
+    def __init__(self, places: Places) -> None:
+        self.places, self.t, self.host = places, places.trace, places.host
+        self.results: dict[Array, str] = {}  # the new arrays that kernels fill
+        self.positions: dict[Array | Existing, int] = {}  # among the arrays that the kernels are given
+        self._allocations: list[str] = []
+        self._effects: list[str] = []
+        self._made: dict[int, str] = {}
+
+    def region(self, end: int, dead: Container[str], pending: Mapping[int, Value], consumed: list[int]) -> Region:
+        """`pending` holds the values of steps that later ones still need, and `consumed` those that none do."""
+        t, stores = self.t, []
+        for place, value in self.places.stores.values():
+            if value is DELETED:
+                popped = f"{place.holder.name}.pop({self.host.constant(place.key)}, None)"
+                stores.append(popped if place.is_item else f"del {self.places.spell(place)}")
+            elif place.variable not in dead:
+                stores.append(f"{self.places.spell(place)} = {self._spell(value)}")
+        stores += [f"values[{index}] = {self._spell(value)}" for index, value in pending.items()]
+        stores += [f"del values[{index}]" for index in consumed]
+
+        graph, placements = self._graph()
+        self.places.guard_aliases()
+        if not t.dry:
+            t.accesses.guard_overlaps(self.host)
+        region = Region(end, self.host.lines, self.host.constants, self.host.may_warn)
+        region.work = [performed.origin for performed in t.performed if performed.is_work]
+        region.allocations, region.effects = self._allocations, [*t.effects, *self._effects, *stores]
+        if graph.outputs:
+            region.graph, region.placements, region.writes = graph, placements, bool(t.accesses.writes)
+            region.arrays = [a.host.name if isinstance(a, Existing) else self.results[a] for a in self.positions]
+            region.scalars = [t.scalars[scalar].name for scalar in graph.scalars]
+            region.swaps = swaps_between_turns(self.places, self.positions)
+            region.reads = frozenset(self.places.names_loaded)
+        region.gain = estimate_gain(t.performed, graph)
+        return region
+
+    def _spell(self, value: Value) -> str:
+        """An expression, for after the kernels, that gives the real thing. One value gives one object."""
+        if isinstance(value, Transient):
+            raise Escape(value.why, value.step)
+        if isinstance(value, slice):
+            return f"slice{self._spell((value.start, value.stop, value.step))}"
+        if not isinstance(value, Array | Bound | tuple | list):
+            return self.host.spell(value)
+        if id(value) not in self._made:
+            expression = self._make(value)
+            self._made[id(value)] = name = f"r{len(self._effects)}"
+            self._effects.append(f"{name} = {expression}")
+        return self._made[id(value)]
+
+    def _make(self, value: Array | Bound | tuple[Value, ...] | list[Value]) -> str:
+        if isinstance(value, Bound):
+            return f"{self._spell(value.receiver)}.{value.method.name}"
+        if isinstance(value, tuple | list):
+            items = "".join(f"{self._spell(item)}, " for item in value)
+            return f"[{items}]" if isinstance(value, list) else f"({items})"
+        if value.parent is None and isinstance(value.memory, Existing):
+            return value.memory.host.name
+        whole = self._allocate(value) if value.parent is None else self._spell(value.parent)
+        if self.t.dry:
+            return self.host.constant(meta_like(value.ghost))
+        if value.derive:
+            return f"{self.host.constant(value.derive)}({whole})"
+        return f"{whole}.item()" if value.as_python else f"{whole}[()]" if value.is_scalar else whole
+
+    def _allocate(self, array: Array) -> str:
+        name, constant, flags = f"o{len(self._allocations)}", self.host.constant, array.ghost.flags
+        arguments = f"{array.shape}, {constant(array.dtype)}"
+        if flags.c_contiguous and all(map(_is_zero, array.parts)):  # the system has these pages ready
+            allocation = f"{constant(np.zeros)}({arguments})"
+        else:
+            strides = "" if flags.c_contiguous else f", None, 0, {array.ghost.strides}"
+            allocation = f"{constant(np.ndarray)}({arguments}{strides})"
+            if not all(isinstance(part, Empty) for part in array.parts):
+                self.results[array] = name
+        self._allocations.append(f"{name} = {'None' if self.t.dry else allocation}")
+        return name
+
+    def _graph(self) -> tuple[Graph, dict[Node, Placement]]:
+        t, outputs = self.t, []
+        placements: dict[Node, Placement] = {}
+        names = {node: tuple(sorted(given, key=given.__getitem__)) for node, given in t.names.items() if node.operands}
+
+        def place(node: Node, holder: Array | Existing, offset: int = 0) -> None:
+            placements[node] = Placement(self.positions.setdefault(holder, len(self.positions)), offset)
+
+        for array in self.results:
+            node = contents = interleaved(t.builder, array.parts)
+            if node in placements or isinstance(node, Input | Scalar | Constant | View):
+                node = t.builder.distinct_copy(node)
+            given = tuple(t.names.get(contents, ())) or tuple(
+                n.removesuffix(".real") for n in t.names.get(array.parts[0], ())
+            )
+            if given and node not in names:
+                names[node] = given if contents not in placements else given[-1:]
+                names[contents] = (
+                    tuple(name for name in names.get(contents, ()) if name not in names[node])
+                    if node is not contents
+                    else given
+                )
+            outputs.append(Output(node, as_real(array.ghost)[2]))
+            place(node, array)
+        for write, target in t.accesses.write_nodes().items():
+            outputs.append(Output(write, write.strides))
+            place(write, target.memory, target.memory.offset_of(target.ghost))
+            names[write] = (target.label,) if target.label else ()
+
+        needed = set(Graph((), (), tuple(outputs)).nodes)
+        if unchecked := [step for node, step in t.fallible.items() if node not in needed]:
+            raise Escape("NumPy checks for errors in a result that is not used", unchecked[0])
+        inputs = tuple(node for node in t.accesses.inputs if node in needed)
+        for source in inputs:
+            memory, ghost, label = t.accesses.inputs[source]
+            place(source, memory, memory.offset_of(ghost))
+            names[source] = (label,) if label else ()
+        scalars = tuple(node for node in t.scalars if node in needed)
+        names |= {node: (label,) for node in scalars if (label := self.host.labels.get(t.scalars[node]))}
+        return Graph(
+            inputs, scalars, tuple(outputs), {n: given for n, given in names.items() if given and n in needed}
+        ), placements
+
+
+def _is_zero(node: Node) -> bool:
+    source = node.operands[0] if isinstance(node, View) else node
+    return isinstance(source, Constant) and not any(source.value.tobytes())

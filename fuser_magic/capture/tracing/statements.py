@@ -1,0 +1,141 @@
+"""Evaluates statements abstractly. A branch on host values is taken now and guarded, and a short loop is unrolled."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import sys
+from collections.abc import Sequence
+
+from fuser_magic.capture.abstract.values import Host, Stop, Trivial, Value
+from fuser_magic.capture.source.steps import steps_of
+from fuser_magic.capture.tracing.calls import Returned
+from fuser_magic.capture.tracing.expressions import MOST_UNROLLED, Expressions
+
+_MOST_UNROLLED_NODES = 600
+
+
+class _Jump(Exception):
+    def __init__(self, node: ast.Break | ast.Continue) -> None:
+        self.leaves_loop = isinstance(node, ast.Break)
+
+
+class Evaluator(Expressions):
+    """Holds the values of one statement's steps."""
+
+    def execute(self, body: Sequence[ast.stmt]) -> None:
+        for statement in body:
+            evaluator = self.calls.evaluator(self.scope)
+            for step in steps_of(statement):
+                evaluator.visit(step.node)
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        match target:
+            case ast.Name(name):
+                self.t.name(value, name, is_inner=not self.scope.is_running)
+                self.scope.store(name, value)
+            case ast.Tuple(targets) | ast.List(targets):
+                items = self.t.items(value)
+                if len(items) != len(targets) or any(isinstance(part, ast.Starred) for part in targets):
+                    raise Stop("the values do not pair up with the names")
+                for part, item in zip(targets, items):
+                    self.assign(part, item)
+            case ast.Attribute(holder, name):
+                if not isinstance(owner := self.of(holder), Host):
+                    raise Stop(f"it sets the attribute `{name}` of an array")
+                self.t.name(value, ast.unparse(target))
+                self.places.store(self.places.attribute(owner, name, storing=True), value)
+            case ast.Subscript(holder, key):
+                self._assign_item(target, self.of(holder), self.of(key), value)
+
+    def _assign_item(self, target: ast.Subscript, holder: Value, key: Value, value: Value) -> None:
+        if isinstance(holder, Host) and type(holder.value) in (dict, list):
+            self.t.name(value, ast.unparse(target))
+            self.places.store(self.places.item(holder, key), value)
+        else:
+            self.perform(target, operator.setitem, holder, key, value)
+            self.t.name(holder, ast.unparse(target.value))
+
+    def _Assign(self, node: ast.Assign) -> None:
+        for target in node.targets:
+            self.assign(target, self.of(node.value))
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> None:
+        if isinstance(node.target, ast.Name) and node.target.id not in (*self.scope.own, *self.scope.cells):
+            raise Stop("Python records the annotation")
+        if node.value:
+            self.assign(node.target, self.of(node.value))
+
+    def _Delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if not isinstance(target, ast.Name):
+                raise Stop("it deletes part of an object")
+            self.scope.delete(target.id)
+
+    def _Expr(self, node: ast.stmt) -> None:
+        pass
+
+    _Pass = _Global = _Nonlocal = _Expr
+
+    def _Assert(self, node: ast.Assert) -> None:
+        if __debug__ and not self.truth(self.of(node.test)):
+            raise Stop("the assertion fails")
+
+    def _Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            self._module(alias.name)
+            bound = alias.name if alias.asname else alias.name.partition(".")[0]
+            self.scope.store(alias.asname or bound, self._module(bound))
+
+    def _ImportFrom(self, node: ast.ImportFrom) -> None:
+        if node.level or node.module in (None, "__future__"):
+            raise Stop("Python runs this import")
+        for alias in node.names:
+            place = self.places.attribute(self._module(str(node.module)), alias.name)
+            self.scope.store(alias.asname or alias.name, self.places.load(place, alias.name))
+
+    def _module(self, name: str) -> Host:
+        if sys.modules.get(name) is None:
+            raise Stop(f"`{name}` is not imported yet")
+        return self.t.host.fetch(f"{self.t.host.constant(sys.modules)}[{name!r}]", sys.modules[name])
+
+    def _FunctionDef(self, node: ast.FunctionDef) -> None:
+        if node.name not in self.scope.own or node.decorator_list:
+            raise Stop("Python defines the function")
+        self.scope.store(node.name, self._Lambda(node))
+
+    def _Return(self, node: ast.Return) -> None:
+        if self.scope.is_running:
+            raise Trivial("it returns")
+        raise Returned(self.of(node.value) if node.value else None)
+
+    def _Break(self, node: ast.Break | ast.Continue) -> None:
+        raise _Jump(node) if self.calls.loops else Trivial("it ends the turn")
+
+    _Continue = _Break
+
+    def _If(self, node: ast.If) -> None:
+        self.execute(node.body if self.truth(self.of(node.test)) else node.orelse)
+
+    def _For(self, node: ast.For) -> None:
+        items, before = self.t.items(self.of(node.iter)), len(self.t.builder)
+        if len(items) > MOST_UNROLLED or (isinstance(self.of(node.iter), list) and _appends(node)):
+            raise Stop("the loop is too long to unroll")
+        self.calls.loops += 1
+        try:
+            for item in items:
+                self.calls.evaluator(self.scope).assign(node.target, item)
+                try:
+                    self.execute(node.body)
+                except _Jump as jump:
+                    if jump.leaves_loop:
+                        return
+                if len(self.t.builder) - before > _MOST_UNROLLED_NODES:
+                    raise Stop("the loop is too large to unroll")
+        finally:
+            self.calls.loops -= 1
+        self.execute(node.orelse)
+
+
+def _appends(loop: ast.For) -> bool:
+    return any(isinstance(node, ast.Attribute) and node.attr == "append" for node in ast.walk(loop))

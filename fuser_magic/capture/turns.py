@@ -1,0 +1,76 @@
+"""Deals out the turns of a loop in batches. While watching finds nothing to fuse, ever longer ones run as written."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fuser_magic.capture.session import Session
+
+ENDLESS = object()
+"""What a `while` loop iterates over."""
+
+_FIRST_LOOK, _FIRST_LOOK_IF_FORCED, _LATER_LOOK, _WHILE_USEFUL = 4, 256, 2, 64
+_FIRST_REST, _LONGEST_REST = 64, 1 << 16
+_SLOW_TURN = 1e-3  # seconds; watching costs such a turn next to nothing
+
+
+class Loop:
+    def __init__(self, session: Session, index: int, iterable: Any, watching: bool) -> None:
+        self.index, self.watching, self.is_done = index, watching, False
+        self.batch: Iterable[Any] = ()
+        self._session = session
+        self._iterator = None if iterable is ENDLESS else iter(iterable)
+        self._is_range = type(iterable) is range
+        self._is_sized = type(iterable).__module__ in ("builtins", "numpy") and hasattr(iterable, "__len__")
+        self._length = len(iterable[: 1 << 62] if self._is_range else iterable) if self._is_sized else 0
+        self._items = itertools.chain(self._iterator or (), self._note_the_end())
+        self._ticks: list[None] = []
+        self._turns = self._size = 0
+        self._rest, self._progress, self._started = _FIRST_REST, 0, 0.0
+
+    def _note_the_end(self) -> Iterator[Any]:
+        self.is_done = True
+        yield from ()
+
+    def next_batch(self) -> None:
+        session, now = self._session, time.perf_counter()
+        self._turns += self._size
+        if not self._size:
+            first_look = _FIRST_LOOK_IF_FORCED if session.options.forces else _FIRST_LOOK
+            self._size = first_look if self.watching else _LONGEST_REST
+        elif not self.watching:
+            self.watching, self._size = True, _LATER_LOOK
+        elif session.progress != self._progress or session.options.strict:
+            self._size = _WHILE_USEFUL
+        elif now - self._started < _SLOW_TURN * self._size:
+            self.watching, self._size, self._rest = False, self._rest, min(4 * self._rest, _LONGEST_REST)
+        self._progress, self._started = session.progress, now
+        if self._iterator is None:
+            self.batch = self._ticks = [None] * self._size
+        else:
+            self.batch = itertools.islice(self._items, self._size)
+
+    def leave(self) -> None:
+        self.is_done = True
+        self._ticks.clear()
+
+    def close(self) -> None:
+        """Lets go of the iterator at once, as a `for` statement does."""
+        del self.batch, self._items, self._iterator
+
+    @property
+    def expected_turns(self) -> int:
+        """A loop of unknown length is taken to be halfway."""
+        return max(self._length - self._turns, self._turns, 1)
+
+    def take_turns(self) -> int:
+        """Takes an odd number of the turns of a range, this one first, and leaves the last for Python."""
+        left = operator.length_hint(self._iterator) if self._is_range else 0
+        turns = left - 1 + left % 2 if left > 2 else 1
+        next(itertools.islice(self._iterator or (), turns - 1, turns - 1), None)
+        return turns

@@ -1,0 +1,73 @@
+"""`@fuse`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from time import perf_counter
+from types import FunctionType
+from typing import Any, ParamSpec, TypeVar, overload
+
+from fuser_magic.capture.dry_run import plan_call
+from fuser_magic.capture.options import Options
+from fuser_magic.capture.routine import RUNNING, function_of
+from fuser_magic.capture.session import Session
+from fuser_magic.capture.source.functions import is_users, undecorated
+from fuser_magic.report.records import Source
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_DISPLAY_OPTIONS = "quiet", "static"  # accepted for symmetry with the magic: a call never shows a report
+_OPTIONS = "time", "dry_run", "device", "schedule", "threads", "fast_math", "force", "strict"
+
+
+@overload
+def fuse(function: Callable[P, R], /, **options: Any) -> Callable[P, R]: ...
+@overload
+def fuse(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def fuse(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Makes a function fuse wherever it is called from. `last_report()` tells what the latest call did.
+
+    The keywords are the options of `%%fuse`: time, dry_run, device, schedule, threads, fast_math, force and strict.
+    """
+    if unknown := sorted(options.keys() - {*_OPTIONS, *_DISPLAY_OPTIONS}):
+        raise TypeError(f"fuse has no option {unknown[0]!r}; it has {', '.join(_OPTIONS)}")
+    chosen = Options(**{name: value for name, value in options.items() if name in _OPTIONS})
+    if function is None:
+        return functools.partial(_fusing, options=chosen)
+    return _fusing(function, chosen)
+
+
+def _fusing(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
+    if not callable(function):
+        raise TypeError(f"fuse decorates a function, not a {type(function).__name__}")
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(_fusing(function.__func__, options))
+    function = undecorated(function) if isinstance(function, FunctionType) else function
+    is_own = isinstance(function, FunctionType) and is_users(function.__code__)
+    prepared = function_of(function.__code__) if is_own else "it is not a Python function of your own"
+    routine = None if isinstance(prepared, str) else prepared
+    twin = routine.like(function) if routine and isinstance(function, FunctionType) else function
+    source = routine.source if routine else Source("", (), getattr(function, "__name__", "the function"))
+
+    @functools.wraps(function)
+    def fused(*args: Any, **kwargs: Any) -> Any:
+        session = Session(options)
+        session.root, session.source = routine, source
+        token, started = RUNNING.set(session), perf_counter()
+        try:
+            if routine is None:
+                line = getattr(getattr(function, "__code__", None), "co_firstlineno", 0)
+                session.note_unfused(
+                    None, source, line, source.function, f"the function ran as it is, since {prepared}", 0.0
+                )
+            if options.dry_run:
+                return plan_call(session, twin, args, kwargs)
+            return twin(*args, **kwargs)
+        finally:
+            session.seconds += perf_counter() - started
+            RUNNING.reset(token)
+            Session.last = session
+
+    return fused

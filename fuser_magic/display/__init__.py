@@ -1,0 +1,1 @@
+"""Shows a report: as text, as HTML, or as a widget."""
