@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from IPython.display import display
-
+from fuser_magic.report import text
 from fuser_magic.report.report import Report
 
 
 def show(report: Report, *, static: bool = False, brief: bool = False) -> None:
-    display(report.to_dict())
+    print(text.one_line(report) if brief else report)

@@ -46,6 +46,7 @@ class Launched(NamedTuple):
     tallies: Sequence[tuple[int, float]]  # launches and seconds, for each of `program.kernels`
     operations: Sequence[Origin]  # as the user wrote them
     timing: Timing | None
+    reason: str = ""  # why it goes no further
 
 
 class RunRecord(NamedTuple):
@@ -58,3 +59,4 @@ class RunRecord(NamedTuple):
     compile_seconds: float
     is_dry: bool
     note: str
+    copy_seconds: float = 0.0  # to and from the GPU, for NumPy arrays

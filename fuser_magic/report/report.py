@@ -2,30 +2,134 @@
 
 from __future__ import annotations
 
+import json
+import os
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from fuser_magic.report import page, summary, text
+from fuser_magic.report.comparison import Comparison, compare, runs_of
+from fuser_magic.report.diagram import Diagram, distinct_regions
+from fuser_magic.report.kernels import KernelSummary, summarise
+from fuser_magic.report.operations import unfused_bytes
 from fuser_magic.report.records import RunRecord
+
+if TYPE_CHECKING:
+    import graphviz
+
+FORMATS = "svg", "dot", "json", "html", "txt"
+_MOST_OPEN_BOXES = 60
 
 
 class Report:
+    """What fused, what did not and why, and what it cost. Each part is worked out when first asked for."""
+
     def __init__(self, record: RunRecord) -> None:
         self.record = record
 
     @cached_property
-    def kernels(self) -> list[dict[str, Any]]:
-        found: dict[str, dict[str, Any]] = {}
-        for launched in self.record.launched:
-            for planned, (launches, seconds) in zip(launched.program.kernels, launched.tallies):
-                entry = found.setdefault(planned.key, {"planned": planned, "launches": 0, "seconds": 0.0})
-                entry["launches"] += launches
-                entry["seconds"] += seconds
-        return list(found.values())
+    def _kernels_by_key(self) -> dict[str, KernelSummary]:
+        return summarise(self.record.launched)
+
+    @property
+    def kernels(self) -> list[KernelSummary]:
+        return list(self._kernels_by_key.values())
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        """What `--time` measured."""
+        return compare(self.record)
+
+    @property
+    def baseline(self) -> str:
+        """The library that would have run the cell."""
+        on_gpu = any(kernel.planned.device == "cuda" for kernel in self.kernels)
+        return "CuPy" if on_gpu and not self.record.copy_seconds else "NumPy"
+
+    @cached_property
+    def operations(self) -> int:
+        return sum(len(region.operations) for region in distinct_regions(self.record.launched))
+
+    @cached_property
+    def bytes_saved(self) -> int:
+        """An estimate of the memory traffic that running each operation apart would have added."""
+        return sum(
+            runs_of(region) * max(0, unfused_bytes(region.graph) - sum(k.bytes for k in region.program.kernels))
+            for region in self.record.launched
+        )
+
+    @cached_property
+    def diagram(self) -> Diagram:
+        return Diagram(self.record, self._kernels_by_key)
+
+    @property
+    def collapsed_at_first(self) -> list[str]:
+        is_large = len(self.diagram.boxes) > _MOST_OPEN_BOXES
+        return [cluster.id for cluster in self.diagram.clusters if is_large and len(cluster.boxes) > 1]
+
+    @property
+    def graph(self) -> graphviz.Digraph:
+        """Every operation, in one cluster for each kernel."""
+        from fuser_magic.report.dot import to_digraph
+
+        return to_digraph(self.diagram)
+
+    @cached_property
+    def overview(self) -> str:
+        """The graph as SVG, with its kernels collapsed if it is large."""
+        return self.to_svg(self.collapsed_at_first)
+
+    def to_svg(self, collapsed: list[str] | None = None) -> str:
+        from fuser_magic.report.dot import to_digraph
+        from fuser_magic.report.svg import lay_out
+
+        return lay_out(to_digraph(self.diagram, set(collapsed or ())))
+
+    def to_html(self) -> str:
+        return page.whole(self, self.overview if self.diagram.boxes else "")
 
     def to_dict(self) -> dict[str, Any]:
-        kernels = [
-            {"scheduler": k["planned"].nest.schedule.scheduler, "launches": k["launches"], "seconds": k["seconds"]}
-            for k in self.kernels
-        ]
-        unfused = [{"line": u.line, "op": u.op, "reason": u.reason, "seconds": u.seconds} for u in self.record.unfused]
-        return {"kernels": kernels, "unfused": unfused, "compiled": self.record.compiled}
+        """JSON-ready. The keys are described in docs/report.md."""
+        record = self.record
+        return {
+            "kernels": [kernel.to_dict() for kernel in self.kernels],
+            "unfused": [
+                {"line": u.line, "function": u.source.function, "op": u.op, "reason": u.reason}
+                | {"calls": u.calls, "seconds": u.seconds}
+                for u in record.unfused
+            ],
+            "compiled": record.compiled,
+            "operations": self.operations,
+            "bytes_saved": self.bytes_saved,
+            "seconds": {"total": record.seconds, **summary.phases(self)},
+            "timing": self.comparison._asdict() if self.comparison else None,
+            "dry_run": record.is_dry,
+            "note": record.note,
+        }
+
+    def export(self, format: str) -> str:
+        """The report as the text of a file, in one of `FORMATS`."""
+        match format:
+            case "svg":
+                return self.to_svg()
+            case "dot":
+                return str(self.graph.source)
+            case "json":
+                return json.dumps(self.to_dict(), indent=1, ensure_ascii=False)
+            case "html":
+                return f'<!doctype html><meta charset="utf-8"><title>Fusion report</title>{self.to_html()}'
+            case "txt":
+                return f"{self}\n"
+        raise ValueError(f"a report is saved as one of {', '.join(FORMATS)}, not {format!r}")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the report in the format that the file's suffix names."""
+        file = Path(path)
+        file.write_text(self.export(file.suffix.removeprefix(".").lower()), encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return text.whole(self)
+
+    def _repr_html_(self) -> str:
+        return self.to_html()

@@ -1,0 +1,116 @@
+"""A diagram in Graphviz's language. Fills are translucent, so that it reads on a light page and on a dark one."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Collection
+from html import escape
+
+import graphviz
+
+from fuser_magic.report import figures
+from fuser_magic.report.diagram import Box, Cluster, Diagram
+
+_GREY, _BLUE, _GREEN, _AMBER = "#8a909a", "#3b82f6", "#10a37f", "#d97706"
+_STYLES = {  # shape and line say as much as colour does
+    "input": {"style": "filled", "color": _GREY, "fillcolor": f"{_GREY}26"},
+    "stored": {"style": "filled", "color": _BLUE, "fillcolor": f"{_BLUE}30", "penwidth": "2"},
+    "buffer": {"style": "rounded,filled", "color": _GREEN, "fillcolor": f"{_GREEN}26"},
+    "register": {"style": "rounded,dashed,filled", "color": _GREY, "fillcolor": f"{_GREY}01"},
+    "view": {"style": "rounded,dotted,filled", "color": _GREY, "fillcolor": f"{_GREY}01"},
+    "unfused": {"style": "filled", "shape": "note", "color": _AMBER, "fillcolor": f"{_AMBER}22"},
+}
+_TAGS = {"stored": "stored", "buffer": "buffer", "unfused": "not fused"}
+_LONGEST_EDGE = 12  # in ranks. Layout takes time for each rank crossed, so a longer edge starts at a stand-in.
+_MOST_INPUTS = 6  # of a collapsed kernel, shown one by one
+
+
+def to_digraph(diagram: Diagram, collapsed: Collection[str] = ()) -> graphviz.Digraph:
+    font = {"fontname": "Helvetica", "fontsize": "12"}
+    dot = graphviz.Digraph(
+        "fusion",
+        graph_attr={**font, "bgcolor": "transparent", "nodesep": "0.25", "ranksep": "0.28", "nslimit": "4"},
+        node_attr={**font, "shape": "box", "height": "0.3", "margin": "0.13,0.05"},
+        edge_attr={"color": _GREY, "arrowsize": "0.6"},
+    )
+    shown = {box: box.cluster.id if box.cluster and box.cluster.id in collapsed else box.id for box in diagram.boxes}
+    for cluster in diagram.clusters:
+        if cluster.id in collapsed:
+            _add_collapsed(dot, cluster)
+        else:
+            _add_open(dot, cluster)
+    _bundle_inputs(dot, diagram, collapsed, shown)
+    for box in diagram.boxes:
+        if not box.cluster and shown[box] == box.id:
+            _add_box(dot, box)
+    _add_edges(dot, diagram, shown)
+    if diagram.omitted:
+        dot.node("more", _label(f"and {diagram.omitted:,} more stretches of code"), shape="plain")
+    return dot
+
+
+def _add_box(dot: graphviz.Digraph, box: Box) -> None:
+    title = f"{box.name} = {box.op}" if box.name and box.storage != "input" else box.name or box.op
+    label = _label(title, " · ".join(filter(None, (box.type, _TAGS.get(box.storage)))), bold=bool(box.name))
+    dot.node(box.id, label, id=box.id, _attributes={"class": box.storage, **_STYLES[box.storage]})
+
+
+def _heading(cluster: Cluster, *more: str) -> str:
+    reason = textwrap.wrap(f"apart: {cluster.reason}".replace("`", ""), 44) if cluster.reason else []
+    return _label(f"{cluster.kernel.name} · {cluster.kernel.scheduler}", *more, *reason, bold=True)
+
+
+def _add_open(dot: graphviz.Digraph, cluster: Cluster) -> None:
+    with dot.subgraph(name=f"cluster_{cluster.id}") as inside:
+        style = {"style": "rounded,filled", "color": f"{_BLUE}80", "fillcolor": f"{_BLUE}0d"}
+        inside.attr(id=cluster.id, label=_heading(cluster), labeljust="l", margin="12", **style)
+        for box in cluster.boxes:
+            _add_box(inside, box)
+
+
+def _add_collapsed(dot: graphviz.Digraph, cluster: Cluster) -> None:
+    stored = figures.listed(box.name or box.op for box in cluster.boxes if box.storage == "stored")
+    size = (
+        f"{figures.counted(len(cluster.boxes), 'operation')}, {figures.place(cluster.lines, cluster.source.function)}"
+    )
+    label = _heading(cluster, size, f"stores {stored}")
+    dot.node(cluster.id, label, id=cluster.id, **{**_STYLES["stored"], "shape": "box3d", "penwidth": "1"})
+
+
+def _bundle_inputs(dot: graphviz.Digraph, diagram: Diagram, collapsed: Collection[str], shown: dict[Box, str]) -> None:
+    """Where a collapsed kernel has many inputs to itself, one node stands for them."""
+    readers = Counter(read for _, read in {(box.cluster, read) for box in diagram.boxes for read in box.reads})
+    for cluster in (cluster for cluster in diagram.clusters if cluster.id in collapsed):
+        own = {r: None for box in cluster.boxes for r in box.reads if r.storage == "input" and readers[r] == 1}
+        if len(own) > _MOST_INPUTS:
+            label = _label(figures.counted(len(own), "input"), figures.listed(box.name for box in own))
+            dot.node(f"{cluster.id}_inputs", label, **_STYLES["input"])
+            shown.update(dict.fromkeys(own, f"{cluster.id}_inputs"))
+
+
+def _add_edges(dot: graphviz.Digraph, diagram: Diagram, shown: dict[Box, str]) -> None:
+    ranks: dict[str, int] = {}
+    edges = {(shown[r], shown[box]): r for box in diagram.boxes for r in box.reads if shown[r] != shown[box]}
+    for tail, head in edges:
+        ranks[head] = max(ranks.get(head, 0), ranks.get(tail, 0) + 1)
+    for (tail, head), read in edges.items():
+        start = ranks.setdefault(tail, ranks[head] - 1)  # an input sits just above its first reader
+        if ranks[head] - start > _LONGEST_EDGE:
+            dot.node(tail := f"{tail}_{head}", _label(read.name or read.op), shape="plain")
+        dot.edge(tail, head)
+    for before, after in diagram.sequence:
+        dot.edge(shown[before], shown[after], style="dotted", arrowhead="empty")
+
+
+def _label(title: str, *details: str, bold: bool = False) -> str:
+    first = f"<b>{_text(title)}</b>" if bold else _text(title)
+    rest = "".join(f'<tr><td><font point-size="10">{_text(detail)}</font></td></tr>' for detail in details if detail)
+    return f'<<table border="0" cellspacing="0" cellpadding="1"><tr><td>{first}</td></tr>{rest}</table>>'
+
+
+def _text(text: str) -> str:
+    """Graphviz reads backslashes even in HTML labels, trips over a closing bracket, and refuses control characters."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in text)
+    shortened = printable if len(printable) <= 64 else f"{printable[:63]}…"
+    return escape(shortened).replace("\\", "\\\\").replace("]", "&#93;") or " "

@@ -1,0 +1,88 @@
+"""What a report says about each distinct kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from fuser_magic.graph.nodes import Constant, Input, Scalar
+from fuser_magic.loops.printer import print_kernel
+from fuser_magic.report import figures
+from fuser_magic.report.records import Launched, Source
+from fuser_magic.schedule.record import PlainData
+
+if TYPE_CHECKING:
+    from fuser_magic.runtime.planning import PlannedKernel
+
+
+@dataclass(eq=False)
+class KernelSummary:
+    """One generated kernel, with all its launches added up. `region` and `planned` are its first use."""
+
+    name: str
+    region: Launched
+    planned: PlannedKernel
+    launches: int = 0
+    seconds: float = 0.0
+    moved: int = 0
+    lines: dict[Source, set[int]] = field(default_factory=dict)
+
+    @property
+    def scheduler(self) -> str:
+        return self.planned.nest.schedule.scheduler
+
+    @property
+    def bytes(self) -> int:
+        """Of all launches, or of one if there was none."""
+        return self.moved if self.launches else self.planned.bytes
+
+    @property
+    def place(self) -> str:
+        return "; ".join(figures.place(lines, source.function) for source, lines in self.lines.items())
+
+    def to_dict(self) -> dict[str, Any]:
+        planned, plain = self.planned, PlainData()
+        schedule, boundary = planned.nest.schedule, planned.group.boundary
+        steps = [entry for step in schedule.record for entry in plain.step(step)]
+        return {
+            "name": self.name,
+            "device": planned.device,
+            "scheduler": self.scheduler,
+            "function": self.region.source.function,
+            "lines": sorted(self.lines[self.region.source]),
+            "source": planned.source(),
+            "launches": self.launches,
+            "seconds": self.seconds,
+            "bytes": self.bytes,
+            "tensors": {
+                name: {"loop": tensor.domain.extents, "inlined_at": planned.nest.inlined_at(tensor)}
+                for tensor in schedule.tensors
+                if not isinstance(tensor.node, Constant | Scalar)
+                for name in schedule.names_of(tensor)
+            },
+            "loop_nest": print_kernel(planned.kernel),
+            "boundary": boundary._asdict() if boundary else None,
+            "replay": {"steps": steps, "axes": plain.axes()},
+        }
+
+
+def summarise(regions: Iterable[Launched]) -> dict[str, KernelSummary]:
+    """By `PlannedKernel.key`, in order of first use."""
+    found: dict[str, KernelSummary] = {}
+    for region in regions:
+        for planned, (launches, seconds) in zip(region.program.kernels, region.tallies):
+            if planned.key not in found:
+                found[planned.key] = KernelSummary(f"kernel {len(found) + 1}", region, planned)
+            kernel = found[planned.key]
+            kernel.launches += launches
+            kernel.seconds += seconds
+            kernel.moved += launches * planned.bytes
+            kernel.lines.setdefault(region.source, set()).update(lines_of(planned))
+    return found
+
+
+def lines_of(planned: PlannedKernel) -> set[int]:
+    sources = set(planned.group.sources)
+    computed = (n for n in planned.group.nodes if n not in sources and not isinstance(n, Constant | Scalar | Input))
+    return {node.origin.line for node in computed} - {0}
