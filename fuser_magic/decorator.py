@@ -13,6 +13,7 @@ from fuser_magic.capture.options import Options
 from fuser_magic.capture.routine import RUNNING, function_of
 from fuser_magic.capture.session import Session
 from fuser_magic.capture.source.functions import is_users, undecorated
+from fuser_magic.errors import hide_our_frames
 from fuser_magic.report.records import Source
 
 P = ParamSpec("P")
@@ -65,6 +66,9 @@ def _fusing(function: Callable[..., Any], options: Options) -> Callable[..., Any
             if options.dry_run:
                 return plan_call(session, twin, args, kwargs)
             return twin(*args, **kwargs)
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
         finally:
             session.seconds += perf_counter() - started
             RUNNING.reset(token)

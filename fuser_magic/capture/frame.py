@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 from fuser_magic.capture import float_errors
 from fuser_magic.capture.observation import Suspect, suspect
 from fuser_magic.capture.plan import Plan
+from fuser_magic.capture.reachable import names_that_functions_read
 from fuser_magic.capture.routine import RUNNING, Routine, function_of
 from fuser_magic.capture.site import Site
-from fuser_magic.capture.source.functions import is_users, names_that_functions_read, undecorated
+from fuser_magic.capture.source.functions import is_users, undecorated
 from fuser_magic.capture.timing import time_against_numpy
 from fuser_magic.capture.tracing.expressions import OPERATORS
 from fuser_magic.capture.turns import ENDLESS, Loop

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import re
+from typing import Any
 
 import traitlets
 from IPython.core.error import UsageError
-from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
+from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, needs_local_scope, no_var_expand
 
+from fuser_magic.errors import hide_our_frames
 from fuser_magic.notebook import arguments
-
-if TYPE_CHECKING:
-    from fuser_magic.notebook.running import CellRunner
+from fuser_magic.notebook.automatic import Autofuse
+from fuser_magic.notebook.running import HEADING, CellRunner
+from fuser_magic.runtime import kernel_cache
 
 
 @magics_class
@@ -27,24 +29,19 @@ class FuserMagics(Magics):
     strict = traitlets.Bool(False, help="Raise rather than leave array work unfused.").tag(config=True)
     static = traitlets.Bool(False, help="Show plain HTML instead of the widget.").tag(config=True)
 
-    is_automatic = False
-    _runner: CellRunner | None = None
-
-    @property
-    def runner(self) -> CellRunner:
-        if self._runner is None:  # the compiler is imported by the first cell, and not by %load_ext
-            from fuser_magic.notebook.running import CellRunner
-
-            self._runner = CellRunner(self.shell)
-        return self._runner
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self._shell, self.runner = shell, CellRunner(shell)
+        self._autofuse: Autofuse | None = None
 
     def settings(self, line: str) -> dict[str, Any]:
         names = "quiet", "time", "device", "threads", "fast_math", "force", "strict", "static"
         return {name: getattr(self, name) for name in names} | arguments.parse(line)
 
     @no_var_expand  # type: ignore[untyped-decorator]
+    @needs_local_scope  # type: ignore[untyped-decorator]
     @line_cell_magic  # type: ignore[untyped-decorator]
-    def fuse(self, line: str, cell: str | None = None) -> Any:
+    def fuse(self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
         """Run NumPy or CuPy code as fused, compiled kernels. The code does what it did without the magic.
 
             %%fuse -o y --time
@@ -57,21 +54,64 @@ class FuserMagics(Magics):
         `fuser_magic.last_report()` has the report as data, and `%config FuserMagics` sets defaults.
 
         """
-        __tracebackhide__ = True
-        if cell is not None:
-            return self.runner.run(f"# %%fuse {line}\n{cell}", self.settings(line))
-        line, statement = arguments.split_statement(line)
-        if not statement:
-            raise UsageError("%fuse takes a statement on the same line. For a whole cell, start it with %%fuse.")
-        return self.runner.run(statement, self.settings(line))
+        try:
+            return self._fuse(line, cell, self._shell.user_ns if local_ns is None else local_ns)
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
 
     fuse.__doc__ = f"{fuse.__doc__}{arguments.parser().format_help()}".replace("\n        ", "\n")
+
+    def _fuse(self, line: str, cell: str | None, local: dict[str, Any]) -> Any:
+        shell = self._shell
+        if cell is None:
+            line, text = arguments.split_statement(line)
+            if not text:
+                raise UsageError("%fuse takes a statement on the same line. For a whole cell, start it with %%fuse.")
+        elif inner := re.match(r"\s*%%(time|timeit|capture|prun)\b(.*)\n", cell):  # it must go outside to see us work
+            return shell.run_cell_magic(inner[1], inner[2].strip(), f"%%fuse {line}\n{cell[inner.end() :]}")
+        else:
+            text = f"{HEADING} {line}\n{cell}"
+        # Inside a function, as with %time, the code sees its variables and cannot rebind them.
+        namespace = local if local is shell.user_global_ns else {**shell.user_global_ns, **local}
+        run = self.runner.start(text, self.settings(line), namespace)
+        return shell.loop_runner(run.awaited()) if run.cell.is_async else run.now()
+
+    async def run_awaited(self, line: str, cell: str) -> Any:
+        try:
+            run = self.runner.start(f"{HEADING} {line}\n{cell}", self.settings(line), self._shell.user_ns)
+            return await run.awaited() if run.cell.is_async else run.now()
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
+
+    def run_automatically(self, text: str, waits: bool) -> Any:
+        try:
+            settings = self.settings("") | {"only_where_it_pays": True, "strict": False}
+            run = self.runner.start(text, settings, self._shell.user_ns)
+            return run.awaited() if waits else run.now()
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
+
+    @line_magic  # type: ignore[untyped-decorator]
+    def autofuse(self, line: str) -> None:
+        """`%autofuse on` fuses every later cell where it pays, with a one-line report. `%autofuse off` ends that."""
+        word = line.partition("#")[0].strip().lower()
+        if not word:
+            print(f"%autofuse is {'on' if self._autofuse else 'off'}.")
+        elif word not in ("on", "off"):
+            raise UsageError(f"%autofuse takes on or off, not {word!r}.")
+        elif word == "on" and not self._autofuse:
+            self._autofuse = Autofuse(self._shell)
+            self._autofuse.install()
+        elif word == "off" and self._autofuse:
+            self._autofuse.remove()
+            self._autofuse = None
 
     @line_magic  # type: ignore[untyped-decorator]
     def fuse_cache(self, line: str) -> None:
         """Show the cache of compiled kernels, or empty it with `%fuse_cache clear`."""
-        from fuser_magic.runtime import kernel_cache
-
         action = line.strip().lstrip("-").lower()
         if action not in ("", "show", "clear"):
             raise UsageError(f"%fuse_cache takes show or clear, not {line.strip()!r}.")

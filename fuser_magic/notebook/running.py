@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-import IPython
 from IPython.core.error import UsageError
 
 from fuser_magic.capture.cell import Cell
@@ -17,83 +16,100 @@ from fuser_magic.capture.session import Session
 from fuser_magic.capture.source.functions import FUTURE_FLAGS
 from fuser_magic.report.records import Source
 
-_FOR_THE_NOTEBOOK = "keep", "quiet", "static", "brief"
-_COUNTS_AHEAD = IPython.version_info >= (9, 6)  # it counts a cell before running it
+HEADING = "# %%fuse"
+"""Stands for the magic's own line, so that line numbers are those that the user sees."""
+
+_FOR_THE_NOTEBOOK = "keep", "quiet", "static"
+
+
+class Run(NamedTuple):
+    cell: Cell
+    session: Session
+    namespace: dict[str, Any]
+    filename: str
+    settings: Mapping[str, Any]
+
+    def now(self) -> Any:
+        return self._reported(self.cell.run(self.session, self.namespace, self.filename))
+
+    async def awaited(self) -> Any:
+        return self._reported(await self.cell.run_async(self.session, self.namespace, self.filename))
+
+    def _reported(self, value: Any) -> Any:
+        is_automatic = self.session.options.only_where_it_pays
+        if not self.settings["quiet"] and (self.session.tallies or not is_automatic):
+            from fuser_magic.display.show import show  # it is slow to import, and -q has no need of it
+
+            show(self.session.report(), static=self.settings["static"], brief=is_automatic)
+        return value
 
 
 class CellRunner:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._prepared = functools.lru_cache(maxsize=128)(self._prepare)
+        self._cell = functools.lru_cache(maxsize=128)(self._prepare)
+        self._options = functools.lru_cache(maxsize=16)(Options)
 
     def forget(self) -> None:
-        self._prepared.cache_clear()
+        self._cell.cache_clear()
         forget_functions()
 
-    def run(self, text: str, settings: Mapping[str, Any]) -> Any:
-        __tracebackhide__ = True
-        cell, session, filename = self._start(text, settings)
-        if cell.is_async:
-            return self._shell.loop_runner(self.run_async(text, settings))
-        return self._finish(cell.run(session, self._shell.user_ns, filename), session, settings)
-
-    async def run_async(self, text: str, settings: Mapping[str, Any]) -> Any:
-        __tracebackhide__ = True
-        cell, session, filename = self._start(text, settings)
-        return self._finish(await cell.run_async(session, self._shell.user_ns, filename), session, settings)
-
-    def _start(self, text: str, settings: Mapping[str, Any]) -> tuple[Cell, Session, str]:
-        __tracebackhide__ = True
+    def start(self, text: str, settings: Mapping[str, Any], namespace: dict[str, Any]) -> Run:
+        """Checks all that can be checked. Nothing has run yet."""
         shell, chosen = self._shell, {name: value for name, value in settings.items() if name not in _FOR_THE_NOTEBOOK}
         if name := chosen.get("schedule"):
-            if name not in shell.user_ns:
+            if not callable(namespace.get(name)):
                 raise UsageError(f"%%fuse: --schedule {name}: no function of that name is defined.")
-            chosen |= {"schedule": shell.user_ns[name], "replans": True}
+            chosen |= {"schedule": namespace[name], "replans": True}
         try:
-            options = Options(**chosen)
+            options = Options(**chosen) if name else self._options(**chosen)
         except ValueError as error:
             raise UsageError(f"%%fuse: {error}.") from None
-        keep = settings.get("keep")
-        cell = self._prepared(text, keep, shell.compile.flags & FUTURE_FLAGS, tuple(shell.ast_transformers))
-        if missing := [name for name in keep or () if name not in cell.assigned and name not in shell.user_ns]:
+        keep, flags = settings.get("keep"), shell.compile.flags & FUTURE_FLAGS
+        cell = self._cell(text, keep, flags, shell.ast_node_interactivity, *shell.ast_transformers)
+        if missing := [name for name in keep or () if name not in cell.assigned and name not in namespace]:
             assigned = ", ".join(sorted(cell.assigned)) or "nothing"
             raise UsageError(f"%%fuse: -o {missing[0]}: the cell does not assign that name. It assigns {assigned}.")
-        return cell, Session(options), self._register("".join(cell.source.lines), text)
+        return Run(cell, Session(options), namespace, self._register("".join(cell.source.lines), text), settings)
 
     def _register(self, code: str, text: str) -> str:
-        """The file name under which tracebacks and `inspect` find the text."""
-        return str(self._shell.compile.cache(code, self._shell.execution_count - _COUNTS_AHEAD, raw_code=text))
+        """The file name under which tracebacks and `inspect` find the code."""
+        result = self._shell.displayhook.exec_result
+        number = getattr(result, "execution_count", None) or self._shell.execution_count
+        return str(self._shell.compile.cache(code, number, raw_code=text))
 
-    def _prepare(self, text: str, keep: tuple[str, ...] | None, flags: int, transformers: object) -> Cell:
-        __tracebackhide__ = True
+    def _prepare(self, text: str, keep: tuple[str, ...] | None, flags: int, interactivity: str, *_: object) -> Cell:
         shell = self._shell
-        heading, _, body = text.partition("\n") if text.startswith("# %%fuse") else ("", "", text)
-        blank = len(body) - len(body.lstrip("\n \t")) and body[: len(body) - len(body.lstrip())].count("\n")
-        code = (heading and heading + "\n") + "\n" * blank + shell.input_transformer_manager.transform_cell(body)
-        filename = self._register(code, text)
+        heading, body = text.split("\n", 1) if text.startswith(HEADING) else ("", text)
+        skipped = bool(heading) + body[: len(body) - len(body.lstrip())].count("\n")  # the transformer drops blank lines
+        code = heading + "\n" * skipped + shell.input_transformer_manager.transform_cell(body)
+        filename, lines = self._register(code, text), tuple(line + "\n" for line in code.split("\n")[:-1])
         module = shell.transform_ast(shell.compile.ast_parse(code, filename=filename))
-        lines = tuple(code.splitlines(keepends=True))
-        cell = Cell(
-            module, Source(filename, lines), keep, flags, _shows_value(module, lines, shell.ast_node_interactivity)
-        )
-        shell.compile(
-            ast.Module([n for n in module.body if getattr(n, "module", "") == "__future__"], []), filename, "exec"
-        )
-        return cell
-
-    def _finish(self, value: Any, session: Session, settings: Mapping[str, Any]) -> Any:
-        if not settings["quiet"]:
-            from fuser_magic.display.show import show
-
-            show(session.report(), static=settings["static"], brief=settings.get("brief", False))
-        return value
+        futures = [node for node in module.body if getattr(node, "module", "") == "__future__"]
+        shell.compile(ast.Module(futures, []), filename, "exec")  # they hold for later cells too
+        shows_value = _arrange_display(module.body, lines, interactivity)
+        return Cell(module, Source(filename, lines), keep, flags, shows_value)
 
 
-def _shows_value(module: ast.Module, lines: tuple[str, ...], interactivity: str) -> bool:
-    if interactivity == "none" or not module.body:
+def _arrange_display(body: list[ast.stmt], lines: tuple[str, ...], interactivity: str) -> bool:
+    """Follows `ast_node_interactivity`, and says whether the last expression is the cell's value."""
+    if interactivity == "none" or not body:
         return False
-    last = module.body[-1]
-    after = (
-        lines[(last.end_lineno or 1) - 1].encode()[last.end_col_offset :] + "".join(lines[last.end_lineno :]).encode()
-    )
-    return not after.lstrip(b") \t\n").startswith(b";")
+    last = body[-1]
+    line = last.end_lineno or 1
+    if (lines[line - 1].encode()[last.end_col_offset :] + "".join(lines[line:]).encode()).lstrip().startswith(b";"):
+        return False
+    target = last.targets[0] if isinstance(last, ast.Assign) and len(last.targets) == 1 else getattr(last, "target", None)
+    if interactivity == "last_expr_or_assign" and isinstance(target, ast.Name) and not isinstance(last, ast.For):
+        body.append(_placed(ast.parse(target.id).body[0], last))
+    for node in body[:-1] if interactivity == "all" else ():
+        if isinstance(node, ast.Expr):
+            shown: Any = _placed(ast.parse("__import__('sys').displayhook()").body[0], node)
+            shown.value.args, node.value = [node.value], shown.value
+    return True
+
+
+def _placed(new: ast.stmt, model: ast.stmt) -> ast.stmt:
+    for node in ast.walk(new):
+        ast.copy_location(node, model)
+    return new

@@ -135,9 +135,6 @@ class Symbolic(NDArrayOperatorsMixin):
     def __setitem__(self, key: Value, value: Value) -> None:
         self.trace.apply(operator.setitem, self, key, value)
 
-    def __bool__(self) -> bool:
-        raise Stop("the value of an array decides what happens next")
-
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         return self.trace.apply(Method(np.ndarray, "astype"), self, dtype, copy=copy)
 

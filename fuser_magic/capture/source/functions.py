@@ -5,7 +5,6 @@ import __future__
 
 import ast
 import functools
-import gc
 import inspect
 import linecache
 import site
@@ -13,7 +12,7 @@ import sysconfig
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
 from fuser_magic.capture.source.liveness import REFLECTIVE
@@ -22,7 +21,6 @@ Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
 FUSED_WRAPPER = "_fusing.<locals>.fused"
 FUTURE_FLAGS = __future__.annotations.compiler_flag
-_FARTHEST, _LONGEST = 5, 200
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -97,35 +95,6 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from nested_code(constant)
-
-
-def names_that_functions_read(namespace: dict[str, Any]) -> frozenset[str]:
-    """The global names in the code of every function that is a few references away from `namespace`."""
-    names: set[str] = set()
-    seen, level = (
-        {id(namespace)},
-        [value for name, value in namespace.items() if name not in ("In", "Out", "get_ipython")],
-    )
-    for _ in range(_FARTHEST):
-        followed = []
-        for thing in level:
-            kind = type(thing)
-            if id(thing) in seen or kind is ModuleType or (kind in (list, tuple, dict, set) and len(thing) > _LONGEST):
-                continue
-            seen.add(id(thing))
-            if kind is FunctionType and thing.__globals__ is namespace:
-                names.update(name for code in nested_code(thing.__code__) for name in code.co_names)
-            if kind is FunctionType:
-                followed.append((thing.__closure__, thing.__dict__))
-            elif (thing if issubclass(kind, type) else kind).__module__ in (
-                "builtins",
-                "functools",
-                "types",
-                namespace.get("__name__"),
-            ):
-                followed.append(thing)
-        level = gc.get_referents(*followed)
-    return frozenset(names)
 
 
 def _first_line(node: ast.stmt | ast.expr) -> int:

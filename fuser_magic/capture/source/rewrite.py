@@ -221,7 +221,7 @@ def _replaced(node: N, replacements: Mapping[int, Any]) -> N:
         if not isinstance(part, ast.AST) or (isinstance(part, ast.stmt) and part is not node):
             return part
         twin = type(part).__new__(type(part))
-        vars(twin).update((name, swap(value)) for name, value in vars(part).items())
+        vars(twin).update(vars(part), **{name: swap(value) for name, value in ast.iter_fields(part)})
         return twin
 
     swapped: N = swap(node) if replacements else node

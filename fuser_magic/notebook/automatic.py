@@ -1,0 +1,47 @@
+"""`%autofuse`: hands each later cell that may hold array work to the compiler."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from fuser_magic.capture.reachable import may_lead_to_arrays
+
+MAGICS = "get_ipython().magics_manager.registry['FuserMagics']"
+_OPERATIONS = ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.AugAssign, ast.Subscript
+_DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom
+
+
+class Autofuse(ast.NodeTransformer):
+    """Replaces the syntax tree, and not the text, so that the history holds the cell as it was typed."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._text: str | None = None  # of the cell that is about to run
+
+    def install(self) -> None:
+        self._shell.events.register("pre_run_cell", self._note_cell)
+        self._shell.ast_transformers.insert(0, self)
+
+    def remove(self) -> None:
+        self._shell.events.unregister("pre_run_cell", self._note_cell)
+        self._shell.ast_transformers.remove(self)
+
+    def _note_cell(self, info: Any) -> None:
+        self._text = None if info.silent else info.raw_cell
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        text, self._text = self._text, None  # magics such as %time parse code too, and that is not the cell
+        if text is None or not isinstance(node, ast.Module) or not self._may_gain(node, text):
+            return node
+        waits = self._shell.should_run_async(text, transformed_cell=ast.unparse(node)) if "await" in text or "async" in text else False
+        return ast.parse(f"{'await ' * waits}{MAGICS}.run_automatically({text!r}, {waits})")
+
+    def _may_gain(self, module: ast.Module, text: str) -> bool:
+        running = [part for statement in module.body if not isinstance(statement, _DEFINITIONS) for part in ast.walk(statement)]
+        if text.lstrip().startswith("%%") or not any(isinstance(part, _OPERATIONS) for part in running):
+            return False
+        if "%fuse" in text or "%autofuse" in text or self._shell.user_ns is not self._shell.user_global_ns:
+            return False
+        names = {part.id for part in ast.walk(module) if isinstance(part, ast.Name)}
+        return "numpy" in text or "cupy" in text or may_lead_to_arrays(names, self._shell.user_ns)

@@ -1,0 +1,25 @@
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+sys.path.append(str(Path(__file__).parent))
+os.environ["FUSER_MAGIC_RAISE"] = "1"  # a fault of the compiler must fail a test, and not fall back to NumPy
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders():
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FUSER_MAGIC_CACHE_DIR", os.path.join(folder, "kernels"))
+        patch.setenv("IPYTHONDIR", os.path.join(folder, "ipython"))
+        yield
+
+
+@pytest.fixture
+def notebook():
+    from cells import Notebook
+
+    with Notebook() as opened:
+        yield opened

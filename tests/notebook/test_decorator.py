@@ -1,0 +1,121 @@
+import functools
+import inspect
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fuser_magic import UnfusedError, fuse, last_report, meta
+
+X = np.random.default_rng(0).random((40, 301))
+
+
+def kernels():
+    return last_report().to_dict()["kernels"]
+
+
+@fuse
+def softened(x, floor=0.5, *, gain: float = 2.0):
+    """Keeps its docstring."""
+    raised = np.maximum(x, floor)
+    return raised * gain - raised.mean(axis=-1, keepdims=True)
+
+
+def test_it_is_the_same_function_but_fused():
+    np.testing.assert_allclose(softened(X, gain=3), softened.__wrapped__(X, gain=3), rtol=1e-13)
+    assert len(kernels()) == 1 and not last_report().to_dict()["unfused"]
+    assert softened.__doc__ == "Keeps its docstring."
+    assert str(inspect.signature(softened)) == "(x, floor=0.5, *, gain: float = 2.0)"
+    assert pickle.loads(pickle.dumps(softened)) is softened
+    with pytest.raises(TypeError, match=r"softened\(\) takes from 1 to 2 positional arguments but 3"):
+        softened(X, 1, 2)
+
+
+def test_scalars_first_do_not_keep_arrays_from_fusing():
+    double = fuse(lambda v: v * 2 + v * v)
+    assert [double(n) for n in range(300)] == [n * 2 + n * n for n in range(300)]
+    double(X)
+    assert len(kernels()) == 1
+
+
+def test_methods_and_closures():
+    scale = 2
+
+    class Model:
+        weight = X
+
+        @fuse(force=True)
+        def forward(self, v):
+            return v * self.weight + scale
+
+        @fuse(force=True)
+        @staticmethod
+        def halved(v):
+            return v / 2 + 1
+
+    for scale in 2, 5:
+        np.testing.assert_array_equal(Model().forward(X), X * X + scale)
+        assert len(kernels()) == 1
+    np.testing.assert_array_equal(Model().halved(X), X / 2 + 1)
+
+
+@pytest.mark.parametrize("function", [eval("lambda v: v * 2"), functools.partial(np.multiply, 2)])
+def test_without_source_it_runs_as_it_is_and_says_why(function):
+    np.testing.assert_array_equal(fuse(function)(X), X * 2)
+    (entry,) = last_report().to_dict()["unfused"]
+    assert "source" in entry["reason"] or "of your own" in entry["reason"]
+    with pytest.raises(UnfusedError):
+        fuse(strict=True)(function)(X)
+
+
+def test_a_file_edited_since_import_is_not_trusted(tmp_path):
+    namespace, path = {}, tmp_path / "edited.py"
+    exec(compile("def f(v):\n    return v * 2\n", str(path), "exec"), namespace)
+    path.write_text("def f(v):\n    return v * 3\n")
+    np.testing.assert_array_equal(fuse(namespace["f"])(X), X * 2)
+    assert "changed" in last_report().to_dict()["unfused"][0]["reason"]
+
+
+def test_options():
+    with pytest.raises(TypeError, match="fast_math"):
+        fuse(fastmath=True)
+    assert fuse(dry_run=True)(softened)(meta((10**6, 10**6), np.float32)) is None
+    assert [kernel["launches"] for kernel in kernels()] == [0]
+
+    @fuse(schedule=lambda s: s["y"].split(1, 8))
+    def by_hand(x):
+        y = x * x + 1
+        return y
+
+    np.testing.assert_array_equal(by_hand(X), X * X + 1)
+    assert kernels()[0]["tensors"]["y"]["loop"] == [40, 38, 8]
+
+
+def test_several_threads_at_once():
+    inputs = [np.random.default_rng(seed).random((200 + seed % 3, 900)) for seed in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        for x, result in zip(inputs, pool.map(softened, inputs)):
+            np.testing.assert_allclose(result, softened.__wrapped__(x), rtol=1e-13)
+
+
+def test_it_needs_no_ipython_and_works_in_spawned_processes(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import multiprocessing, sys
+import numpy as np
+from fuser_magic import fuse, last_report
+
+@fuse
+def energy(v):
+    return (v * v).sum() / 2
+
+def work(n):
+    return float(energy(np.ones(n))), len(last_report().to_dict()["kernels"]), "IPython" in sys.modules
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.map(work, [10**6]) == [work(10**6)] == [(500000.0, 1, False)]
+""")
+    subprocess.run([sys.executable, str(tmp_path / "script.py")], check=True, timeout=120)
