@@ -46,5 +46,5 @@ def __getattr__(name: str) -> Any:
 def last_report() -> Report | None:
     """The report of the latest fused cell or call, or None if there has been none."""
     sessions = sys.modules.get(f"{__name__}.capture.session")
-    report: Report | None = sessions.Session.last.report() if sessions and sessions.Session.last else None
+    report: Report | None = sessions.latest_report() if sessions else None
     return report

@@ -12,6 +12,7 @@ from fuser_magic.capture.dry_run import plan_call
 from fuser_magic.capture.options import Options
 from fuser_magic.capture.routine import RUNNING, function_of
 from fuser_magic.capture.session import Session
+from fuser_magic.capture.shortcut import shortcut_after
 from fuser_magic.capture.source.functions import is_users, undecorated
 from fuser_magic.errors import hide_our_frames
 from fuser_magic.report.records import Source
@@ -52,26 +53,36 @@ def _fusing(function: Callable[..., Any], options: Options) -> Callable[..., Any
     twin = routine.like(function) if routine and isinstance(function, FunctionType) else function
     source = routine.source if routine else Source("", (), getattr(function, "__name__", "the function"))
 
-    @functools.wraps(function)
-    def fused(*args: Any, **kwargs: Any) -> Any:
+    shortcut: Callable[..., Any] | None = None
+    calls = 0
+
+    def in_a_session(*args: Any, **kwargs: Any) -> Any:
+        nonlocal shortcut, calls
         session = Session(options)
         session.root, session.source = routine, source
         token, started = RUNNING.set(session), perf_counter()
         try:
             if routine is None:
                 line = getattr(getattr(function, "__code__", None), "co_firstlineno", 0)
-                session.note_unfused(
-                    None, source, line, source.function, f"the function ran as it is, since {prepared}", 0.0
-                )
-            if options.dry_run:
-                return plan_call(session, twin, args, kwargs)
-            return twin(*args, **kwargs)
+                reason = f"the function ran as it is, since {prepared}"
+                session.note_unfused(None, source, line, source.function, reason, 0.0)
+            result = plan_call(session, twin, args, kwargs) if options.dry_run else twin(*args, **kwargs)
+        finally:
+            RUNNING.reset(token)
+            session.end(perf_counter() - started)
+        calls += 1
+        if routine and isinstance(function, FunctionType) and calls > 1 and not calls & (calls - 1):
+            shortcut = shortcut_after(session, routine, function) or shortcut
+        return result
+
+    @functools.wraps(function)
+    def fused(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if shortcut and (done := shortcut(*args, **kwargs)):
+                return done[0]
+            return in_a_session(*args, **kwargs)
         except BaseException as error:
             hide_our_frames(error)
             raise
-        finally:
-            session.seconds += perf_counter() - started
-            RUNNING.reset(token)
-            Session.last = session
 
     return fused

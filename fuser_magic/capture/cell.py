@@ -63,8 +63,8 @@ class Cell(Routine):
         frame.source = session.source = self.source._replace(filename=filename)
         return frame
 
-    def _plan(self, session: Session, namespace: dict[str, Any], filename: str) -> str:
-        return plan_without_running(self._frame(session, dict(namespace), filename), self.block)
+    def _plan(self, session: Session, namespace: dict[str, Any], filename: str, *, persist: bool = False) -> str:
+        return plan_without_running(self._frame(session, dict(namespace), filename), self.block, persist=persist)
 
     @contextlib.contextmanager
     def _running(self, session: Session, namespace: dict[str, Any], filename: str) -> Iterator[Frame]:
@@ -72,14 +72,16 @@ class Cell(Routine):
         if options.dry_run:
             session.note = self._plan(session, namespace, filename)
         elif options.schedule:  # an illegal one must raise before anything has run
-            self._plan(Session(replace(options, dry_run=True, time=False, strict=False)), namespace, filename)
+            self._plan(Session(replace(options, dry_run=True, time=False, strict=False)), namespace, filename, persist=True)
         temporaries = () if options.dry_run else self.droppable | (self._state - namespace.keys())
         token = RUNNING.set(session)
         try:
             yield self._frame(session, namespace, filename)
+        except BaseException:
+            self.sites.clear()  # their regions may end at a mistake that the user is about to mend
+            raise
         finally:
             RUNNING.reset(token)
             for name in temporaries:
                 namespace.pop(name, None)
-            session.seconds += time.perf_counter() - started
-            Session.last = session
+            session.end(time.perf_counter() - started)

@@ -12,11 +12,12 @@ from fuser_magic.capture.abstract.meta import MetaArray
 from fuser_magic.capture.frame import Frame
 from fuser_magic.capture.session import Session
 from fuser_magic.capture.site import Site
+from fuser_magic.capture.source.liveness import names_bound
 from fuser_magic.capture.source.steps import Block, Statement
 
 
-def plan_without_running(frame: Frame, block: Block) -> str:
-    """Returns where and why it stopped early, if it did."""
+def plan_without_running(frame: Frame, block: Block, *, persist: bool = False) -> str:
+    """Returns where and why it stopped early, if it did. With `persist` it passes over what it cannot plan."""
     for statement in block:
         for step in statement.steps:
             if frame.next > step.index:
@@ -26,14 +27,22 @@ def plan_without_running(frame: Frame, block: Block) -> str:
             if frame.next > step.index:
                 continue
             if step is not statement.steps[-1] or not _can_go_past(frame, statement):
+                if persist:
+                    _forget(frame, statement)
+                    break
                 return f"The dry run stopped at line {step.node.lineno}: {plan.refusal or plan.region.reason}."
             for nested in statement.blocks[:1]:
                 frame.values.clear()
-                if stopped := plan_without_running(frame, nested):
+                if stopped := plan_without_running(frame, nested, persist=persist):
                     return stopped
         if frame.next <= statement.end:
             frame.values.clear()
     return ""
+
+
+def _forget(frame: Frame, statement: Statement) -> None:
+    for name in names_bound([statement.node]):
+        frame.namespace.pop(name, None)
 
 
 def plan_call(session: Session, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import copy
 import functools
 import linecache
 from collections.abc import Hashable, Sequence
@@ -81,10 +80,12 @@ class Function(Routine):
         lines = within.lines if within else tuple(linecache.getlines(code.co_filename))
         own = frozenset((*code.co_varnames, *code.co_cellvars))
         super().__init__(body, Source(code.co_filename, lines, code.co_name), own, ast.Name(".frame", ast.Load()))
-        self.is_part_of_caller = within is not None
-        self.code = self._compile(
-            definition, code, sorted(name for name in (*own, *code.co_freevars) if name[0] != ".")
-        )
+        self.parameters = _bare(definition.args)
+        self.variables = sorted(name for name in (*own, *code.co_freevars) if name[0] != ".")
+        self.code = self._compile(definition, code, self.variables)
+        # Python 3.12 lists a comprehension's variables with the function's own, and those get no cell.
+        holder = next(nested for nested in nested_code(self.code) if nested.co_name == "<lambda>")
+        self.variables = list(holder.co_freevars)
         self._cells = [code.co_freevars.index(name) for name in self.code.co_freevars]
 
     def _compile(self, definition: Definition, code: CodeType, variables: list[str]) -> CodeType:
@@ -93,7 +94,7 @@ class Function(Routine):
         for node in ast.walk(module):
             ast.copy_location(node, definition)
         inner: Any = module.body[0].body[0]  # type: ignore[attr-defined]
-        inner.name, inner.args, inner.body[0].targets[0].id = ".inner", _bare(definition.args), ".frame"
+        inner.name, inner.args, inner.body[0].targets[0].id = ".inner", self.parameters, ".frame"
         declarations = [node for node in self._body if isinstance(node, ast.Global | ast.Nonlocal)]
         inner.body = [
             *declarations,
@@ -133,10 +134,13 @@ def _function_of(code: CodeType, filename: str) -> Function | str:
 
 
 def _bare(parameters: ast.arguments) -> ast.arguments:
-    """Without defaults, which the function object holds."""
-    bare = copy.copy(parameters)
-    bare.defaults, bare.kw_defaults = [], [None] * len(parameters.kwonlyargs)
-    return bare
+    """Without annotations, and without defaults, which the function object holds."""
+
+    def plain(parameter: Any) -> Any:
+        return parameter and ast.copy_location(ast.arg(parameter.arg), parameter)
+
+    first, middle, last = (list(map(plain, group)) for group in (parameters.posonlyargs, parameters.args, parameters.kwonlyargs))
+    return ast.arguments(first, middle, plain(parameters.vararg), last, [None] * len(last), plain(parameters.kwarg), [])
 
 
 def _requalified(code: CodeType, old: str, new: str) -> CodeType:

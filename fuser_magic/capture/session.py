@@ -1,20 +1,19 @@
-"""One run of a cell or of a `@fuse` function: the policy for when fusing pays, and what the report will say."""
+"""One run of a cell or of a `@fuse` function, and what its report will say."""
 
 from __future__ import annotations
 
-import math
 import os
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from types import FunctionType
 from typing import Any
 
 from fuser_magic.capture.frame import Frame
 from fuser_magic.capture.options import Options
 from fuser_magic.capture.plan import Plan
+from fuser_magic.capture.policy import Policy, Vigilant
 from fuser_magic.capture.routine import Routine
 from fuser_magic.capture.site import Site
-from fuser_magic.capture.tracing.gain import estimate_compiling
 from fuser_magic.capture.turns import Loop
 from fuser_magic.errors import ScheduleError, UnfusedError
 from fuser_magic.report.records import Launched, RunRecord, Source, Timing, Unfused
@@ -22,18 +21,10 @@ from fuser_magic.report.report import Report
 from fuser_magic.runtime import kernel_cache
 from fuser_magic.runtime.program import Program, ProgramOptions
 
-TOO_SMALL = "the work is too small to gain from a kernel (--force fuses it anyway)"
-NOT_HOT = "it has not run often enough to repay compiling (--force fuses it anyway)"
-_WORTH_A_KERNEL = 0.5e-3  # seconds saved by one run
-_PLANNING = 5e-3
-_ALWAYS_WATCHED = 4
-
 
 class Session:
-    last: Session | None = None
+    last: Session | tuple[Options, Plan, Any] | None = None  # a shortcut leaves only what a report needs
 
-    # Defaults live on the class, since a call of a `@fuse` function makes a session and has microseconds to spare.
-    progress = 0  # counts launches, so that loops can tell whether watching them is of use
     root: Routine | None = None
     source = Source("", ())
     capture_seconds = compile_seconds = seconds = 0.0
@@ -42,45 +33,34 @@ class Session:
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        self.policy = Vigilant() if options.strict else Policy()
+        self.on_timing: Callable[[str, float], None] = _ignore_progress
+        self.untimed: list[Plan] = []
         self.tallies: dict[Plan, Any] = {}
         self.loops: list[Loop] = []
         self.unfused: dict[Hashable, Unfused] = {}
         self.timings: dict[Plan, Timing] = {}
-        self._own: dict[Hashable, Any] = {}  # plans that no other run shares, visits, and refusals
+        self._sites: dict[Routine, dict[int, Site]] = {}  # those that no other run shares
+        self._report: Report | None = None
+
+    def end(self, seconds: float) -> None:
+        self.seconds += seconds
+        for plan in self.untimed:
+            if plan.ending:
+                plan.ending.places.release()
+        Session.last = self
 
     def frame_for(self, routine: Routine, variables: FunctionType) -> Frame:
         return Frame(self, routine, variables.__globals__, variables.__code__.co_freevars, variables.__closure__ or ())
 
     def sites_of(self, routine: Routine) -> dict[int, Site]:
         key = self.options.plan_key
-        sites: dict[int, Site] = self._own.setdefault(routine, {}) if key is None else routine.sites.setdefault(key, {})
-        return sites
+        return self._sites.setdefault(routine, {}) if key is None else routine.sites.setdefault(key, {})
 
-    def visit(self, place: Hashable) -> int:
-        """How often in a row a function or a loop has been entered with no launch between. 0 if it is to be left alone."""
-        visits, progress = self._own.get(("visits", place), (0, 0))
-        visits = visits + 1 if progress == self.progress else 1
-        self._own["visits", place] = visits, self.progress
-        return visits if visits <= _ALWAYS_WATCHED or not visits & (visits - 1) or self.options.strict else 0
-
-    def refusal_of(self, plan: Plan, frame: Frame) -> str:
-        """Why the plan is not to run now, if so. Otherwise it is ready."""
-        region, options = plan.region, self.options
-        if plan.refusal:
-            return plan.refusal
-        if region.graph and not (options.forces or (frame.runs_once and not options.only_where_it_pays)):
-            turns = max(frame.visits, math.prod(loop.expected_turns for loop in self.loops))
-            gain = region.gain + _REPEAT_GAIN * (plan.loop is not None)
-            if gain <= 0:
-                return TOO_SMALL
-            plan.heat += gain if ("cold", plan) in self._own else gain * turns
-            self._own["cold", plan] = True
-            is_asked_for = frame.routine is self.root and not self.loops and not options.only_where_it_pays
-            is_large = (
-                gain > (_PLANNING if frame.site_is_unsteady else _WORTH_A_KERNEL) and not options.only_where_it_pays
-            )
-            if not (is_asked_for or is_large or max(plan.heat, gain * turns) > estimate_compiling(region.graph)):
-                return NOT_HOT
+    def make_ready(self, plan: Plan, frame: Frame) -> str:
+        """Plans and compiles the kernels, or gives the reason why not."""
+        if refusal := plan.refusal or self.policy.refusal_of(plan, frame, self):
+            return refusal
         try:
             self._prepare(plan, frame)
         except Exception as error:
@@ -118,10 +98,8 @@ class Session:
         self.unfused[key].calls += 1
 
     def report(self) -> Report:
-        if "report" not in self._own:
-            self._own["report"] = Report(self._record())
-        report: Report = self._own["report"]
-        return report
+        self._report = self._report or Report(self._record())
+        return self._report
 
     def _record(self) -> RunRecord:
         launched = [
@@ -132,6 +110,7 @@ class Session:
                 plan.program.read(tally),
                 plan.region.work,
                 self.timings.get(plan),
+                plan.region.reason,
             )
             for plan, tally in self.tallies.items()
             if plan.program and plan.region.graph
@@ -142,4 +121,13 @@ class Session:
         )
 
 
-_REPEAT_GAIN = 2e-6  # a turn taken natively saves the plan's own time too
+def _ignore_progress(label: str, fraction: float) -> None:
+    pass
+
+
+def latest_report() -> Report | None:
+    if isinstance(last := Session.last, tuple):
+        options, plan, tally = last
+        last = Session.last = Session(options)
+        last.source, last.tallies = plan.source, {plan: tally}
+    return last.report() if last else None

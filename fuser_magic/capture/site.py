@@ -40,18 +40,23 @@ class Site:
             dead, calls_follow = routine.dead_at(statement, index)
             dead &= {stored.variable for stored, _ in places.stores.values()}
             if dead and calls_follow and not routine.source.function:
-                dead -= frame.names_that_functions_read()
-                places.host.require(f"frame.names_that_functions_read().isdisjoint({places.host.constant(dead)})")
+                dead -= frame.names_that_functions_read
+                places.host.require(f"frame.names_that_functions_read.isdisjoint({places.host.constant(dead)})")
             return dead
 
         cells = dict(zip(frame.variables, frame.cells))
-        tried = self._tried if frame.session.loops or frame.visits > 1 else {}
+        tried = self._tried if frame.session.loops or frame.routine is not frame.session.root else {}
         tracer = Tracer(
             block[place:], self.index, frame.namespace, cells, frame.values, dead_at, tried, options.dry_run
         )
         region, ending = tracer.region()
         plan = Plan(region, frame.source)
-        plan.ending = ending if options.time else None
+        plan.is_one_of_many = self._traces >= _FREE_TRACES
+        if options.time and region.graph and not options.dry_run:
+            plan.ending = ending
+            frame.session.untimed.append(plan)
+        elif ending:
+            ending.places.release()
         covered = [statement.node for statement in block[place:] if statement.start < region.end]
         if options.schedule:
             plan.elsewhere = names_bound(statement.node for statement in routine.block) - names_bound(covered)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +13,10 @@ import numpy as np
 from fuser_magic.capture.abstract.memory import Existing
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Host, Symbolic, Value, leaves
-from fuser_magic.capture.plan import Plan
 from fuser_magic.report.records import Timing
 
 if TYPE_CHECKING:
+    from fuser_magic.capture.plan import Plan
     from fuser_magic.capture.session import Session
 
 _BUDGET = 0.5  # seconds for each side of the first plan; later plans get less
@@ -43,13 +44,15 @@ def time_against_numpy(plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, 
 
     budget = _BUDGET / (1 + len(session.timings))
     with np.errstate(all="ignore"):
-        fused_seconds, ours = _measure(fused, budget)
+        fused_seconds, ours = _measure(fused, budget, partial(session.on_timing, "Timing the kernels"))
         try:
-            numpy_seconds, theirs = _measure(lambda: _Replay(t, protected, set(ending.results)).run, budget)
+            progress = partial(session.on_timing, "Timing NumPy")
+            numpy_seconds, theirs = _measure(lambda: _Replay(t, protected, set(ending.results)).run, budget, progress)
         except (IndexError, ValueError):  # an error in the data, which the real run is about to meet
             numpy_seconds, theirs = [], {}
         pairs = [(ours[place], theirs[holder]) for holder, place in ending.positions.items() if holder in theirs]
         difference = max((_difference(*pair) for pair in pairs), default=0.0)
+    ending.places.release()
     session.seconds -= time.perf_counter() - started
     return Timing(fused_seconds, numpy_seconds, difference)
 
@@ -63,10 +66,11 @@ def _twin(array: Any) -> Any:
     return twin
 
 
-def _measure(prepare: Callable[[], Callable[[], Any]], budget: float) -> tuple[list[float], Any]:
+def _measure(prepare: Callable[[], Callable[[], Any]], budget: float, progress: Callable[[float], None]) -> tuple[list[float], Any]:
     deadline, seconds = time.perf_counter() + budget, []
     first = None
     while len(seconds) < _MOST_RUNS and (not seconds or time.perf_counter() < deadline):
+        progress(1 - (deadline - time.perf_counter()) / budget)
         run, started = prepare(), time.perf_counter()
         result = run()
         seconds.append(time.perf_counter() - started)

@@ -20,8 +20,8 @@ _SLOW_TURN = 1e-3  # seconds; watching costs such a turn next to nothing
 
 
 class Loop:
-    def __init__(self, session: Session, index: int, iterable: Any, watching: bool) -> None:
-        self.index, self.watching, self.is_done = index, watching, False
+    def __init__(self, session: Session, iterable: Any, watching: bool) -> None:
+        self.watching, self.is_done = watching, False
         self.batch: Iterable[Any] = ()
         self._session = session
         self._iterator = None if iterable is ENDLESS else iter(iterable)
@@ -31,7 +31,7 @@ class Loop:
         self._items = itertools.chain(self._iterator or (), self._note_the_end())
         self._ticks: list[None] = []
         self._turns = self._size = 0
-        self._rest, self._progress, self._started = _FIRST_REST, 0, 0.0
+        self._rest, self._launches, self._started = _FIRST_REST, 0, 0.0
 
     def _note_the_end(self) -> Iterator[Any]:
         self.is_done = True
@@ -45,11 +45,11 @@ class Loop:
             self._size = first_look if self.watching else _LONGEST_REST
         elif not self.watching:
             self.watching, self._size = True, _LATER_LOOK
-        elif session.progress != self._progress or session.options.strict:
+        elif session.policy.launches != self._launches or session.options.strict:
             self._size = _WHILE_USEFUL
         elif now - self._started < _SLOW_TURN * self._size:
             self.watching, self._size, self._rest = False, self._rest, min(4 * self._rest, _LONGEST_REST)
-        self._progress, self._started = session.progress, now
+        self._launches, self._started = session.policy.launches, now
         if self._iterator is None:
             self.batch = self._ticks = [None] * self._size
         else:
@@ -68,9 +68,11 @@ class Loop:
         """A loop of unknown length is taken to be halfway."""
         return max(self._length - self._turns, self._turns, 1)
 
-    def take_turns(self) -> int:
-        """Takes an odd number of the turns of a range, this one first, and leaves the last for Python."""
+    @property
+    def turns_at_once(self) -> int:
+        """An odd number of the turns of a range, this one first, that leaves the last for Python."""
         left = operator.length_hint(self._iterator) if self._is_range else 0
-        turns = left - 1 + left % 2 if left > 2 else 1
-        next(itertools.islice(self._iterator or (), turns - 1, turns - 1), None)
-        return turns
+        return left - 1 + left % 2 if left > 2 else 1
+
+    def skip(self, turns: int) -> None:
+        next(itertools.islice(self._iterator or (), turns, turns), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -30,7 +31,13 @@ class Run(NamedTuple):
     settings: Mapping[str, Any]
 
     def now(self) -> Any:
-        return self._reported(self.cell.run(self.session, self.namespace, self.filename))
+        with contextlib.ExitStack() as stack:
+            if self.session.options.time and not self.settings["quiet"]:
+                from fuser_magic.display.progress import Progress
+
+                self.session.on_timing = stack.enter_context(Progress())
+            value = self.cell.run(self.session, self.namespace, self.filename)
+        return self._reported(value)
 
     async def awaited(self) -> Any:
         return self._reported(await self.cell.run_async(self.session, self.namespace, self.filename))

@@ -34,6 +34,28 @@ def test_it_is_the_same_function_but_fused():
         softened(X, 1, 2)
 
 
+def test_warm_calls_keep_the_promise():
+    count = 1
+
+    @fuse
+    def scaled(v0, values, /, tally=2, *rest, run=1):
+        v0 *= 1
+        return np.sqrt(v0 * tally - values) + run + count, v0
+
+    x = X.copy()
+    for count, more in enumerate([{}] * 9 + [{"tally": 3}, {"run": 0.5}]):  # noqa: B007
+        result, same = scaled(x, 0, **more)
+        np.testing.assert_array_equal(result, scaled.__wrapped__(x, 0, **more)[0])
+        assert same is x and [kernel["launches"] for kernel in kernels()] == [1]
+    np.testing.assert_array_equal(scaled(x[1:], 0)[0], scaled.__wrapped__(x[1:], 0)[0])
+    with pytest.warns(RuntimeWarning, match="invalid value encountered in sqrt"):
+        scaled(x, 1)
+    with np.errstate(invalid="raise"), pytest.raises(FloatingPointError):
+        scaled(x, 1)
+    with pytest.raises(TypeError, match=r"scaled\(\) missing 1 required positional argument: 'values'"):
+        scaled(x)
+
+
 def test_scalars_first_do_not_keep_arrays_from_fusing():
     double = fuse(lambda v: v * 2 + v * v)
     assert [double(n) for n in range(300)] == [n * 2 + n * n for n in range(300)]

@@ -61,7 +61,7 @@ def test_cells_as_people_paste_them(notebook, x, cell):
     np.testing.assert_array_equal(notebook["y"], x * 2 + 1)
 
 
-@pytest.mark.parametrize("line", ["-q y = x * 2 + 1", "-q -o y --threads 1 t = x * 2; y = t + 1", "-q y = -x * -2 + len({1})"])
+@pytest.mark.parametrize("line", ["-q y = x * 2 + 1", "-q -o y --threads 1 t = x * 2; y = t + 1", "-q y = -x * -2 + len([1])"])
 def test_the_line_form(notebook, x, line):
     notebook.run(f"%fuse {line}")
     np.testing.assert_array_equal(notebook["y"], x * 2 + 1)
@@ -198,7 +198,7 @@ def test_defaults_come_from_config(notebook, x):
 def test_help_and_completion_cover_every_option(notebook):
     page = getdoc(notebook.shell.find_cell_magic("fuse"))
     assert all(name in page for name in option_names())
-    assert {"--strict", "--static"} == set(notebook.shell.complete("", "%%fuse -q --st")[1])
+    assert {"--strict", "--static"} == set(notebook.shell.complete("--st", "%%fuse -q --st")[1])
 
 
 def test_autofuse_reports_in_one_line_and_keeps_the_history(notebook, capsys):

@@ -39,6 +39,10 @@ class Boundary(Stop):
     """A new region could take this step, once the work so far is done."""
 
 
+class Foreseen(Stop):
+    """The step is going to raise or to warn."""
+
+
 class Trivial(Stop):
     """Python must take this step, which is no array work."""
 
@@ -60,7 +64,7 @@ def foreseeing() -> Iterator[None]:
     except Stop:
         raise
     except Exception as error:
-        raise Stop(f"NumPy or Python has a complaint of its own here ({type(error).__name__})") from None
+        raise Foreseen(f"NumPy or Python has a complaint of its own here ({type(error).__name__})") from None
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,15 +11,13 @@ from fuser_magic.graph.nodes import Graph
 
 # In seconds.
 _VIEW, _UFUNC, _OTHER_CALL = 0.15e-6, 0.6e-6, 2.5e-6
-_PLAN, _PLAN_PER_ARRAY = 2.5e-6, 0.25e-6
+PLAN_SECONDS, _PLAN_PER_ARRAY = 2.5e-6, 0.25e-6
 _NUMPY_PER_BYTE, _KERNEL_PER_BYTE = 0.03e-9, 0.025e-9
 _PER_INSTRUCTION = 0.03e-9  # what a kernel saves on one element, for each unit of a primitive's cost
 _COMPILING, _COMPILING_PER_NODE = 0.02, 0.001
 
 
-def estimate_gain(performed: Sequence[Performed], graph: Graph) -> float:
-    if not graph.outputs:
-        return 0.0
+def estimate_unfused(performed: Sequence[Performed], graph: Graph) -> float:
     unfused = 0.0
     for operation in performed:
         values = leaves((operation.args, operation.result))
@@ -27,9 +25,12 @@ def estimate_gain(performed: Sequence[Performed], graph: Graph) -> float:
         is_ufunc = type(operation.function).__name__ in ("ufunc", "builtin_function_or_method")
         call = _UFUNC if is_ufunc else _OTHER_CALL
         unfused += call + _NUMPY_PER_BYTE * sum(a.ghost.nbytes for a in arrays) if operation.is_work else _VIEW
-    unfused += _PER_INSTRUCTION * sum(cost_of(node) * node.size for node in graph.nodes if cost_of(node) > 2)
+    return unfused + _PER_INSTRUCTION * sum(cost_of(node) * node.size for node in graph.nodes if cost_of(node) > 2)
+
+
+def estimate_fused(graph: Graph) -> float:
     in_memory = [*graph.inputs, *(output.node for output in graph.outputs)]
-    return unfused - _PLAN - sum(_PLAN_PER_ARRAY + _KERNEL_PER_BYTE * n.size * n.dtype.itemsize for n in in_memory)
+    return PLAN_SECONDS + sum(_PLAN_PER_ARRAY + _KERNEL_PER_BYTE * n.size * n.dtype.itemsize for n in in_memory)
 
 
 def estimate_compiling(graph: Graph) -> float:

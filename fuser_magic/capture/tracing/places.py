@@ -36,7 +36,13 @@ class Places:
         self.stores: dict[tuple[int, Hashable], tuple[Place, Value]] = {}
         self.loaded: dict[tuple[int, Hashable], Host] = {}
         self.names_loaded: set[str] = set()
+        self.scopes: list[Scope] = []
         self._touched: dict[Hashable, dict[str, Place]] = {}
+
+    def release(self) -> None:
+        """Breaks a finished trace's cycles, so that it keeps none of the user's arrays until the next collection."""
+        for part in (*self.scopes, self.trace, self):
+            vars(part).clear()
 
     def spell(self, place: Place) -> str:
         if place.is_item:
@@ -164,7 +170,8 @@ class Scope:
             self.store(name, DELETED)
 
     def nested(self, own: frozenset[str], values: dict[str, Any]) -> Scope:
-        return Scope(self.places, self.namespace, self.cells, own=own, parent=self, values=values)
+        self.places.scopes.append(Scope(self.places, self.namespace, self.cells, own=own, parent=self, values=values))
+        return self.places.scopes[-1]
 
     def _place(self, name: str) -> Place:
         variable = name if self.is_running else ""

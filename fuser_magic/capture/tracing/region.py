@@ -11,7 +11,7 @@ import numpy as np
 from fuser_magic.capture.abstract.memory import Existing, as_real, interleaved
 from fuser_magic.capture.abstract.meta import meta_like
 from fuser_magic.capture.abstract.values import Array, Bound, Escape, Transient, Value
-from fuser_magic.capture.tracing.gain import estimate_gain
+from fuser_magic.capture.tracing.gain import estimate_fused, estimate_unfused
 from fuser_magic.capture.tracing.places import DELETED, Places
 from fuser_magic.capture.tracing.repetition import swaps_between_turns
 from fuser_magic.graph.nodes import Constant, Empty, Graph, Input, Node, Origin, Output, Scalar, View
@@ -28,6 +28,7 @@ class Region:
     may_warn: bool
     reason: str = ""  # why it goes no further
     clear_until: int = 0  # the steps before this one were understood
+    foresees_error: bool = False
     work: list[Origin] = field(default_factory=list)  # with none, the guards only say that Python should go on
     graph: Graph | None = None
     placements: Mapping[Node, Placement] = field(default_factory=dict)
@@ -36,6 +37,7 @@ class Region:
     scalars: list[str] = field(default_factory=list)
     effects: list[str] = field(default_factory=list)
     writes: bool = False
+    unfused_seconds: float = 0.0  # a guess at NumPy's time for one run
     gain: float = 0.0  # the seconds that one run should save
     swaps: list[tuple[int, int]] | None = (
         None  # if its kernels can run many turns of a loop: results that become inputs
@@ -77,7 +79,8 @@ class Ending:
             region.scalars = [t.scalars[scalar].name for scalar in graph.scalars]
             region.swaps = swaps_between_turns(self.places, self.positions)
             region.reads = frozenset(self.places.names_loaded)
-        region.gain = estimate_gain(t.performed, graph)
+        region.unfused_seconds = estimate_unfused(t.performed, graph)
+        region.gain = region.unfused_seconds - estimate_fused(graph)
         return region
 
     def _spell(self, value: Value) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import fuser_magic.capture.operations  # noqa: F401  (fills the table)
 from fuser_magic.capture.abstract.host import HostProgram
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Boundary, Escape, Host, Stop, Trivial
+from fuser_magic.capture.abstract.values import Boundary, Escape, Foreseen, Host, Stop, Trivial
 from fuser_magic.capture.source.steps import Statement
 from fuser_magic.capture.tracing.calls import Calls
 from fuser_magic.capture.tracing.places import Places, Scope
@@ -30,21 +30,25 @@ class Tracer:
     dry: bool = False
 
     def region(self) -> tuple[Region, Ending | None]:
-        limit, stop, failed = self.statements[-1].end, Stop(), None
+        """The caller releases the ending's places."""
+        limit = self.statements[-1].end
+        nothing: Region | None = None  # what to say if there is no array work, which saves later runs from tracing
         while True:
-            places = Places(Trace(HostProgram(self.tried), self.dry))
+            places = Places(Trace(host := HostProgram(self.tried), self.dry))
             try:
-                if found := self._trace(places, limit):
-                    found[0].reason = str(stop)
-                    return found
-                break
-            except Stop as error:
-                limit, stop, failed = self._cut(error, places.trace.step), error.with_traceback(None), places
-        # There is no array work: these guards only save later runs from finding that out again.
-        host = (failed or places).host
-        is_stuck = failed is not None and (not isinstance(stop, Boundary) or limit == self.start)
-        clear_until = limit + isinstance(stop, Trivial)
-        return Region(limit + is_stuck, host.lines, host.constants, host.may_warn, str(stop), clear_until), None
+                found = self._trace(places, limit)
+            except Stop as stop:
+                limit = self._cut(stop, places.trace.step)
+                is_stuck = not isinstance(stop, Boundary) or limit == self.start
+                nothing = Region(limit + is_stuck, host.lines, host.constants, host.may_warn, str(stop))
+                nothing.clear_until, nothing.foresees_error = limit + isinstance(stop, Trivial), isinstance(stop, Foreseen)
+                places.release()
+                continue
+            if found:
+                found[0].reason = nothing.reason if nothing else ""
+                return found
+            places.release()
+            return nothing or Region(limit, host.lines, host.constants, host.may_warn, clear_until=limit), None
 
     def _cut(self, stop: Stop, step: int) -> int:
         if isinstance(stop, Escape):

@@ -79,7 +79,7 @@ def suspect(step: Step, operands: Sequence[Any], is_foreign: bool = False) -> Su
         )
     if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Subscript) and len(operands) == 3:
         holder, key = (operands[step.operands.index(part)] for part in (target.value, target.slice))
-        indices = _flattened([key])
+        indices = key if type(key) is tuple else [key]
         if is_array(holder) and not (
             len(indices) == holder.ndim and all(isinstance(i, int | np.integer) for i in indices)
         ):
