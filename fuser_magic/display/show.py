@@ -2,9 +2,31 @@
 
 from __future__ import annotations
 
-from fuser_magic.report import text
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+from IPython.display import display
+
+from fuser_magic.report import page, text
 from fuser_magic.report.report import Report
 
 
 def show(report: Report, *, static: bool = False, brief: bool = False) -> None:
-    print(text.one_line(report) if brief else report)
+    kernel = notebook_kernel()
+    if kernel is None:
+        print(text.one_line(report) if brief else report)
+    elif brief:
+        display({"text/plain": text.one_line(report), "text/html": page.one_line(report)}, raw=True)
+    else:
+        bundle = {"text/plain": str(report), "text/html": report.to_html()}
+        if static:
+            display(bundle, raw=True)
+        else:
+            from fuser_magic.display.live import LIVE  # a terminal never imports the widget packages
+
+            LIVE.show(report, bundle, kernel)
+
+
+def notebook_kernel() -> Any:
+    """None in a terminal or a bare shell."""
+    return getattr(get_ipython(), "kernel", None)

@@ -41,6 +41,10 @@ class Box:
     reads: list[Box] = field(default_factory=list)
     cluster: Cluster | None = None
 
+    @property
+    def title(self) -> str:
+        return f"{self.name} = {self.op}" if self.name and self.storage != "input" else self.name or self.op
+
 
 @dataclass(eq=False)
 class Cluster:
@@ -136,7 +140,7 @@ def _storage(operation: Operation, buffered: set[Node]) -> Storage:
 
 def _why_stored(node: Node, is_result: bool) -> str:
     why = "it is written in place" if isinstance(node, Write) else "it is a result"
-    return f"Stored in memory ({figures.size(stored_bytes(node))}), since {why if is_result else 'a later kernel reads it'}."
+    return f"Stored in memory ({figures.size(stored_bytes(node))}): {why if is_result else 'a later kernel reads it'}."
 
 
 def _type(node: Node) -> str:

@@ -51,8 +51,7 @@ def to_digraph(diagram: Diagram, collapsed: Collection[str] = ()) -> graphviz.Di
 
 
 def _add_box(dot: graphviz.Digraph, box: Box) -> None:
-    title = f"{box.name} = {box.op}" if box.name and box.storage != "input" else box.name or box.op
-    label = _label(title, " · ".join(filter(None, (box.type, _TAGS.get(box.storage)))), bold=bool(box.name))
+    label = _label(box.title, " · ".join(filter(None, (box.type, _TAGS.get(box.storage)))), bold=bool(box.name))
     dot.node(box.id, label, id=box.id, _attributes={"class": box.storage, **_STYLES[box.storage]})
 
 

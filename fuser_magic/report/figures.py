@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 def rounded(value: float) -> str:
@@ -34,9 +34,13 @@ def listed(words: Iterable[str], most: int = 4) -> str:
     )
 
 
-def place(lines: Iterable[int], function: str = "") -> str:
+def runs(lines: Iterable[int]) -> list[list[int]]:
+    """The stretches of consecutive numbers."""
+    ordered = enumerate(sorted(set(lines)))
+    return [[line for _, line in run] for _, run in itertools.groupby(ordered, lambda pair: pair[1] - pair[0])]
+
+
+def place(lines: Collection[int], function: str = "") -> str:
     """Such as `lines 2-4, 7 of step()`."""
-    ordered = sorted(set(lines))
-    runs = [[line for _, line in run] for _, run in itertools.groupby(enumerate(ordered), lambda p: p[1] - p[0])]
-    spans = listed(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
-    return f"line{'s' * (len(ordered) > 1)} {spans}{f' of {function}()' if function else ''}" if ordered else ""
+    spans = listed(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs(lines))
+    return f"line{'s' * (len(lines) > 1)} {spans}{f' of {function}()' if function else ''}" if lines else ""

@@ -15,11 +15,15 @@ if TYPE_CHECKING:
 _TABLE = '<table style="margin:.6em 0;border-collapse:collapse;width:auto">'
 
 
-def whole(report: Report, svg: str) -> str:
+def one_line(report: Report) -> str:
     first, *rest = map(escape, summary.headline(report))
+    return " &middot; ".join([f"<b>{first}</b>", *rest])
+
+
+def whole(report: Report, svg: str) -> str:
     facts = "".join(_row("td", fact) for fact in summary.facts(report))
     parts = [
-        f'<summary style="cursor:pointer">{" &middot; ".join([f"<b>{first}</b>", *rest])}</summary>',
+        f'<summary style="cursor:pointer">{one_line(report)}</summary>',
         *map(_table, summary.tables(report)),
         *(f"<p>{_prose(remark)}</p>" for remark in summary.remarks(report)),
         f"{_TABLE}{facts}</table>" if facts else "",

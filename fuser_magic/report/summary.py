@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fuser_magic.report import figures
 from fuser_magic.report.kernels import KernelSummary
+from fuser_magic.report.records import Unfused
 
 if TYPE_CHECKING:
     from fuser_magic.report.report import Report
@@ -45,11 +46,7 @@ def headline(report: Report) -> list[str]:
 
 
 def tables(report: Report) -> list[Table]:
-    kernels = list(map(kernel_row, report.kernels))
-    unfused: list[tuple[str, ...]] = [
-        (u.op, figures.place([u.line], u.source.function), u.reason, f"{u.calls:,}", figures.duration(u.seconds))
-        for u in report.record.unfused
-    ]
+    kernels, unfused = list(map(kernel_row, report.kernels)), list(map(unfused_row, report.record.unfused))
     both = (KERNEL_HEADINGS, kernels), (UNFUSED_HEADINGS, unfused)
     return [Table(headings, rows[:MOST_ROWS], len(rows[MOST_ROWS:])) for headings, rows in both if rows]
 
@@ -65,6 +62,11 @@ def kernel_row(kernel: KernelSummary) -> tuple[str, ...]:
         figures.size(kernel.bytes),
         figures.rounded(kernel.bytes / seconds / 1e9) if seconds else "-",
     )
+
+
+def unfused_row(work: Unfused) -> tuple[str, ...]:
+    place = figures.place([work.line], work.source.function)
+    return work.op, place, work.reason, f"{work.calls:,}", figures.duration(work.seconds)
 
 
 def phases(report: Report) -> dict[str, float]:

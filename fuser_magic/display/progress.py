@@ -1,0 +1,37 @@
+"""A progress bar for work that turns out to be long."""
+
+from __future__ import annotations
+
+import time
+from html import escape
+
+from IPython.display import DisplayHandle
+
+from fuser_magic.display.show import notebook_kernel
+
+
+class Progress:
+    """Call it with a label and a fraction. It shows nothing until `patience` seconds have passed, and clears itself."""
+
+    def __init__(self, patience: float = 1.0) -> None:
+        self._due = time.monotonic() + patience
+        self._handle: DisplayHandle | None = None
+
+    def __call__(self, label: str, fraction: float) -> None:
+        if time.monotonic() < self._due or notebook_kernel() is None:
+            return
+        self._due, fraction = time.monotonic() + 0.2, min(fraction, 1.0)
+        bar = f'<label><progress value="{fraction:.2f}"></progress> {escape(label)}</label>'
+        publish = self._handle.update if self._handle else self._first_handle().display
+        publish({"text/html": bar, "text/plain": f"{label}: {fraction:.0%}"}, raw=True)
+
+    def _first_handle(self) -> DisplayHandle:
+        self._handle = DisplayHandle()
+        return self._handle
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._handle:
+            self._handle.update({"text/plain": ""}, raw=True)

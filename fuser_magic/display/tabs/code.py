@@ -1,0 +1,31 @@
+"""The Code tab: a kernel at each stage of compilation, highlighted."""
+
+from __future__ import annotations
+
+from html import escape
+
+import pygments
+from pygments.formatters.html import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+
+from fuser_magic.loops.printer import print_kernel
+from fuser_magic.report.report import Report
+
+_LEXERS = {"cpu": {"source": "llvm", "assembly": "gas"}, "cuda": {"source": "cuda", "assembly": "gas"}}
+_MOST_HIGHLIGHTED = 200_000  # letters; a longer listing would keep the kernel busy for seconds
+
+
+def listing(report: Report, kernel: int, form: str) -> str:
+    """`form` is "loops", "source" or "assembly"."""
+    planned = report.kernels[kernel].planned
+    if form == "loops":
+        return highlighted(print_kernel(planned.kernel))
+    lexer = _LEXERS[planned.device][form]
+    return highlighted(planned.source() if form == "source" else planned.assembly(), lexer)
+
+
+def highlighted(text: str, language: str = "python") -> str:
+    """HTML, with Pygments's short class names."""
+    head, tail = text[:_MOST_HIGHLIGHTED], text[_MOST_HIGHLIGHTED:]
+    lexer = get_lexer_by_name(language, ensurenl=False, stripnl=False)
+    return str(pygments.highlight(head, lexer, HtmlFormatter(nowrap=True, classprefix="fm-"))) + escape(tail)

@@ -1,0 +1,176 @@
+"""The Replay tab: the record of a schedule, cut into frames that follow one producer and one consumer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from fuser_magic.display.tabs import sentences
+from fuser_magic.display.tabs.code import highlighted
+from fuser_magic.domains import IterDomain, Parallel, TensorDomain, best_effort_replay, first_mismatch
+from fuser_magic.domains.axes import leaves_after
+from fuser_magic.graph.links import Links
+from fuser_magic.graph.nodes import Elementwise, Reshape, View
+from fuser_magic.report.report import Report
+from fuser_magic.schedule.nesting import Nest
+from fuser_magic.schedule.record import PlainData, Step
+from fuser_magic.schedule.schedule import Schedule
+from fuser_magic.schedule.tensor import Tensor
+
+
+class Pair(NamedTuple):
+    producer: Tensor
+    consumer: Tensor
+    links: Links
+
+
+class _Side(NamedTuple):
+    name: str  # before an rfactor, that of the tensor that was then cut in two
+    domain: TensorDomain
+
+
+def of_kernel(report: Report, kernel: int, pair: int | None = None) -> dict[str, Any]:
+    return of_nest(report.kernels[kernel].planned.nest, pair)
+
+
+def of_nest(nest: Nest, pair: int | None) -> dict[str, Any]:
+    """Without a pair, or with one that this schedule lacks, the one that has the most to show."""
+    pairs = list(_pairs(nest.schedule))
+    if pair is None or pair >= len(pairs):
+        pair = max(range(len(pairs)), key=lambda number: _interest(pairs[number], nest.schedule), default=0)
+    names = [[each.producer.name, each.consumer.name] for each in pairs]
+    if not pairs:
+        return {"pairs": [], "pair": 0, "frames": [], "axes": []}
+    film = _Film(nest, pairs[pair])
+    return {"pairs": names, "pair": pair, "frames": list(film.frames()), "axes": film.plain.axes()}
+
+
+def lineage(tensor: Tensor) -> list[Step]:
+    """The recorded steps that led to the tensor's domain. Names will not do, since a cell may assign one twice."""
+    steps, domain = [], tensor.domain
+    for step in reversed(tensor.schedule.record):
+        if step.after is domain:
+            steps.append(step)
+            domain = step.before
+    return steps[::-1]
+
+
+def _pairs(schedule: Schedule) -> Iterator[Pair]:
+    for consumer in schedule.tensors:
+        seen = set()
+        for place, (producer, links) in enumerate(consumer.operands):
+            if producer.domain.loop and producer not in seen:
+                seen.add(producer)
+                with_broadcasts = consumer.node.links(place) if isinstance(consumer.node, Elementwise) else links
+                yield Pair(producer, consumer, with_broadcasts)
+
+
+def _interest(pair: Pair, schedule: Schedule) -> tuple[bool, ...]:
+    producer, consumer, _ = pair
+    names = schedule.group.names
+    is_direct = consumer.transformed and not consumer.is_reduction
+    return bool(producer.computed_at), not producer.is_source, is_direct, producer.node in names, consumer.node in names
+
+
+class _Film:
+    def __init__(self, nest: Nest, pair: Pair) -> None:
+        self.plain, self._nest, self._pair = PlainData(), nest, pair
+        theirs, ours = lineage(pair.consumer), lineage(pair.producer)
+        self._roles = {id(step): "producer" for step in ours} | {id(step): "consumer" for step in theirs}
+        self._sides = {"consumer": _start(pair.consumer, theirs)}
+        if not (ours and theirs and ours[0].before is theirs[0].before):  # otherwise an rfactor has yet to make it
+            self._sides["producer"] = _start(pair.producer, ours)
+        self._shared = 0
+
+    def frames(self) -> Iterator[dict[str, Any]]:
+        yield self._frame("start", sentences.start(self._sides.values()))
+        for step in self._nest.schedule.record:
+            if role := self._roles.get(id(step)):
+                yield from self._frames_of(step, role)
+        producer, consumer, _ = self._pair
+        self._shared = 0 if producer.is_source else min(self._nest.inlined_at(producer), len(consumer.domain.loop))
+        has_loops = any(stage.tensor is producer for stage in self._nest.stages)
+        yield self._frame("inlined", sentences.inlined(producer, consumer, self._shared, has_loops), is_placed=True)
+
+    def _frames_of(self, step: Step, role: str) -> Iterator[dict[str, Any]]:
+        if step.target is None:
+            was = self._sides.get(role)
+            self._sides[role] = _Side(step.tensor, step.after)
+            is_new = was is None or was.name != step.tensor
+            yield self._frame("scheduled", sentences.scheduled(step, is_new), role)
+            return
+        before = step.before
+        for count, event in enumerate(step.events, start=1):
+            made = tuple(each.ours for each in step.events[:count] if each.ours and each.ours not in before.frozen)
+            so_far = replace(before, loop=tuple(leaves_after(before.logical, made)), transforms=made)
+            self._sides[role] = _Side(step.tensor, so_far)
+            yield self._frame(event.outcome, sentences.replayed(step, event), role)
+        self._sides[role] = _Side(step.tensor, step.after)
+        is_placed = role == "producer" and step.action.startswith("compute_at")
+        self._shared = step.position if is_placed else self._shared
+        yield self._frame("ordered", sentences.ordered(step), role, is_placed)
+
+    def _frame(self, outcome: str, sentence: str, role: str = "", is_placed: bool = False) -> dict[str, Any]:
+        plain, sides = self.plain, self._sides
+        frame = {
+            "outcome": outcome,
+            "sentence": sentence,
+            "changed": role,
+            "producer": None,
+            "links": [],
+            "forwarded": [],
+            "mismatch": None,
+            "computeAt": self._shared if is_placed or self._shared else None,
+            "nest": highlighted("\n".join(_loops(sides.get("producer"), sides["consumer"], self._shared))),
+            **{name: {"name": side.name, **plain.domain(side.domain)} for name, side in sides.items()},
+        }
+        return (
+            frame | self._correspondence(sides["producer"].domain, sides["consumer"].domain)
+            if sides.get("producer")
+            else frame
+        )
+
+    def _correspondence(self, producer: TensorDomain, consumer: TensorDomain) -> dict[str, Any]:
+        axes = consumer.logical if isinstance(self._pair.consumer.node, View | Reshape) else consumer.root
+        linked = zip(producer.result, self._pair.links)
+        roots = {axes[link.axis]: axis for axis, link in linked if link and link.step == 1 and link.axis < len(axes)}
+        absent = [axis for axis in axes if axis not in roots]
+        found = best_effort_replay(consumer.history, producer, roots, absent=absent)
+        forwarded = [axis for event in found.events if event.outcome == "forwarded" for axis in event.step.outputs]
+        mismatch = (
+            _mismatch(consumer, producer, found.axis_map) if forwarded else first_mismatch(consumer, producer, roots)
+        )
+        return {
+            "links": [self.plain.numbers((ours, theirs)) for theirs, ours in found.axis_map.items()],
+            "forwarded": self.plain.numbers(forwarded),
+            "mismatch": mismatch if mismatch < max(len(producer.loop), len(consumer.loop)) else None,
+        }
+
+
+def _start(tensor: Tensor, steps: list[Step]) -> _Side:
+    if not steps:
+        return _Side(tensor.name, tensor.domain)
+    cut = (step.tensor for step in reversed(tensor.schedule.record) if step.before is steps[0].before)
+    return _Side(next(cut), steps[0].before)
+
+
+def _mismatch(consumer: TensorDomain, producer: TensorDomain, axis_map: Mapping[IterDomain, IterDomain]) -> int:
+    matches = [axis_map.get(theirs) is ours for theirs, ours in zip(consumer.loop, producer.loop)]
+    return [*matches, False].index(False)
+
+
+def _loops(producer: _Side | None, consumer: _Side, shared: int) -> Iterator[str]:
+    """The loop nest that the two domains stand for, if they share their first `shared` loops."""
+
+    def loops(side: _Side, start: int, stop: int | None = None) -> Iterator[str]:
+        for depth, axis in list(enumerate(side.domain.loop))[start:stop]:
+            parallel = side.domain.parallel_type(axis)
+            remark = "" if parallel is Parallel.SERIAL else f"  # {parallel}"
+            yield f"{'  ' * depth}for {axis.kind.lower()}{depth} in range({axis.extent.value}):{remark}"
+
+    yield from loops(consumer, 0, shared)
+    for side in filter(None, (producer, consumer)):
+        yield from loops(side, shared)
+        reduces = any(axis.is_reduction for axis in side.domain.loop)
+        yield f"{'  ' * max(shared, len(side.domain.loop))}{'reduce' if reduces else 'compute'}({side.name})"

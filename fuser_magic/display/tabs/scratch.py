@@ -1,0 +1,54 @@
+"""Times a graph on made-up arrays that have the shapes and strides of the user's."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuser_magic.errors import FuseError
+from fuser_magic.graph.nodes import Graph, Node, Shape
+from fuser_magic.report import figures
+from fuser_magic.runtime.program import Placement, Program, ProgramOptions
+
+_MOST_BYTES = 4 * 10**9
+_BUDGET, _MOST_ROUNDS = 0.6, 100
+
+
+def time_each(graph: Graph, rivals: Sequence[ProgramOptions]) -> list[float]:
+    """The least time of one run under each of the options. They take turns, so that noise hits them alike."""
+    layouts: dict[Node, Shape] = {node: node.strides for node in graph.inputs}
+    layouts |= {output.node: output.strides for output in graph.outputs}
+    if (needed := sum(_span(*layout) * layout[0].dtype.itemsize for layout in layouts.items())) > _MOST_BYTES:
+        raise FuseError(f"scratch data would take {figures.size(needed)}, and the limit is {figures.size(_MOST_BYTES)}")
+    placements = {node: Placement(number, 0) for number, node in enumerate(layouts)}
+    programs = [Program(graph, placements, options) for options in rivals]
+    for program in programs:
+        program.load()
+    arrays = tuple(_made_up(*layout) for layout in layouts.items())
+    scalars = tuple(scalar.dtype.type(1).item() for scalar in graph.scalars)
+
+    def seconds(program: Program) -> float:
+        if program.run(arrays, scalars, tally := program.new_tally(), None, True):
+            raise FuseError("this code raises an error on made-up data, so it cannot be timed here")
+        return sum(seconds for _, seconds in program.read(tally))
+
+    rounds: list[list[float]] = []
+    deadline = time.perf_counter() + _BUDGET
+    while len(rounds) < 2 or (len(rounds) < _MOST_ROUNDS and time.perf_counter() < deadline):
+        rounds.append(list(map(seconds, programs)))
+    return list(map(min, zip(*rounds)))
+
+
+def _span(node: Node, strides: Shape) -> int:
+    return 1 + sum(abs(stride) * (extent - 1) for extent, stride in zip(node.shape, strides))
+
+
+def _made_up(node: Node, strides: Shape) -> Any:
+    """Floats lie between 0 and 1, where every function is defined. Integers are 0, which every table has."""
+    values = np.random.default_rng(0).uniform(0.1, 0.9, 4099).astype(node.dtype)
+    first = sum(-stride * (extent - 1) for extent, stride in zip(node.shape, strides) if stride < 0)
+    memory, itemsize = np.resize(values, _span(node, strides)), node.dtype.itemsize
+    return np.ndarray(node.shape, node.dtype, memory, first * itemsize, [stride * itemsize for stride in strides])

@@ -1,0 +1,120 @@
+import { useContext, useRef, useState } from "preact/hooks";
+import { CodeTab } from "./CodeTab";
+import { GraphTab } from "./graph/GraphTab";
+import { Kernel } from "./kernel";
+import { Alert, Choice, keys, Prose } from "./parts";
+import type { Overview } from "./protocol";
+import { ReplayTab } from "./replay/ReplayTab";
+import { TimingTab } from "./TimingTab";
+import { TrialTab } from "./trial/TrialTab";
+
+export function App({ overview }: { overview: Overview }) {
+  const [wasOpened, setOpened] = useState(false);
+  const [first, ...rest] = overview.headline;
+  return (
+    <details
+      class="fuser-magic tex2jax_ignore mathjax_ignore"
+      data-lm-suppress-shortcuts="true"
+      onToggle={() => setOpened(true)}
+    >
+      <summary>
+        <span class="fm-headline">
+          <strong>{first}</strong>
+          {rest.map((phrase) => (
+            <span key={phrase} class={phrase.startsWith("not fused") ? "fm-unfused" : ""}>
+              {phrase}
+            </span>
+          ))}
+          {overview.note && (
+            <span class="fm-note">
+              <Prose text={overview.note} />
+            </span>
+          )}
+        </span>
+      </summary>
+      {wasOpened && <Tabs overview={overview} />}
+    </details>
+  );
+}
+
+function Tabs({ overview }: { overview: Overview }) {
+  const [kernel, setKernel] = useState(0);
+  const [visited, setVisited] = useState(["Graph"]); // the last is showing, and the others keep their state
+  const list = useRef<HTMLDivElement>(null);
+  const labels = overview.kernels.map(({ label }) => label);
+  const picker = <Choice label="Kernel" options={labels} chosen={kernel} onChoose={setKernel} />;
+  const current = visited[visited.length - 1];
+  const panels = Object.entries({
+    Graph: <GraphTab {...overview.graph} />,
+    ...(labels.length > 0 && {
+      Replay: <ReplayTab kernel={kernel} picker={picker} />,
+      "Try a schedule": <TrialTab kernel={kernel} picker={picker} />,
+      Code: <CodeTab kernel={kernel} picker={picker} device={overview.kernels[kernel].device} />,
+    }),
+    Timing: <TimingTab {...overview.timing} />,
+  });
+  const names = panels.map(([name]) => name);
+  const go = (place: number) => {
+    const wrapped = (place + names.length) % names.length;
+    setVisited([...visited.filter((name) => name !== names[wrapped]), names[wrapped]]);
+    list.current?.querySelectorAll("button")[wrapped].focus();
+  };
+  const here = names.indexOf(current);
+  const onKeyDown = keys({
+    ArrowLeft: () => go(here - 1),
+    ArrowRight: () => go(here + 1),
+    Home: () => go(0),
+    End: () => go(-1),
+  });
+  return (
+    <>
+      <div class="fm-tabs">
+        <div role="tablist" aria-label="Views of the report" ref={list} onKeyDown={onKeyDown}>
+          {names.map((name, place) => (
+            <button
+              key={name}
+              type="button"
+              role="tab"
+              aria-selected={name === current}
+              tabIndex={name === current ? 0 : -1}
+              onClick={() => go(place)}
+            >
+              {name}
+            </button>
+          ))}
+        </div>
+        <Saving />
+      </div>
+      {panels.map(([name, panel]) => (
+        <div key={name} class="fm-panel" role="tabpanel" aria-label={name} hidden={name !== current}>
+          {visited.includes(name) && panel}
+        </div>
+      ))}
+    </>
+  );
+}
+
+function Saving() {
+  const ask = useContext(Kernel);
+  const [error, setError] = useState("");
+  const save = async (format: string) => {
+    const href = URL.createObjectURL(new Blob([await ask("export", { format })]));
+    Object.assign(document.createElement("a"), { href, download: `fusion-report.${format}` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 10_000);
+  };
+  return (
+    <div class="fm-saving">
+      {error ? <Alert text={error} /> : "Save"}
+      {["svg", "dot", "json"].map((format) => (
+        <button
+          key={format}
+          type="button"
+          aria-label={`Save as ${format.toUpperCase()}`}
+          onClick={() => save(format).catch(({ message }) => setError(message))}
+        >
+          {format.toUpperCase()}
+        </button>
+      ))}
+    </div>
+  );
+}

@@ -1,0 +1,102 @@
+import { useAnswer } from "./kernel";
+import { Bar, Prose } from "./parts";
+import type { Overview } from "./protocol";
+
+export function TimingTab({ kernels, unfused, omitted, phases, comparison }: Overview["timing"]) {
+  const ranOnCpu = kernels.some(({ seconds, device }) => seconds > 0 && device === "cpu");
+  const bandwidth = useAnswer("bandwidth", ranOnCpu ? {} : null).value;
+  const longest = Math.max(...[...kernels, ...unfused].map(({ seconds }) => seconds));
+  return (
+    <>
+      {comparison.length > 0 && (
+        <dl class="fm-figures">
+          {comparison.map(([label, text]) => {
+            const [value, spread] = text.split(/ (?=\()/);
+            return (
+              <div key={label}>
+                <dt>{label}</dt>
+                <dd>
+                  {value} <small>{spread}</small>
+                </dd>
+              </div>
+            );
+          })}
+        </dl>
+      )}
+      <h4>Where this run's time went</h4>
+      <div class="fm-stack" aria-hidden="true">
+        {phases.map(({ name, seconds }) => (
+          <span key={name} class={`fm-tone-${name}`} style={{ flexGrow: seconds * 1e9 }} />
+        ))}
+      </div>
+      <ul class="fm-legend">
+        {phases.map(({ name, text }) => (
+          <li key={name}>
+            <i class={`fm-tone-${name}`} /> {name} <b>{text}</b>
+          </li>
+        ))}
+      </ul>
+      <div class="fm-table">
+        <table>
+          <thead>
+            <tr>
+              <th>Work</th>
+              <th>Source</th>
+              <th class="fm-number">Launches</th>
+              <th colSpan={2}>Time</th>
+              <th class="fm-number">Bytes</th>
+              <th colSpan={2}>GB/s{bandwidth && `, against a copy's ${(bandwidth / 1e9).toFixed(1)}`}</th>
+            </tr>
+          </thead>
+          <tbody>
+            {kernels.map(({ cells: [name, place, scheduler, launches, time, size, rate], seconds, bytes, device }) => {
+              const share = bandwidth && seconds && device === "cpu" ? bytes / seconds / bandwidth : 0;
+              return (
+                <tr key={name}>
+                  <td>
+                    <b>{name}</b> <span class="fm-quiet">{scheduler}</span>
+                  </td>
+                  <td>{place}</td>
+                  <td class="fm-number">{launches}</td>
+                  <td class="fm-number">{time}</td>
+                  <td>{seconds > 0 && <Bar share={seconds / longest} />}</td>
+                  <td class="fm-number">{size}</td>
+                  <td class="fm-number">{rate}</td>
+                  <td>
+                    {share > 0 && (
+                      <>
+                        <Bar share={share} tone="copies" /> {Math.round(share * 100)}%
+                      </>
+                    )}
+                  </td>
+                </tr>
+              );
+            })}
+            {unfused.map(({ cells: [op, place, reason, calls, time], seconds }, row) => (
+              <tr key={row}>
+                <td>
+                  <b>{op}</b> <span class="fm-quiet">not fused</span>
+                </td>
+                <td>{place}</td>
+                <td class="fm-number">{calls}</td>
+                <td class="fm-number">{time}</td>
+                <td>
+                  <Bar share={seconds / longest} tone="unfused" />
+                </td>
+                <td colSpan={3} class="fm-reason">
+                  <Prose text={reason} />
+                </td>
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      </div>
+      {omitted > 0 && <p class="fm-quiet">The JSON has {omitted} more rows.</p>}
+      {comparison.length === 0 && kernels.length > 0 && (
+        <p class="fm-quiet">
+          <Prose text="Run the cell with `--time` to compare the warm kernels with the unfused code." />
+        </p>
+      )}
+    </>
+  );
+}

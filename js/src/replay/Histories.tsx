@@ -1,0 +1,162 @@
+// Two transform histories that grow towards each other, so that their loop axes meet in the middle.
+import { useMemo, useState } from "preact/hooks";
+import type { Domain, Frame, Replay } from "../protocol";
+import { lastColumn, place as placeAxes, type Spot } from "./placement";
+
+const [ROW, BOX_HEIGHT, TOP, GAP, EDGE] = [46, 24, 66, 104, 10];
+const ROLES = ["producer", "consumer"] as const;
+
+/** Sizes that suit every frame, so that nothing jumps between steps. */
+function measure({ frames, axes }: Replay) {
+  const box = Math.max(44, 14 + 7 * Math.max(...axes.map((text) => text.length)));
+  const columns = ROLES.map((role) => Math.max(1, ...frames.map((frame) => lastColumn(frame[role]))));
+  const spots = frames.map((frame) =>
+    ROLES.map((role, side) => (frame[role] ? placeAxes(frame[role], columns[side]) : new Map<number, Spot>())),
+  );
+  const rows = 1 + Math.max(0, ...spots.flat().flatMap((side) => [...side.values()].map(({ row }) => row)));
+  const column = box + 42;
+  const middle = EDGE + columns[0] * column + box + GAP / 2;
+  const width = middle + GAP / 2 + box + columns[1] * column + EDGE;
+  const at = (side: number, spot: Spot) => ({
+    x: side ? width - EDGE - box / 2 - spot.column * column : EDGE + box / 2 + spot.column * column,
+    y: TOP + spot.row * ROW,
+  });
+  return { box, spots, middle, width, height: TOP + (rows - 0.5) * ROW + 12, at };
+}
+
+/** Axes that are linked share a letter. */
+function letters(links: Frame["links"]) {
+  const letter = new Map<number, string>();
+  let count = 0;
+  for (const [ours, theirs] of links) {
+    const given = letter.get(ours) ?? String.fromCharCode(97 + (count++ % 26));
+    letter.set(ours, given).set(theirs, given);
+  }
+  return letter;
+}
+
+function curve(from: { x: number; y: number }, to: { x: number; y: number }) {
+  const half = (from.x + to.x) / 2;
+  return `M${from.x} ${from.y}C${half} ${from.y} ${half} ${to.y} ${to.x} ${to.y}`;
+}
+
+export function Histories({ replay, place }: { replay: Replay; place: number }) {
+  const { box, spots, middle, width, height, at } = useMemo(() => measure(replay), [replay]);
+  const [hovered, hover] = useState<string>();
+  const frame = replay.frames[place];
+  const letter = letters(frame.links);
+  const point = (side: number, axis: number, edge = 0) => {
+    const { x, y } = at(side, spots[place][side].get(axis) ?? { column: 0, row: 0 });
+    return { x: x + (side ? -edge : edge) * (box / 2), y };
+  };
+
+  const history = (domain: Domain, side: number) =>
+    domain.history.map(({ transform, inputs, outputs, frozen }, order) => {
+      const starts = inputs.map((axis) => point(side, axis, 1));
+      const x = side ? Math.min(...starts.map(({ x }) => x)) - 19 : Math.max(...starts.map(({ x }) => x)) + 19;
+      const knot = { x, y: starts.reduce((sum, { y }) => sum + y, 0) / starts.length };
+      const ends = outputs.map((axis) => point(side, axis, -1));
+      const bends = ends.map((end) => `${curve(knot, { x: x + (side ? -23 : 23), y: end.y })}H${end.x}`);
+      return (
+        <g key={order} class={frozen ? "fm-transform fm-frozen" : "fm-transform"}>
+          <title>{transform}</title>
+          <path d={[...starts.map((start) => curve(start, knot)), ...bends].join("")} />
+          <circle cx={knot.x} cy={knot.y} r={2.5} />
+          <text x={knot.x + (side ? 1 : -1) * (inputs[1] === undefined ? 3 : -8)} y={knot.y - 7}>
+            {transform.split("(")[0]}
+          </text>
+        </g>
+      );
+    });
+
+  const axes = (domain: Domain, side: number) =>
+    [...spots[place][side].keys()].map((axis) => {
+      const { x, y } = point(side, axis);
+      const parallel = domain.parallel[domain.loop.indexOf(axis)];
+      const origin = domain.history.find(({ outputs }) => outputs.includes(axis));
+      const isFrozen = origin?.frozen && domain.logical.includes(axis);
+      const tags = [
+        parallel !== "serial" && parallel,
+        isFrozen && (domain.root.some((root) => replay.axes[root][0] === "R") ? "rfactor" : "logical"),
+        frame.forwarded.includes(axis) && "forwarded",
+      ];
+      const isNew = place > 0 && !spots[place - 1][side].has(axis);
+      const isHovered = hovered && hovered === letter.get(axis);
+      return (
+        <g
+          key={axis}
+          class={`fm-axis fm-kind-${replay.axes[axis][0]} ${isNew || isHovered ? "fm-fresh" : ""}`}
+          style={{ transform: `translate(${x}px, ${y}px)` }}
+          onPointerEnter={() => hover(letter.get(axis))}
+          onPointerLeave={() => hover(undefined)}
+        >
+          <rect x={-box / 2} y={-BOX_HEIGHT / 2} width={box} height={BOX_HEIGHT} rx={5} />
+          <text y={4}>{replay.axes[axis]}</text>
+          <text class="fm-tag" y={22}>
+            {tags.filter(Boolean).join(" ")}
+          </text>
+          {letter.has(axis) && (
+            <g class="fm-letter" transform={`translate(${(side ? 1 : -1) * (box / 2 - 1)} ${1 - BOX_HEIGHT / 2})`}>
+              <circle r={6.5} />
+              <text y={3}>{letter.get(axis)}</text>
+            </g>
+          )}
+        </g>
+      );
+    });
+
+  const { producer, consumer, mismatch, computeAt } = frame;
+  const links = frame.links.filter(([ours, theirs]) => producer?.loop.includes(ours) && consumer.loop.includes(theirs));
+  const cut = TOP + ((computeAt ?? 0) - 0.5) * ROW + 4;
+  return (
+    <div class="fm-histories">
+      <svg
+        viewBox={`0 0 ${width} ${height}`}
+        style={{ maxWidth: `${width * 1.1}px`, minWidth: `${width * 0.72}px` }}
+        role="img"
+        aria-label={ROLES.map((role) => frame[role] && `${frame[role].name} is ${frame[role].text}.`).join(" ")}
+      >
+        <rect class="fm-band" x={middle - GAP / 2 - box - 12} y={24} width={GAP + 2 * box + 24} height={height - 25} />
+        <text class="fm-tag" x={middle} y={37}>
+          loop axes, outermost first
+        </text>
+        {links.map(([ours, theirs]) => (
+          <path key={theirs} class="fm-link" d={curve(point(0, ours, 1), point(1, theirs, 1))} />
+        ))}
+        {ROLES.map((role, side) => {
+          const domain = frame[role];
+          const [x, anchor] = side ? [width - EDGE, "end"] : [EDGE, "start"];
+          return (
+            <g key={role}>
+              <text class="fm-role" x={x} y={14} style={{ textAnchor: anchor }}>
+                {role} <tspan>{domain?.name ?? "(not yet made)"}</tspan>
+              </text>
+              <text class="fm-tag" x={x} y={37} style={{ textAnchor: anchor }}>
+                root axes
+              </text>
+              {domain && history(domain, side)}
+              {domain && axes(domain, side)}
+            </g>
+          );
+        })}
+        {mismatch !== null && (
+          <text class="fm-mismatch" x={middle} y={TOP + mismatch * ROW + 4}>
+            ≠ first mismatch
+          </text>
+        )}
+        {computeAt !== null && (
+          <g class="fm-compute-at">
+            <path d={`M${middle - GAP / 2 - box - 12} ${cut}h${GAP + 2 * box + 24}`} />
+            <rect x={middle - 44} y={cut - 9} width={88} height={18} rx={9} />
+            <text x={middle} y={cut + 4}>
+              compute at {computeAt}
+            </text>
+          </g>
+        )}
+      </svg>
+      <p class="fm-quiet">
+        <b>I</b> iterates, <b>R</b> reduces, <b>B</b> broadcasts. Axes with the same letter are mapped.
+      </p>
+    </div>
+  );
+}
