@@ -11,6 +11,7 @@ from fuser_magic.errors import FuseError, ScheduleError, UnfusedError
 if TYPE_CHECKING:
     from fuser_magic.capture.abstract.meta import meta
     from fuser_magic.decorator import fuse
+    from fuser_magic.draws import rand_like
     from fuser_magic.notebook.extension import load_ipython_extension, unload_ipython_extension
     from fuser_magic.report.report import Report
 
@@ -24,6 +25,7 @@ __all__ = [
     "last_report",
     "load_ipython_extension",
     "meta",
+    "rand_like",
     "unload_ipython_extension",
 ]
 
@@ -33,6 +35,7 @@ _HOMES = {
     "fuse": "decorator",
     "load_ipython_extension": "notebook.extension",
     "meta": "capture.abstract.meta",
+    "rand_like": "draws",
     "unload_ipython_extension": "notebook.extension",
 }
 

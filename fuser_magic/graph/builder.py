@@ -48,7 +48,7 @@ class GraphBuilder:
         return len(self._known)
 
     def make(self, kind: type[N], shape: Shape, dtype: DType, operands: Sequence[Node], *details: Any) -> N:
-        key = (kind, shape, dtype, *operands, repr(details))  # repr tells 0.0 from -0.0
+        key = (kind, shape, dtype, *operands, self.origin.is_quiet, repr(details))  # repr tells 0.0 from -0.0
         if key not in self._known:
             self._known[key] = kind(shape, dtype, tuple(operands), self.origin, *details)
         return cast(N, self._known[key])

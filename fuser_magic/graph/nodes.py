@@ -29,6 +29,7 @@ class Origin(NamedTuple):
     end_line: int = 0
     end_column: int = 0
     op: str = ""
+    is_quiet: bool = False  # NumPy gives no floating-point warnings for it
 
 
 @dataclass(frozen=True, eq=False)

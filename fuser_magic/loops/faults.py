@@ -81,6 +81,8 @@ def _ends(block: Block, suspects: Iterable[Value], through_sums: bool) -> list[V
 def _may_warn(operation: Apply) -> bool:
     if operation.dtype.kind != "f" or not PRIMITIVES[operation.op].warns or operation.op in _SILENT:
         return False
+    if operation.origin and operation.origin.is_quiet:
+        return False
     source = operation.operands[0].dtype
     if operation.op == "cast":
         return not np.can_cast(source, operation.dtype) and (source.kind == "f" or operation.dtype.itemsize == 2)

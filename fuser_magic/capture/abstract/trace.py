@@ -57,6 +57,7 @@ class Trace:
         self.fallible: dict[Node, int] = {}  # with the step that made each
         self.performed: list[Performed] = []
         self.effects: list[str] = []  # lines for the plan to run after its kernels
+        self.streams: dict[Host, Host] = {}  # each bit generator drawn from, with its state after the draws so far
         self.step = 0  # the index of the step being traced
         self.dry = dry
         self.is_repeatable = True  # a second run of its kernels alone would do what a second run of the plan does

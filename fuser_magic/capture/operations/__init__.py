@@ -1,15 +1,19 @@
-"""Fills the table of operations."""
+"""Fills the table of operations: importing a module declares its entries."""
 
-from fuser_magic.capture.operations import (
+from fuser_magic.capture.operations import (  # noqa: F401
+    complex_numbers,
+    copies,
     creation,
+    draws,
     elementwise,
     indexing,
     joins,
+    matrices,
     operators,
+    products,
     python,
     reductions,
     selecting,
+    shifts,
     views,
 )
-
-__all__ = ["creation", "elementwise", "indexing", "joins", "operators", "python", "reductions", "selecting", "views"]

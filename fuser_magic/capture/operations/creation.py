@@ -11,9 +11,16 @@ import numpy as np
 
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Method, Parts, Stop, Value, current, foreseeing
-from fuser_magic.capture.operations.selecting import as_dtype, laid_out
-from fuser_magic.capture.operations.ufuncs import converted
+from fuser_magic.capture.abstract.values import Array, Parts, Stop, Value, current, foreseeing
+from fuser_magic.capture.operations.operands import (
+    as_dtype,
+    as_shape,
+    common_shape,
+    converted,
+    laid_out,
+    part_dtype,
+    positions_along,
+)
 from fuser_magic.graph.nodes import FLOAT64, INT64, DType, Shape
 
 FAMILY = "Arrays that need no storage"
@@ -22,20 +29,17 @@ _UNSET = object()
 
 def _contents(t: Trace, fill: Value, shape: Shape, dtype: DType) -> Parts:
     if fill is _UNSET:
-        real = np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
-        return (t.builder.empty(shape, real),) * (2 if dtype.kind == "c" else 1)
+        return (t.builder.empty(shape, part_dtype(dtype)),) * (2 if dtype.kind == "c" else 1)
     parts = converted(t, t.array(fill) if isinstance(fill, tuple | list) else fill, dtype)
-    with foreseeing():
-        if np.broadcast_shapes(parts[0].shape, shape) != shape:
-            raise Stop("the value does not fit the shape")
+    if common_shape(parts[0].shape, shape) != shape:
+        raise Stop("the value does not fit the shape")
     return tuple(t.builder.broadcast(part, shape) for part in parts)
 
 
 def _filled(fill: Value, t: Trace, shape: Any, dtype: Any = None, order: str = "C") -> Array:
-    with foreseeing():
-        extents = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else [shape]))
-    if order not in ("C", "F") or min(extents, default=1) < 1 or isinstance(shape, bool):
-        raise Stop("the array is empty, or its shape or order is wrong")
+    extents = as_shape(shape)
+    if order not in ("C", "F"):
+        raise Stop(f"the order is {order!r}")
     return t.new(_contents(t, fill, extents, as_dtype(dtype)), order=range(len(extents))[:: 1 if order == "C" else -1])
 
 
@@ -74,8 +78,7 @@ def arange(t: Trace, start: Any, stop: Any = None, /, step: Any = 1, dtype: Any 
     dtype = natural if dtype is None else as_dtype(dtype)
     with foreseeing():
         count = math.ceil((stop - start) / step)
-    exact_up_to = 2 ** np.finfo(dtype).nmant if dtype.kind == "f" else np.iinfo(dtype).max if dtype.kind == "i" else 0
-    if count < 1 or (dtype != natural and (natural == FLOAT64 or abs(start) + abs(stop) + abs(step) > exact_up_to)):
+    if count < 1 or (dtype != natural and (natural == FLOAT64 or not _holds_exactly(dtype, start, stop, step))):
         raise Stop("the range is empty, or NumPy rounds or wraps it in its own way")
     positions, number = t.new(t.builder.iota(count)), t.host.fixed
     if (start, step) == (0, 1) and natural == INT64:
@@ -83,14 +86,16 @@ def arange(t: Trace, start: Any, stop: Any = None, /, step: Any = 1, dtype: Any 
     else:  # NumPy sets the first two, and steps on by their difference
         values = positions.astype(natural, copy=False) * number((start + step) - start) + number(start)
         if natural == FLOAT64:
-            values = t.apply(
-                np.where,
-                positions > 1,
-                values,
-                t.apply(np.where, positions == 0, number(float(start)), number(start + step)),
-            )
+            first_two = t.apply(np.where, positions == 0, number(float(start)), number(start + step))
+            values = t.apply(np.where, positions > 1, values, first_two)
     result: Array = values.astype(dtype, copy=False)
     return result
+
+
+def _holds_exactly(dtype: DType, *integers: int) -> bool:
+    if dtype.kind not in "iuf" or (dtype.kind == "u" and min(integers) < 0):
+        return False
+    return bool(sum(map(abs, integers)) <= (2 ** np.finfo(dtype).nmant if dtype.kind == "f" else np.iinfo(dtype).max))
 
 
 @operation(FAMILY, np.linspace)
@@ -101,8 +106,8 @@ def linspace(t: Trace, start: Value, stop: Value, num: int = 50, endpoint: bool 
     host, positions = t.host, t.new(t.builder.iota(int(num)))
     start, stop = host.call(float, start), host.call(float, stop)
     step = host.call(operator.truediv, host.call(operator.sub, stop, start), host.fixed(int(num) - bool(endpoint)))
-    if not host.truth(step):
-        raise Stop("its step is zero")
+    if not (host.truth(step) and host.truth(host.call(math.isfinite, step))):
+        raise Stop("its step is zero or not finite")
     values = positions.astype(FLOAT64) * step + start
     if endpoint:
         values = t.apply(np.where, positions == host.fixed(int(num) - 1), stop, values)
@@ -121,19 +126,42 @@ def meshgrid(t: Trace, *vectors: Value, indexing: str = "xy", sparse: bool = Fal
     grids = []
     for array, axis in zip(arrays, axes):
         own = tuple(extent if other == axis else 1 for other, extent in enumerate(shape))
-        grids.append(
-            t.new(tuple(t.builder.broadcast(t.builder.reshape(p, own), own if sparse else shape) for p in array.parts))
-        )
+        lined_up = (t.builder.reshape(part, own) for part in array.parts)
+        grids.append(t.new(tuple(t.builder.broadcast(part, own if sparse else shape) for part in lined_up)))
     return tuple(grids)
 
 
-@operation(FAMILY, np.outer)
-def outer(t: Trace, a: Array, b: Array) -> Value:
-    return t.apply(np.ravel, a)[:, None] * t.apply(np.ravel, b)[None, :]
+@operation(FAMILY, np.indices)
+def indices(t: Trace, dimensions: Any, dtype: Any = int) -> Array:
+    if not dimensions or not isinstance(dimensions, tuple | list) or as_dtype(dtype).itemsize < 4:
+        raise Stop("it fuses for a sequence of lengths, and a dtype of at least 32 bits")
+    shape, builder = as_shape(dimensions), t.builder
+    grids = [builder.broadcast(positions_along(builder, shape, axis), (1, *shape)) for axis in range(len(shape))]
+    return t.new(converted(t, t.new(builder.join(grids, 0)), as_dtype(dtype)))
 
 
-@operation(FAMILY, Method(np.ufunc, "outer"))
-def ufunc_outer(t: Trace, ufunc: np.ufunc, a: Array, b: Array, /) -> Value:
-    if ufunc.nin != 2:
-        raise Stop("the ufunc does not take two operands")
-    return t.apply(ufunc, a[(..., *[None] * b.ndim)] if a.ndim else a, b)
+def grid(t: Trace, key: Value, *, sparse: bool) -> Value:
+    """`np.mgrid[key]` or `np.ogrid[key]`."""
+    slices = t.host.known(key)
+    if not isinstance(slices, tuple) or len(slices) < 2 or not all(isinstance(part, slice) for part in slices):
+        raise Stop("a grid fuses for two or more slices")
+    lines = [_grid_line(part) for part in slices]
+    shape = as_shape([count for count, _, _ in lines])
+    dtype = FLOAT64 if any(isinstance(number, float) for line in lines for number in line) else INT64
+    grids = [
+        t.new(t.builder.cast(positions_along(t.builder, shape, axis), dtype)) * t.host.fixed(step) + t.host.fixed(start)
+        for axis, (_, start, step) in enumerate(lines)
+    ]
+    if sparse:
+        return tuple(grids)
+    return t.new(t.builder.join([t.builder.broadcast(grid.node, (1, *shape)) for grid in grids], 0))
+
+
+def _grid_line(part: slice) -> tuple[int, float, float]:
+    """The count, the start and the step. An imaginary step is a count of points that include the end."""
+    start, stop, step = 0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step
+    _check_plain(start, stop, abs(step) if type(step) is complex else step)
+    with foreseeing():
+        if type(step) is complex:
+            return int(abs(step)), start, (stop - start) / (int(abs(step)) - 1)
+        return math.ceil((stop - start) / step), start, step * 1.0 if isinstance(stop, float) else step

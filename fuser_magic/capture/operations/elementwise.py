@@ -26,6 +26,10 @@ def _same(b: GraphBuilder, x: Node) -> Node:
     return b.apply("copy", x)
 
 
+def _absolute(b: GraphBuilder, x: Node) -> Node:
+    return b.apply("absolute" if x.dtype.kind in "if" else "copy", x)
+
+
 def _everywhere(truth: bool) -> Lowering:
     return lambda b, x: b.constant(truth, BOOL)
 
@@ -56,8 +60,8 @@ def _heaviside(b: GraphBuilder, x: Node, at_zero: Node) -> Node:
 
 _primitives("Arithmetic", "add subtract multiply divide floor_divide remainder fmod negative copysign")
 _primitives("Arithmetic", "minimum maximum fmin fmax")
-for _ufunc in np.absolute, np.fabs:
-    declare_ufunc("Arithmetic", _ufunc, lambda b, x: b.apply("absolute" if x.dtype.kind in "if" else "copy", x))
+declare_ufunc("Arithmetic", np.absolute, _absolute)
+declare_ufunc("Arithmetic", np.fabs, _absolute)
 declare_ufunc("Arithmetic", np.positive, _same)
 declare_ufunc("Arithmetic", np.conjugate, _same)
 declare_ufunc("Arithmetic", np.square, lambda b, x: b.apply("multiply", x, x))
@@ -67,15 +71,15 @@ declare_ufunc("Arithmetic", np.sign, _sign)
 declare_ufunc("Arithmetic", np.heaviside, _heaviside)
 
 _primitives("Rounding", "rint")
-for _ufunc in np.floor, np.ceil, np.trunc:
-    declare_ufunc("Rounding", _ufunc, _of_floats(_ufunc.__name__, _same))
+for _name in "floor", "ceil", "trunc":
+    declare_ufunc("Rounding", getattr(np, _name), _of_floats(_name, _same))
 declare_ufunc("Rounding", np.modf, _modf)
 
 _primitives("Comparisons", "less less_equal equal not_equal signbit")
 declare_ufunc("Comparisons", np.greater, lambda b, x, y: b.apply("less", y, x))
 declare_ufunc("Comparisons", np.greater_equal, lambda b, x, y: b.apply("less_equal", y, x))
-for _ufunc in np.isnan, np.isinf, np.isfinite:
-    declare_ufunc("Comparisons", _ufunc, _of_floats(_ufunc.__name__, _everywhere(_ufunc is np.isfinite)))
+for _name in "isnan", "isinf", "isfinite":
+    declare_ufunc("Comparisons", getattr(np, _name), _of_floats(_name, _everywhere(_name == "isfinite")))
 
 _primitives("Logic and bits", "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift")
 for _name in "and", "or", "xor":
@@ -84,8 +88,8 @@ declare_ufunc("Logic and bits", np.logical_not, _on_truths("invert"))
 
 _primitives("Powers and logarithms", "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p logaddexp")
 _primitives("Trigonometry", "sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh")
-for _ufunc in np.degrees, np.radians, np.rad2deg, np.deg2rad:
-    declare_ufunc("Trigonometry", _ufunc, _scaled(_ufunc))
+for _name in "degrees", "radians", "rad2deg", "deg2rad":
+    declare_ufunc("Trigonometry", getattr(np, _name), _scaled(getattr(np, _name)))
 
 
 def declare_scipy() -> None:

@@ -10,13 +10,17 @@ import numpy as np
 
 from fuser_magic.capture.abstract.table import PURE, operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Host, Stop, Symbolic, Value, current, foreseeing
-from fuser_magic.capture.operations.ufuncs import COMPLEX_LOWERINGS, Lowering, Ufunc, common_dtype
+from fuser_magic.capture.abstract.values import Array, Host, Parts, Stop, Symbolic, Value, current, foreseeing
+from fuser_magic.capture.operations import complex_numbers
+from fuser_magic.capture.operations.operands import as_dtype, common_dtype, is_integer
+from fuser_magic.capture.operations.ufuncs import ComplexLowering, Lowering, Ufunc
 from fuser_magic.graph.builder import GraphBuilder
-from fuser_magic.graph.nodes import Node
+from fuser_magic.graph.nodes import DType, Node
 
 _MOST_FLOAT_FACTORS = 4  # more would round too often
+_MOST_COMPLEX_FACTORS = 16  # multiplied in NumPy's order, and so with its roundings
 _MOST_INTEGER_FACTORS = 64
+_USUAL_EXPONENTS = 2, 0.5, -1
 
 PURE.add(np.power)
 
@@ -30,51 +34,86 @@ def power(
 
 def power_operator(t: Trace, base: Value, exponent: Value, out: Value = None) -> Value:
     """`**` has shortcuts of its own, which differ among NumPy's versions and may change the dtype."""
-    if isinstance(base, Symbolic) and not isinstance(exponent, Symbolic | tuple | list):
+    if isinstance(base, Symbolic) and not isinstance(exponent, tuple | list):
         expected = common_dtype(t, [base, exponent])
-        if base.dtype.kind != "f" or base.dtype != expected:
+        if isinstance(exponent, Symbolic):
+            if _has_no_axes(exponent) and base.dtype != expected and _peeks_at_scalars():
+                raise Stop("NumPy looks at the exponent's value to choose the dtype")
+        elif base.dtype.kind not in "fc" or base.dtype != expected:
             with foreseeing():
                 if (np.zeros(0, base.dtype) ** t.host.known(exponent)).dtype != expected:
                     raise Stop("NumPy takes a shortcut here that changes the dtype")
     return _power(t, operator.pow, base, exponent, out=out)
 
 
+def _has_no_axes(value: Value) -> bool:
+    return isinstance(value, Array) and not value.ndim
+
+
+def _peeks_at_scalars() -> bool:
+    return bool((np.zeros(0, np.float32) ** np.float64(2)).dtype == np.float32)
+
+
 def _power(t: Trace, spelling: Any, base: Value, exponent: Value, **options: Value) -> Value:
     if isinstance(exponent, Symbolic | tuple | list) or isinstance(base, tuple | list):
         return Ufunc(np.power)(t, base, exponent, **options)
-    kind = np.dtype(options.get("dtype") or common_dtype(t, [base, exponent])).kind
+    dtype = common_dtype(t, [base, exponent]) if options.get("dtype") is None else as_dtype(options["dtype"])
+    if isinstance(base, Array) and base.is_scalar:
+        spelling = _scalar_power if spelling is operator.pow else spelling
+    if dtype.kind == "c":
+        lowering = _complex_lowering(spelling, dtype, t.host.known(exponent))
+        return Ufunc(np.power, complex_lowering=lowering)(t, base, exponent, **options)
+    return Ufunc(np.power, _real_lowering(t, spelling, dtype, exponent))(t, base, exponent, **options)
+
+
+def _scalar_power(bases: Any, exponent: Any) -> Any:
+    return bases[0] ** exponent
+
+
+def _real_lowering(t: Trace, spelling: Any, dtype: DType, exponent: Value) -> Lowering | None:
+    number, is_float = current(exponent), dtype.kind == "f"
     if isinstance(exponent, Host):  # a variable stays an argument, unless it has one of the usual values
-        usual = (number for number in (2, 0.5, -1) if t.host.truth(t.host.call(operator.eq, exponent, number)))
-        number = next(usual, None)
-    else:
-        number = current(exponent)
-    if (
-        kind == "c"
-        and isinstance(base, Symbolic)
-        and base.dtype.kind == "c"
-        and number == 2
-        and np.square in COMPLEX_LOWERINGS
-    ):
-        return t.apply(np.square, base.astype(common_dtype(t, [base, exponent]), copy=False), **options)
-    lowering: Lowering | None = None
-    if number in range((_MOST_FLOAT_FACTORS if kind == "f" else _MOST_INTEGER_FACTORS) + 1):
-        lowering = functools.partial(_multiplied, int(number.real))
-    elif kind == "f" and number == -1:
-        lowering = lambda b, x, _: b.apply("divide", 1, x)  # noqa: E731
-    elif kind == "f" and number == 0.5 and not getattr(base, "is_scalar", False) and _takes_the_root(spelling):
-        lowering = lambda b, x, _: b.apply("sqrt", x)  # noqa: E731
-    return Ufunc(np.power, lowering)(t, base, exponent, **options)
+        number = next((n for n in _USUAL_EXPONENTS if t.host.truth(t.host.call(operator.eq, exponent, n))), None)
+    if number in range((_MOST_FLOAT_FACTORS if is_float else _MOST_INTEGER_FACTORS) + 1):
+        return lambda b, x, _: _multiplied(b, x, int(number.real))
+    if is_float and number == -1:
+        return lambda b, x, _: b.apply("divide", 1, x)
+    if is_float and number == 0.5 and _takes_the_root(spelling, dtype, type(current(exponent))):
+        return lambda b, x, _: b.apply("sqrt", x)
+    if not is_float and is_integer(current(exponent)) and t.host.truth(t.host.call(operator.ge, exponent, 0)):
+        return lambda b, x, y: b.apply("power", x, y)  # which can then not fail
+    return None
 
 
-def _multiplied(count: int, b: GraphBuilder, x: Node, exponent: Node) -> Node:
+def _multiplied(b: GraphBuilder, x: Node, count: int) -> Node:
     if count < 2:
         return b.apply("copy", x) if count else b.constant(1, x.dtype)
-    half = x if count < 4 else _multiplied(count // 2, b, x, exponent)
+    half = x if count < 4 else _multiplied(b, x, count // 2)
     square = b.apply("multiply", half, half)
     return b.apply("multiply", square, x) if count % 2 else square
 
 
 @functools.cache
-def _takes_the_root(spelling: Any) -> bool:
+def _takes_the_root(spelling: Any, dtype: DType, kind: type) -> bool:
     """`sqrt` keeps the sign of zero, and `pow` does not."""
-    return bool(np.signbit(spelling(np.full(2, -0.0), 0.5)).all())
+    return bool(np.signbit(spelling(np.full(2, -0.0, dtype), kind(0.5))).all())
+
+
+def _complex_lowering(spelling: Any, dtype: DType, number: Any) -> ComplexLowering:
+    if number in range(_MOST_COMPLEX_FACTORS + 1):
+        return lambda b, z, _: _complex_multiplied(b, z, int(number.real))
+    if spelling is operator.pow and (type(number), number) == (int, -1):
+        return lambda b, z, _: complex_numbers.reciprocal(b, z)
+    if spelling is operator.pow and (type(number), number) == (float, 0.5):
+        return lambda b, z, _: complex_numbers.sqrt(b, z)
+    raise Stop(f"powers of {dtype} fuse for whole exponents up to {_MOST_COMPLEX_FACTORS}, `** -1` and `** 0.5`")
+
+
+def _complex_multiplied(b: GraphBuilder, z: Parts, count: int) -> Parts:
+    one = b.constant(1, z[0].dtype), b.constant(0, z[0].dtype)
+    product = one if count not in (1, 2, 3) else None
+    for bit in range(count.bit_length()):
+        z = complex_numbers.square(b, z) if bit else z
+        if count >> bit & 1:
+            product = complex_numbers.multiply(b, product, z) if product else z
+    return product or one

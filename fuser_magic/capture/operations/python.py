@@ -45,8 +45,12 @@ def is_instance(t: Trace, value: Value, kinds: Any, /) -> bool:
 
 @operation("Reductions", sum)
 def total(t: Trace, terms: Value, /, start: Value = 0) -> Value:
-    for term in t.items(terms):
-        start = t.apply(operator.add, start, t.lift(term))
+    terms = t.lift(tuple(t.items(terms)))
+    count = next((place for place, term in enumerate(terms) if type(current(term)) not in NUMBERS), len(terms))
+    if count and type(current(start)) in NUMBERS:  # Python's own sum of floats may be a compensated one
+        start, terms = t.host.call(sum, terms[:count], start), terms[count:]
+    for term in terms:
+        start = t.apply(operator.add, start, term)
     return start
 
 
@@ -77,8 +81,3 @@ def as_slice(t: Trace, first: Value, /, *rest: Value) -> Value:
     if len(rest) > 2 or any(isinstance(part, Symbolic) for part in (first, *rest)):
         raise Stop("a bound of the slice is computed from an array")
     return slice(first, *rest)
-
-
-@operation("", operator.matmul, operator.imatmul, np.matmul, np.dot, "dot")
-def matrix_product(t: Trace, *operands: Value, **options: Value) -> None:
-    raise Stop("BLAS runs matrix products; the work before and after is fused")

@@ -1,124 +1,140 @@
-"""Elementwise functions that are not ufuncs: `where`, `clip`, casts and copies."""
+"""Elementwise functions that are not ufuncs."""
 
 from __future__ import annotations
 
+import math
+import operator
 from typing import Any
 
 import numpy as np
 
-from fuser_magic.capture.abstract.host import NUMBERS
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Parts, Selection, Stop, Value, current, foreseeing
-from fuser_magic.capture.operations.ufuncs import common_dtype, converted, unmasked
-from fuser_magic.graph.nodes import BOOL, DType
+from fuser_magic.capture.abstract.values import Array, Selection, Stop, Value, current
+from fuser_magic.capture.operations.operands import (
+    common_dtype,
+    common_shape,
+    converted,
+    is_integer,
+    laid_out,
+    remasked,
+    unmasked,
+)
+from fuser_magic.graph.nodes import BOOL, FLOAT16
+
+FAMILY = "Selecting"
+_UNSET = object()
 
 
-@operation("Selecting", np.where)
+@operation(FAMILY, np.where)
 def where(t: Trace, condition: Value, x: Value, y: Value, /) -> Value:
     values, selection = unmasked(t, [condition, x, y])
     arrays = [value for value in values if isinstance(value, Array)]
-    with foreseeing():
-        np.broadcast_shapes(*(array.shape for array in arrays))
+    common_shape(*(array.shape for array in arrays))
     (truth,), dtype = converted(t, t.array(values[0]), BOOL), common_dtype(t, values[1:])
     pairs = zip(converted(t, values[1], dtype), converted(t, values[2], dtype))
-    result = t.new(tuple(t.builder.apply("where", truth, *pair) for pair in pairs), arrays)
-    return Selection(t, result, selection.mask, selection.step) if selection else result
+    return remasked(t.new(tuple(t.builder.apply("where", truth, *pair) for pair in pairs), arrays), selection)
 
 
-@operation("Selecting", np.clip)
-def clip(t: Trace, a: Value, a_min: Value, a_max: Value, out: Value = None) -> Value:
+@operation(FAMILY, np.select)
+def select(t: Trace, condlist: list[Array], choicelist: Value, default: Value = 0) -> Array:
+    choices, selection = unmasked(t, [*map(t.lift, t.items(choicelist)), default])
+    if selection or not condlist or len(choices) != len(condlist) + 1 or any(c.dtype != BOOL for c in condlist):
+        raise Stop("it needs a boolean array for each choice")
+    dtype = common_dtype(t, choices)
+    common_shape(*(value.shape for value in (*condlist, *choices) if isinstance(value, Array)))
+    parts = converted(t, choices.pop(), dtype)
+    for condition, choice in zip(condlist[::-1], choices[::-1]):
+        parts = tuple(t.builder.apply("where", condition.node, *p) for p in zip(converted(t, choice, dtype), parts))
+    return t.new(parts)
+
+
+@operation(FAMILY, "clip")
+def clip_method(t: Trace, a: Value, min: Value = None, max: Value = None, out: Value = None) -> Value:
     a = a if isinstance(a, Selection) else t.array(a)
-    bounds = [
-        (ufunc, bound) for ufunc, bound in ((np.maximum, a_min), (np.minimum, a_max)) if current(bound) is not None
-    ]
-    if not bounds:
+    steps = [(ufunc, bound) for ufunc, bound in ((np.maximum, min), (np.minimum, max)) if current(bound) is not None]
+    if not steps:
         raise Stop("it has no bounds")
-    dtype = common_dtype(t, unmasked(t, [a, *(bound for _, bound in bounds)])[0])
-    for ufunc, bound in bounds:
-        a = t.apply(ufunc, a, bound, dtype=dtype, out=out if ufunc is bounds[-1][0] else None)
+    dtype = common_dtype(t, unmasked(t, [a, *(bound for _, bound in steps)])[0])
+    for ufunc, bound in steps:
+        a = t.apply(ufunc, a, bound, dtype=dtype, out=out if ufunc is steps[-1][0] else None)
     return a
 
 
-@operation("Selecting", "clip")
-def clip_method(t: Trace, a: Value, min: Value = None, max: Value = None, out: Value = None) -> Value:
-    return clip(t, a, min, max, out)
+@operation(FAMILY, np.clip)
+def clip(
+    t: Trace,
+    a: Value,
+    a_min: Value = _UNSET,
+    a_max: Value = _UNSET,
+    out: Value = None,
+    *,
+    min: Value = None,
+    max: Value = None,
+) -> Value:
+    if a_min is _UNSET and a_max is _UNSET:
+        return clip_method(t, a, min, max, out)
+    if a_min is _UNSET or a_max is _UNSET or min is not None or max is not None:
+        raise Stop("a bound is missing, or is given twice")
+    return clip_method(t, a, a_min, a_max, out)
 
 
-@operation("Selecting", np.nan_to_num)
+@operation(FAMILY, np.nan_to_num)
 def nan_to_num(t: Trace, x: Array, *, nan: Value = 0.0, posinf: Value = None, neginf: Value = None) -> Value:
     if x.dtype.kind != "f":
         raise Stop("it fuses only for real floats")
     largest, builder, node = float(np.finfo(x.dtype).max), t.builder, x.node
-    for special, given, default in (np.inf, posinf, largest), (-np.inf, neginf, -largest), (None, nan, 0):
-        found = builder.apply("isnan", x.node) if special is None else builder.apply("equal", x.node, special)
+    for found, given, default in (
+        (builder.apply("equal", node, np.inf), posinf, largest),
+        (builder.apply("equal", node, -np.inf), neginf, -largest),
+        (builder.apply("isnan", node), nan, None),
+    ):
         node = builder.apply("where", found, *t.number(default if current(given) is None else given, x.dtype), node)
-    return t.new(node, [x], scalar=True)
+    return laid_out(t, (node,), x, "K", scalar=True)
 
 
 @operation("Rounding", np.round, np.around, "round")
 def round_(t: Trace, a: Array, decimals: int = 0) -> Value:
-    if a.dtype.kind != "f" or not isinstance(decimals, int) or abs(decimals) > 22:
+    if a.dtype.kind != "f" or not is_integer(decimals) or abs(decimals) > 22:
         raise Stop("it fuses only for real floats, to at most 22 decimals")
     if not decimals:
-        return np.rint(a)
-    if not (a.ghost.flags.c_contiguous or a.ghost.flags.f_contiguous):
-        a = copy_of(t, a, a.dtype, "C")
-    scale = 10.0 ** abs(decimals)
-    return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+        return t.apply(np.rint, a)
+    scale = 10.0 ** abs(int(decimals))
+    rounded = t.apply(np.rint, a * scale) / scale if decimals > 0 else t.apply(np.rint, a / scale) * scale
+    return laid_out(t, rounded.parts, a, "A", scalar=True)
 
 
-def as_dtype(dtype: Any) -> DType:
-    with foreseeing():
-        result = np.dtype(dtype)
-    if result.type not in NUMBERS or not result.isnative:
-        raise Stop(f"arrays of dtype {result} do not fuse")
-    return result
+@operation("Comparisons", np.isclose)
+def isclose(t: Trace, a: Array, b: Value, rtol: Value = 1e-5, atol: Value = 1e-8, equal_nan: bool = False) -> Value:
+    for tolerance in rtol, atol:
+        if type(current(tolerance)) not in (int, float) or not t.host.truth(t.host.call(math.isfinite, tolerance)):
+            raise Stop("a tolerance is not a plain, finite number")
+    if type(current(b)) in (int, float):  # it stays a weak Python number, and so does the bound
+        b, host = t.host.call(float, b), t.host
+        bound = host.call(operator.add, atol, host.call(operator.mul, rtol, host.call(abs, b)))
+    else:
+        b = t.array(b)
+        b = b if b.dtype.kind in "fc" else b.astype(np.float64)
+        bound = atol + rtol * abs(b)
+    if not a.ndim:
+        raise Stop("its first operand has no axes")
+    is_finite = t.apply(np.isfinite, b)
+    finite: Any = b if not isinstance(b, Array) and t.host.truth(is_finite) else t.apply(np.where, is_finite, b, 0)
+    close = (abs(a - finite) <= bound) & is_finite | (a == b)
+    return close | t.apply(np.isnan, a) & t.apply(np.isnan, b) if equal_nan else close
 
 
-def laid_out(t: Trace, parts: Parts, model: Array, order: str, *, scalar: bool = False) -> Array:
-    """A new array in one of NumPy's four orders, of which two follow `model`."""
-    if order not in ("C", "F", "A", "K"):
-        raise Stop(f"the order is {order!r}")
-    flags, axes = model.ghost.flags, list(range(model.ndim))
-    if order == "F" or (order != "C" and flags.f_contiguous and not flags.c_contiguous):
-        axes.reverse()
-    elif order == "K" and not flags.c_contiguous:
-        axes.sort(key=lambda axis: -abs(model.ghost.strides[axis]))
-    return t.new(parts, order=axes, scalar=scalar)
+@operation("Comparisons", np.allclose)
+def allclose(t: Trace, a: Array, b: Value, rtol: Value = 1e-5, atol: Value = 1e-8, equal_nan: bool = False) -> Value:
+    verdict = t.apply(np.all, isclose(t, a, b, rtol, atol, equal_nan))
+    verdict.as_python = True
+    return verdict
 
 
-def copy_of(t: Trace, a: Array, dtype: DType, order: str, *, scalar: bool = False) -> Array:
-    parts = converted(t, a, dtype)
-    if dtype == a.dtype:
-        parts = tuple(part if part.label == "join" else t.builder.apply("copy", part) for part in parts)
-    return laid_out(t, parts, a, order, scalar=scalar)
-
-
-@operation("Casts and copies", "astype")
-def astype(t: Trace, a: Value, dtype: Any, order: str = "K", *, copy: bool = True) -> Value:
-    dtype = as_dtype(dtype)
-    if dtype == a.dtype and not copy and order == "K":
-        return a
-    if isinstance(a, Selection):
-        return Selection(t, t.new(converted(t, a.values, dtype, a.chosen)), a.mask, a.step)
-    if not copy and order != "K":
-        raise Stop("whether it copies depends on the order")
-    return copy_of(t, a, dtype, order, scalar=a.is_scalar)
-
-
-@operation("Casts and copies", np.astype)
-def astype_function(t: Trace, x: Value, dtype: Any, /, *, copy: bool = True) -> Value:
-    if not isinstance(x, Array) or x.is_scalar:
-        raise Stop("its operand is not an array")
-    return astype(t, x, dtype, copy=copy)
-
-
-@operation("Casts and copies", "copy")
-def copy_method(t: Trace, a: Array, order: str = "C") -> Array:
-    return copy_of(t, a, a.dtype, order, scalar=a.is_scalar)
-
-
-@operation("Casts and copies", np.copy)
-def copy(t: Trace, a: Array, order: str = "K") -> Array:
-    return copy_of(t, a, a.dtype, order)
+@operation("Trigonometry", np.sinc)
+def sinc(t: Trace, x: Array) -> Value:
+    if x.dtype.kind != "f" or x.dtype == FLOAT16:
+        raise Stop("it fuses only for float32 and float64")
+    angle = np.pi * x
+    angle = t.apply(np.where, angle == 0, 1e-20, angle)
+    return t.apply(np.sin, angle) / angle

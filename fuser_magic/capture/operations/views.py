@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from fuser_magic.capture.abstract.ghosts import make_ghost
+from fuser_magic.capture.abstract.host import NUMBERS
 from fuser_magic.capture.abstract.paths import Component, Reshaped
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Method, Property, Stop, Value, foreseeing
-from fuser_magic.capture.operations.selecting import copy_of
+from fuser_magic.capture.abstract.values import Array, Method, Property, Selection, Stop, Value, current, foreseeing
+from fuser_magic.capture.operations.copies import flatten
+from fuser_magic.capture.operations.operands import copy_of, remasked
 
 FAMILY = "Views"
 
@@ -29,7 +31,10 @@ def _splitting(function: Any, t: Trace, a: Array, /, *args: Any, **kwargs: Any) 
         pieces = function(a.ghost, *args, **kwargs)
     if len(pieces) > 64 or not all(isinstance(piece, np.ndarray) for piece in pieces):
         raise Stop("it makes more than 64 pieces")
-    pick = lambda place, array: function(array, *args, **kwargs)[place]  # noqa: E731
+
+    def pick(place: int, array: Any) -> Any:
+        return function(array, *args, **kwargs)[place]
+
     return type(pieces)(t.view(a, partial(pick, place)) for place in range(len(pieces)))
 
 
@@ -54,6 +59,8 @@ for _function in np.atleast_1d, np.atleast_2d, np.atleast_3d:
 
 @operation(FAMILY, np.reshape)
 def reshape(t: Trace, a: Array, /, shape: Any) -> Array:
+    if shape is None or not a.size:
+        raise Stop("the array is empty, or has no new shape")
     with foreseeing():
         shape = make_ghost(a.shape, a.dtype, (0,) * a.ndim).reshape(shape).shape
     try:
@@ -73,23 +80,24 @@ def ravel(t: Trace, a: Array) -> Array:
     return reshape(t, a, -1) if a.ghost.flags.c_contiguous else flatten(t, a)
 
 
-@operation("Casts and copies", "flatten")
-def flatten(t: Trace, a: Array) -> Array:
-    return t.new(tuple(t.builder.apply("copy", t.builder.reshape(part, (a.size,))) for part in a.parts))
-
-
-def _component(place: int, t: Trace, a: Array) -> Array:
+def _component(place: int, t: Trace, a: Value) -> Value:
+    name = ("real", "imag")[place]
+    if isinstance(a, Selection):
+        return remasked(_component(place, t, a.values), a)
+    if type(current(a)) in NUMBERS:
+        return t.host.call(getattr, a, name)
+    a = t.array(a)
     if a.dtype.kind != "c":
         if place:
             raise Stop("it takes the imaginary part of a real array")
         return a
     if a.is_scalar:
         return t.new(a.parts[place], scalar=True, counts=False)
-    return t.view(a, Property(("real", "imag")[place]), Component(place))
+    return t.view(a, Property(name), Component(place))
 
 
-operation(FAMILY, np.real, Property("real"))(partial(_component, 0))
-operation(FAMILY, np.imag, Property("imag"))(partial(_component, 1))
+operation("Complex numbers", np.real, Property("real"))(partial(_component, 0))
+operation("Complex numbers", np.imag, Property("imag"))(partial(_component, 1))
 
 
 def _asking(name: str, t: Trace, a: Array) -> Value:
@@ -100,6 +108,6 @@ def _asking(name: str, t: Trace, a: Array) -> Value:
 
 
 for _name in "shape", "ndim", "size", "dtype", "itemsize", "nbytes":
-    operation("", Property(_name), *([getattr(np, _name)] if _name in ("shape", "ndim", "size") else []))(
-        partial(_asking, _name)
-    )
+    operation("", Property(_name))(partial(_asking, _name))
+for _name in "shape", "ndim", "size":
+    operation("", getattr(np, _name))(partial(_asking, _name))

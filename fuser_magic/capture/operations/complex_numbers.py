@@ -1,0 +1,182 @@
+"""The ufuncs on complex numbers, in terms of their real and imaginary parts.
+
+Both sides of a `where` are computed, and either could raise a warning. So each formula chooses its operands first,
+and then does only the arithmetic that the element needs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from fuser_magic.capture.abstract.table import operation
+from fuser_magic.capture.abstract.trace import Trace
+from fuser_magic.capture.abstract.values import Array, Parts, Value
+from fuser_magic.capture.operations.operands import quietly
+from fuser_magic.capture.operations.ufuncs import COMPLEX_LOWERINGS, ComplexLowering
+from fuser_magic.graph.builder import GraphBuilder
+from fuser_magic.graph.nodes import Node
+
+
+def _lowers(ufunc: np.ufunc) -> Callable[[ComplexLowering], ComplexLowering]:
+    return partial(COMPLEX_LOWERINGS.setdefault, ufunc)
+
+
+def _partwise(op: str, b: GraphBuilder, *operands: Parts) -> Parts:
+    return tuple(b.apply(op, *parts) for parts in zip(*operands))
+
+
+def _tested(op: str, combine: str, b: GraphBuilder, *operands: Parts) -> Parts:
+    return (b.apply(combine, *_partwise(op, b, *operands)),)
+
+
+COMPLEX_LOWERINGS.update(
+    {
+        np.add: partial(_partwise, "add"),
+        np.subtract: partial(_partwise, "subtract"),
+        np.negative: partial(_partwise, "negative"),
+        np.positive: partial(_partwise, "copy"),
+        np.rint: partial(_partwise, "rint"),
+        np.conjugate: lambda b, z: (z[0], b.apply("negative", z[1])),
+        np.equal: partial(_tested, "equal", "bitwise_and"),
+        np.not_equal: partial(_tested, "not_equal", "bitwise_or"),
+        np.isnan: partial(_tested, "isnan", "bitwise_or"),
+        np.isinf: partial(_tested, "isinf", "bitwise_or"),
+        np.isfinite: partial(_tested, "isfinite", "bitwise_and"),
+    }
+)
+
+
+def _either(b: GraphBuilder, condition: Node, chosen: float, otherwise: float, like: Node) -> Node:
+    return b.apply("where", condition, chosen, b.constant(otherwise, like.dtype))
+
+
+@_lowers(np.multiply)
+def multiply(b: GraphBuilder, z: Parts, w: Parts) -> Parts:
+    times = partial(b.apply, "multiply")
+    return (
+        b.apply("subtract", times(z[0], w[0]), times(z[1], w[1])),
+        b.apply("add", times(z[0], w[1]), times(w[0], z[1])),
+    )
+
+
+@_lowers(np.square)
+def square(b: GraphBuilder, z: Parts) -> Parts:
+    return multiply(b, z, z)
+
+
+def _oriented(b: GraphBuilder, is_flat: Node, z: Parts) -> Parts:
+    return b.apply("where", is_flat, *z), b.apply("where", is_flat, *z[::-1])
+
+
+def _is_flat(b: GraphBuilder, z: Parts) -> Node:
+    """Whether the real part is the larger."""
+    return b.apply("less_equal", *_partwise("absolute", b, z)[::-1])
+
+
+@_lowers(np.divide)
+def _divide(b: GraphBuilder, z: Parts, w: Parts) -> Parts:
+    """Smith's method, which divides through by the larger part of `w` so that nothing overflows on the way."""
+    is_flat = _is_flat(b, w)
+    (large, small), (first, second) = _oriented(b, is_flat, w), _oriented(b, is_flat, z)
+    is_zero = b.apply("bitwise_and", is_flat, b.apply("equal", large, 0))
+    ratio = b.apply("divide", small, b.apply("where", is_zero, 1, large))
+
+    def scaled(x: Node) -> Node:
+        return b.apply("multiply", b.apply("where", is_zero, 0, x), ratio)
+
+    divisor = b.apply("where", is_zero, 0, b.apply("add", large, scaled(small)))
+    real = b.apply("add", first, scaled(second))
+    imaginary = b.apply("subtract", *_oriented(b, is_flat, (second, scaled(first))))
+    return b.apply("divide", real, divisor), b.apply("divide", imaginary, divisor)
+
+
+@_lowers(np.reciprocal)
+def reciprocal(b: GraphBuilder, z: Parts) -> Parts:
+    is_flat = _is_flat(b, z)
+    large, small = _oriented(b, is_flat, z)
+    ratio = b.apply("divide", small, large)
+    divisor = b.apply("add", large, b.apply("multiply", small, ratio))
+    real, imaginary = _oriented(b, is_flat, (b.constant(1, ratio.dtype), ratio))
+    return b.apply("divide", real, divisor), b.apply("divide", b.apply("negative", imaginary), divisor)
+
+
+@_lowers(np.absolute)
+def _absolute(b: GraphBuilder, z: Parts) -> Parts:
+    with quietly(b):
+        return (b.apply("hypot", *z),)
+
+
+@_lowers(np.exp)
+def _exp(b: GraphBuilder, z: Parts) -> Parts:
+    x, y = z
+    is_lost = b.apply("invert", b.apply("isfinite", y))  # the direction is, and only an infinite `x` still matters
+    vanishes, explodes = (b.apply("bitwise_and", is_lost, b.apply("equal", x, end)) for end in (-np.inf, np.inf))
+    x = b.apply("where", b.apply("bitwise_and", is_lost, b.apply("isfinite", x)), 0, x)
+    y = b.apply("where", vanishes, b.apply("copysign", 0, y), y)
+
+    # Where the magnitude overflows, either part may still be finite, so some of it is multiplied in last.
+    most = math.floor(math.log(np.finfo(x.dtype).max))
+    is_huge = b.apply("less", most, x)
+    magnitude = b.apply("exp", b.apply("subtract", x, _either(b, is_huge, most, 0, x)))
+    rest = _either(b, is_huge, math.exp(most), 1, x)
+    real = b.apply("multiply", magnitude, b.apply("where", explodes, 1, b.apply("cos", y)))
+    imaginary = b.apply("multiply", b.apply("where", b.apply("equal", y, 0), 1, magnitude), b.apply("sin", y))
+    return b.apply("multiply", real, rest), b.apply("multiply", imaginary, rest)
+
+
+def _rescaled(b: GraphBuilder, z: Parts, undo: Callable[[float], float]) -> tuple[Parts, Node]:
+    """The sizes of the parts, moved away from overflow and from subnormals, and `undo` of the factor that did so."""
+    sizes, limits = _partwise("absolute", b, z), np.finfo(z[0].dtype)
+    largest, up, down = b.apply("fmax", *sizes), 4.0**limits.nmant, 1 / 16
+    is_tiny, is_huge = (
+        b.apply("less", largest, float(limits.tiny) * 16),
+        b.apply("less", float(limits.max) / 16, largest),
+    )
+
+    def choose(of: Callable[[float], float]) -> Node:
+        return b.apply("where", is_tiny, of(up), _either(b, is_huge, of(down), of(1), largest))
+
+    return tuple(b.apply("multiply", size, choose(float)) for size in sizes), choose(undo)
+
+
+@_lowers(np.sqrt)
+def sqrt(b: GraphBuilder, z: Parts) -> Parts:
+    x, y = z
+    sizes, factor = _rescaled(b, z, lambda scale: scale**-0.5)
+    mean = b.apply("multiply", b.apply("add", sizes[0], b.apply("hypot", *sizes)), 0.5)
+    is_infinite = b.apply("isinf", y)
+    large = b.apply("where", is_infinite, np.inf, b.apply("multiply", b.apply("sqrt", mean), factor))
+    is_plain = b.apply("bitwise_or", is_infinite, b.apply("equal", large, 0))
+    small = b.apply("divide", b.apply("absolute", y), b.apply("where", is_plain, 1, b.apply("add", large, large)))
+    real, imaginary = _oriented(b, b.apply("less", x, 0), (small, large))
+    return real, b.apply("copysign", imaginary, y)
+
+
+@_lowers(np.log)
+def _log(b: GraphBuilder, z: Parts) -> Parts:
+    sizes, offset = _rescaled(b, z, lambda scale: -math.log(scale))
+    radius = b.apply("hypot", *sizes)
+    # Near the unit circle the radius has lost the digits that matter, so its square less one is formed directly.
+    is_near = b.apply("bitwise_and", b.apply("less", 0.6, radius), b.apply("less", radius, 2.8))
+    large, small = (b.apply("where", is_near, b.apply(op, *sizes), 1) for op in ("maximum", "minimum"))
+    product = b.apply("multiply", b.apply("subtract", large, 1), b.apply("add", large, 1))
+    near = b.apply("multiply", b.apply("log1p", b.apply("add", product, b.apply("multiply", small, small))), 0.5)
+    far = b.apply("add", b.apply("log", radius), offset)
+    return b.apply("where", is_near, near, far), b.apply("arctan2", z[1], z[0])
+
+
+@operation("Complex numbers", np.angle)
+def angle(t: Trace, z: Array, deg: bool = False) -> Value:
+    operands = (t.apply(np.imag, z), t.apply(np.real, z)) if z.dtype.kind == "c" else (0, z)
+    radians = t.apply(np.arctan2, *operands)
+    return radians * (180 / np.pi) if deg else radians
+
+
+@operation("Complex numbers", "conj", "conjugate")
+def conjugate(t: Trace, a: Array) -> Value:
+    """Unlike the ufunc, the method gives a real array back as it is."""
+    return t.apply(np.conjugate, a) if a.dtype.kind == "c" else a
