@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
@@ -34,7 +35,7 @@ class Policy:
         entries, launches = self._entries.get(place, (0, 0))
         entries = entries + 1 if launches == self.launches else 1
         self._entries[place], self._latest_entries = (entries, self.launches), entries
-        return entries <= _ALWAYS_WATCHED or not entries & (entries - 1)
+        return (entries <= _ALWAYS_WATCHED or not entries & (entries - 1)) and _has_stack_to_spare()
 
     def refusal_of(self, plan: Plan, frame: Frame, session: Session) -> str:
         region, is_asked_for = plan.region, not session.options.only_where_it_pays
@@ -61,4 +62,13 @@ class Vigilant(Policy):
     """For --strict, which must see all array work."""
 
     def watches(self, place: Hashable) -> bool:
+        return _has_stack_to_spare()
+
+
+def _has_stack_to_spare() -> bool:
+    """Deep recursion runs as written, since watching it takes frames that the user's code may need."""
+    try:
+        sys._getframe(sys.getrecursionlimit() // 4)
+    except ValueError:
         return True
+    return False

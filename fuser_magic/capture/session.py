@@ -48,6 +48,7 @@ class Session:
         for plan in self.untimed:
             if plan.ending:
                 plan.ending.places.release()
+                plan.ending = None
         Session.last = self
 
     def frame_for(self, routine: Routine, variables: FunctionType) -> Frame:

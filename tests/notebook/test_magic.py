@@ -198,7 +198,7 @@ def test_defaults_come_from_config(notebook, x):
 def test_help_and_completion_cover_every_option(notebook):
     page = getdoc(notebook.shell.find_cell_magic("fuse"))
     assert all(name in page for name in option_names())
-    assert {"--strict", "--static"} == set(notebook.shell.complete("--st", "%%fuse -q --st")[1])
+    assert {"--strict", "--static"} == set(notebook.shell.complete("--st", "%%fuse -q --st", 14)[1])
 
 
 def test_autofuse_reports_in_one_line_and_keeps_the_history(notebook, capsys):

@@ -63,8 +63,8 @@ class Liveness:
                 return head
             case ast.With() | ast.AsyncWith():
                 entering = self._block(statement.blocks[0], live, exits)
-                self._keep_throughout(statement.blocks[0], live - names_bound(node.body))
-                return entering
+                self._keep_throughout(statement.blocks[0], live)
+                return entering | live
             case ast.Try() | ast.TryStar() | ast.Match():
                 anywhere = live.union(*exits, names_read([node]))
                 for block in statement.blocks:
