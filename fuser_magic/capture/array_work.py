@@ -79,6 +79,8 @@ def suspect(step: Step, operands: Sequence[Any], is_foreign: bool = False) -> Su
         )
     if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Subscript) and len(operands) == 3:
         holder, key = (operands[step.operands.index(part)] for part in (target.value, target.slice))
+        if isinstance(key, str) and not hasattr(holder, "base"):  # it adds a column or a coordinate
+            return None
         indices = key if type(key) is tuple else [key]
         if is_array(holder) and not (
             len(indices) == holder.ndim and all(isinstance(i, int | np.integer) for i in indices)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
 from typing import Any
 
@@ -30,6 +30,7 @@ class Session:
     capture_seconds = compile_seconds = seconds = 0.0
     compiled = 0
     note = ""
+    deferred: Mapping[Hashable, Launched] = {}  # work that another library will run later
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -72,7 +73,7 @@ class Session:
         started, compiled, options = time.perf_counter(), kernel_cache.compiled_so_far(), self.options
         if plan.region.graph:
             schedule = options.schedule if frame.routine is self.root else None
-            chosen = ProgramOptions("cpu", options.fast_math, schedule, plan.elsewhere)
+            chosen = ProgramOptions("cuda" if options.device == "cuda" else "cpu", options.fast_math, schedule, plan.elsewhere)
             plan.program = Program(plan.region.graph, plan.region.placements, chosen)
             if not options.dry_run:
                 plan.program.load(for_repeat=plan.loop is not None)
@@ -116,6 +117,7 @@ class Session:
             for plan, tally in self.tallies.items()
             if plan.program and plan.region.graph
         ]
+        launched += self.deferred.values()
         times = self.seconds, self.capture_seconds, self.compile_seconds
         return RunRecord(
             self.source, launched, list(self.unfused.values()), self.compiled, *times, self.options.dry_run, self.note

@@ -23,7 +23,7 @@ _PREFIX = "users_"
 
 def shortcut_after(session: Session, routine: Function, function: FunctionType) -> Callable[..., Any] | None:
     """It returns a tuple of the result, or False where the call must go the long way."""
-    if len(session.tallies) != 1 or session.unfused or session.options.plan_key is None:
+    if len(session.tallies) != 1 or session.unfused or session.deferred or session.options.plan_key is None:
         return None
     ((plan, _),), last, mode = session.tallies.items(), routine.block[-1], float_mode()
     region, site = plan.region, session.sites_of(routine).get(0)

@@ -28,6 +28,7 @@ from fuser_magic.capture.abstract.values import (
     foreseeing,
     leaves,
 )
+from fuser_magic.capture.adapters import Wrapper, wrapped, wrapper_among
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.layout import dense_strides, kept_order
 from fuser_magic.graph.nodes import DType, Node, Origin, Scalar, upstream
@@ -57,6 +58,8 @@ class Trace:
         self.fallible: dict[Node, int] = {}  # with the step that made each
         self.performed: list[Performed] = []
         self.effects: list[str] = []  # lines for the plan to run after its kernels
+        self.preparations: list[str] = []  # lines for it to run once it is admitted, which may still return False
+        self.wrappers: dict[Host, Wrapper] = {}  # of other libraries' arrays
         self.streams: dict[Host, Host] = {}  # each bit generator drawn from, with its state after the draws so far
         self.step = 0  # the index of the step being traced
         self.dry = dry
@@ -70,13 +73,16 @@ class Trace:
         args, kwargs = self.lift(args), {key: self.lift(value) for key, value in kwargs.items()}
         work = self._work
         result = self.apply(function, *args, **kwargs)
-        if any(isinstance(leaf, Array | Selection) for leaf in leaves((args, result))):
+        is_delegated = self.wrappers and wrapper_among(leaves((args, tuple(kwargs.values()))))  # they perform their own
+        if not is_delegated and any(isinstance(leaf, Array | Selection) for leaf in leaves((args, result))):
             self.performed.append(Performed(function, args, kwargs, result, self.builder.origin, self._work > work))
         if len(self.builder) > MOST_NODES:
             raise Boundary(f"one graph holds at most {MOST_NODES} operations")
         return result
 
     def apply(self, function: Any, *args: Value, **kwargs: Value) -> Value:
+        if self.wrappers and (wrapper := wrapper_among((*args, *kwargs.values()))):
+            return wrapper.operate(function, *args, **kwargs)
         if function in PURE and self._are_plain((args, tuple(kwargs.values())), isinstance(function, np.ufunc)):
             return self.host.call(function, *args, **kwargs)
         if function not in TABLE:
@@ -118,10 +124,10 @@ class Trace:
         if type(value.value) in (tuple, list):
             return type(value.value)(map(self.lift, self.host.items(value)))
         if type(value.value) is np.ndarray or (self.dry and isinstance(value.value, MetaArray)):
-            return self._existing.get(value) if value in self._existing else self._adopt(value)
-        return value
+            return self._existing.get(value) if value in self._existing else self.adopt(value)
+        return wrapped(self, value)
 
-    def _adopt(self, host: Host) -> Array:
+    def adopt(self, host: Host) -> Array:
         ghost = host.value if isinstance(host.value, np.ndarray) else host.value.ghost
         constant = self.host.constant
         self.host.require(
@@ -265,7 +271,7 @@ class Trace:
     def made_on_host(self, function: Callable[..., Any], *args: Value, **kwargs: Value) -> Array:
         """A small array that the plan makes anew on each run."""
         self.is_repeatable = False
-        return self._adopt(self.host.call_anew(function, *args, **kwargs))
+        return self.adopt(self.host.call_anew(function, *args, **kwargs))
 
     def on_host(self, array: Array) -> Host:
         """The real array behind a view of existing memory."""
@@ -278,7 +284,9 @@ class Trace:
 
     def name(self, value: Value, name: str, *, is_inner: bool = False) -> None:
         """A name from inside an inlined function comes after those that the code being run gives."""
-        if isinstance(value, Array) and isinstance(value.memory, Temporary) and value.size:
+        if isinstance(value, Wrapper):
+            value.take_name(name, is_inner)
+        elif isinstance(value, Array) and isinstance(value.memory, Temporary) and value.size:
             for node, suffix in zip(value.parts, (".real", ".imag") if value.dtype.kind == "c" else ("",)):
                 self.names.setdefault(node, {}).setdefault(name + suffix, is_inner)
         elif isinstance(value, Array) and not value.label:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from fuser_magic.capture.abstract.table import PURE, TABLE, name_of
 from fuser_magic.capture.abstract.values import Bound, Host, Method, Stop, Transient, Value, current
+from fuser_magic.capture.adapters import declare_library_of
 from fuser_magic.capture.operations.elementwise import declare_scipy
 from fuser_magic.capture.source.functions import Definition, definition_of, is_users, undecorated
 from fuser_magic.capture.source.liveness import local_names
@@ -79,6 +80,7 @@ class Calls:
         if isinstance(target, types.FunctionType) and is_users(target.__code__):
             return self._inline(node, _closure_of(caller.scope, function), args, kwargs)
         declare_scipy()
+        declare_library_of(target)
         if not (isinstance(target, Hashable) and callable(target) and type(target).__module__ in _KNOWN_MAKERS) or (
             target not in TABLE and target not in PURE
         ):
@@ -105,7 +107,7 @@ class Calls:
             self.site, self.depth, self.loops = before
 
 
-_KNOWN_MAKERS = ("builtins", "numpy")  # hashing any other kind of callable could run its code
+_KNOWN_MAKERS = ("builtins", "numpy", "dask.array.ufunc")  # hashing any other kind of callable could run its code
 
 
 def _closure_of(caller: Scope, function: Host) -> Closure:

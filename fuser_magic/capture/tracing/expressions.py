@@ -23,6 +23,7 @@ from fuser_magic.capture.abstract.values import (
     current,
     foreseeing,
 )
+from fuser_magic.capture.adapters import Wrapper
 from fuser_magic.capture.operations.operators import IN_PLACE, UFUNCS
 from fuser_magic.capture.source.liveness import names_bound
 from fuser_magic.capture.source.steps import InPlace, Reread, steps_of
@@ -152,7 +153,7 @@ class Expressions:
         holder, name = self.of(node.value), node.attr
         owner = holder if isinstance(holder, list) or isinstance(current(holder), tuple | list) else self.t.lift(holder)
         if isinstance(owner, Symbolic):
-            if Method(np.ndarray, name) in TABLE:
+            if owner.has_method(name) if isinstance(owner, Wrapper) else Method(np.ndarray, name) in TABLE:
                 return Bound(Method(np.ndarray, name), owner)
             return self.perform(node, Property(name), owner)
         if (method := Method(type(current(owner)), name)) in TABLE or (isinstance(owner, list) and name == "append"):

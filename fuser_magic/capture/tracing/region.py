@@ -11,6 +11,7 @@ import numpy as np
 from fuser_magic.capture.abstract.memory import Existing, as_real, interleaved
 from fuser_magic.capture.abstract.meta import meta_like
 from fuser_magic.capture.abstract.values import Array, Bound, Escape, Transient, Value
+from fuser_magic.capture.adapters import Wrapper
 from fuser_magic.capture.tracing.gain import estimate_fused, estimate_unfused
 from fuser_magic.capture.tracing.places import DELETED, Places
 from fuser_magic.capture.tracing.repetition import swaps_between_turns
@@ -72,7 +73,7 @@ class Ending:
             t.accesses.guard_overlaps(self.host)
         region = Region(end, self.host.lines, self.host.constants, self.host.may_warn)
         region.work = [performed.origin for performed in t.performed if performed.is_work]
-        region.allocations, region.effects = self._allocations, [*t.effects, *self._effects, *stores]
+        region.allocations, region.effects = [*t.preparations, *self._allocations], [*t.effects, *self._effects, *stores]
         if graph.outputs:
             region.graph, region.placements, region.writes = graph, placements, bool(t.accesses.writes)
             region.arrays = [a.host.name if isinstance(a, Existing) else self.results[a] for a in self.positions]
@@ -89,7 +90,7 @@ class Ending:
             raise Escape(value.why, value.step)
         if isinstance(value, slice):
             return f"slice{self._spell((value.start, value.stop, value.step))}"
-        if not isinstance(value, Array | Bound | tuple | list):
+        if not isinstance(value, Array | Wrapper | Bound | tuple | list):
             return self.host.spell(value)
         if id(value) not in self._made:
             expression = self._make(value)
@@ -97,7 +98,9 @@ class Ending:
             self._effects.append(f"{name} = {expression}")
         return self._made[id(value)]
 
-    def _make(self, value: Array | Bound | tuple[Value, ...] | list[Value]) -> str:
+    def _make(self, value: Array | Wrapper | Bound | tuple[Value, ...] | list[Value]) -> str:
+        if isinstance(value, Wrapper):
+            return value.host.name if value.host else value.rebuild(self._spell)
         if isinstance(value, Bound):
             return f"{self._spell(value.receiver)}.{value.method.name}"
         if isinstance(value, tuple | list):

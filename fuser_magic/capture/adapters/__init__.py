@@ -1,0 +1,46 @@
+"""Other libraries' arrays. An adapter is imported on meeting one of its values, so its library is loaded by then."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from fuser_magic.capture.abstract.values import Host, Value
+from fuser_magic.capture.adapters.wrapper import Wrapper, wrapper_among
+
+if TYPE_CHECKING:
+    from fuser_magic.capture.abstract.trace import Trace
+
+__all__ = ["Wrapper", "declare_library_of", "wrapped", "wrapper_among"]
+
+_ADAPTERS = {  # each has `WRAPPERS`, by the exact type that they stand for
+    ("numpy", "memmap"): "memmaps",
+    ("pandas", "Series"): "series",
+    ("pandas", "DataFrame"): "series",
+    ("xarray", "DataArray"): "data_arrays",
+    ("xarray", "Dataset"): "data_arrays",
+    ("dask", "Array"): "dask_arrays",
+}
+_WITH_FUNCTIONS = {"xarray.computation": "data_arrays", "xarray.core": "data_arrays", "dask.array": "dask_arrays"}
+
+
+def wrapped(t: Trace, host: Host) -> Value:
+    """A wrapper if the value is of an adapted type, and otherwise `host` itself."""
+    kind = type(host.value)
+    if not (adapter := _ADAPTERS.get((str(kind.__module__).partition(".")[0], kind.__name__))):
+        return host
+    if host not in t.wrappers and (wrapper := _imported(adapter).WRAPPERS.get(kind)):
+        t.wrappers[host], t.is_repeatable = wrapper(t, host), False
+    return t.wrappers.get(host, host)
+
+
+def declare_library_of(function: Any) -> None:
+    """Adds a library's own functions, such as `xarray.where`, to the table of operations."""
+    home = function.__module__ if type(function).__name__ == "function" else type(function).__module__
+    if adapter := _WITH_FUNCTIONS.get(".".join(str(home).split(".")[:2])):
+        _imported(adapter)
+
+
+def _imported(adapter: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{adapter}")

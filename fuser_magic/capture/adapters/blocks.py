@@ -1,0 +1,138 @@
+"""Fused work as a value that can be sent to another process, and that is called there on one block at a time.
+
+What travels is a list of NumPy calls. Each worker captures it against the blocks that it meets, since only it knows
+their strides and its own processor. This module does not import Dask.
+"""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+import fuser_magic.capture.operations  # noqa: F401  (fills the table)
+from fuser_magic.capture import float_errors
+from fuser_magic.capture.abstract.host import HostProgram
+from fuser_magic.capture.abstract.trace import Trace
+from fuser_magic.capture.abstract.values import Stop, Value
+from fuser_magic.capture.operations.elementwise import declare_scipy
+from fuser_magic.capture.plan import guarded, indented, listed
+from fuser_magic.capture.tracing.places import Places
+from fuser_magic.capture.tracing.region import Ending, Region
+from fuser_magic.graph.nodes import Origin
+from fuser_magic.runtime.program import Program, ProgramOptions
+
+_MOST_RECIPES, _MOST_PLANS = 128, 16  # blocks at the edges have shapes of their own
+_RESULT = -1
+_FILENAME = "<fused block>"
+_WARNED: dict[str, Any] = {"__name__": __name__}
+
+_Plan: TypeAlias = Callable[[Sequence[Any]], Any]
+"""Gives the result, or False if a guard fails, or None if NumPy is to do the work."""
+
+
+class Slot(NamedTuple):
+    """The operands come first, and then the result of each call."""
+
+    place: int
+
+
+class Call(NamedTuple):
+    function: Any
+    args: tuple[Any, ...]  # slots and constants
+    origin: Origin
+    names: tuple[str, ...] = ()
+
+
+class Recipe(NamedTuple):
+    operands: tuple[str, ...]  # as the user spells them
+    calls: tuple[Call, ...]
+
+    def by_numpy(self, operands: Sequence[Any]) -> Any:
+        slots = list(operands)
+        for call in self.calls:
+            slots.append(call.function(*_looked_up(call.args, slots)))
+        return slots[-1]
+
+    def captured(self, operands: Sequence[Any], dry: bool = False) -> Region:
+        """A region that takes the operands from `values`, and leaves its result there."""
+        declare_scipy()
+        places = Places(Trace(HostProgram({}), dry))
+        try:
+            return Ending(places).region(0, (), {_RESULT: self._traced(places.trace, operands)}, [])
+        finally:
+            places.release()
+
+    def _traced(self, t: Trace, operands: Sequence[Any]) -> Value:
+        slots: list[Value] = [t.host.fetch(f"values[{place}]", operand) for place, operand in enumerate(operands)]
+        t.host.labels.update(zip(slots, self.operands))
+        for call in self.calls:
+            t.builder.origin = call.origin
+            slots.append(t.perform(call.function, *_looked_up(call.args, slots)))
+            for name in call.names:
+                t.name(slots[-1], name)
+        return slots[-1]
+
+
+def _looked_up(args: Sequence[Any], slots: Sequence[Any]) -> list[Any]:
+    return [slots[arg.place] if isinstance(arg, Slot) else arg for arg in args]
+
+
+class Fused:
+    """The function that Dask maps over blocks."""
+
+    __name__ = "fused"
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.description = pickle.dumps(recipe)
+
+    def __dask_tokenize__(self) -> bytes:
+        return self.description
+
+    def __call__(self, *operands: Any) -> Any:
+        recipe, plans = _known(self.description)
+        result = next((result for plan in plans[:] if (result := plan(operands)) is not False), False)
+        if result is False and (new := _planned(recipe, operands)):
+            plans[:] = [new, *plans[: _MOST_PLANS - 1]]
+            result = new(operands)
+        return recipe.by_numpy(operands) if result is False or result is None else result
+
+
+@functools.lru_cache(_MOST_RECIPES)
+def _known(description: bytes) -> tuple[Recipe, list[_Plan]]:
+    return pickle.loads(description), []
+
+
+def _planned(recipe: Recipe, operands: Sequence[Any]) -> _Plan | None:
+    try:
+        region = recipe.captured(operands)
+    except Stop:  # an empty block, say, or a masked array
+        return None
+    body = [
+        "values = dict(enumerate(operands))",
+        *guarded(region, region.allocations),
+        f"if not launch({listed(region.arrays)}, {listed(region.scalars)}): return None",
+        *region.effects,
+        f"return values[{_RESULT}]",
+    ]
+    namespace = region.constants | {"errstate": np.errstate, "launch": functools.partial(_launch, program_of(region))}
+    exec(compile("\n".join(["def run(operands):", *indented(body)]), _FILENAME, "exec"), namespace)
+    plan: _Plan = namespace["run"]
+    return plan
+
+
+def program_of(region: Region) -> Program | None:
+    return Program(region.graph, region.placements, ProgramOptions()) if region.graph else None
+
+
+def _launch(program: Program | None, arrays: tuple[Any, ...], scalars: tuple[Any, ...]) -> bool:
+    if program is None or (mode := float_errors.float_mode()).watches_underflow:
+        return False
+    faults = program.run(arrays, scalars, program.new_tally(), 1, mode.is_quiet)  # the threads are Dask's to use
+    if faults and float_errors.is_for_numpy_to_raise(faults):
+        return False
+    float_errors.warn_of(faults, _FILENAME, _WARNED)
+    return True

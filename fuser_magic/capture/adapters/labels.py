@@ -1,0 +1,151 @@
+"""Labels are never worked out here. On each run the library does the operation itself, on stand-ins with no data."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import warnings
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fuser_magic.capture.abstract.table import name_of, operation
+from fuser_magic.capture.abstract.trace import MOST_NODES, Trace
+from fuser_magic.capture.abstract.values import Array, Boundary, Foreseen, Host, Stop, Value, current
+from fuser_magic.capture.adapters.wrapper import Spell, Wrapper
+from fuser_magic.graph.builder import GraphBuilder
+from fuser_magic.graph.nodes import Origin
+
+
+class NeedsAligning(Exception):
+    """The library wants to move a stand-in's elements."""
+
+
+ALIGNING = "the operands' labels differ, and the library must align them"
+
+
+class Labelled(Wrapper):
+    """An array with labels. `data` has its values, and `shadow` is the library's object that has everything else."""
+
+    @cached_property
+    def data(self) -> Any:
+        data = self.existing_data()
+        if not data.label:
+            data.label = self.label
+        return data
+
+    @cached_property
+    def shadow(self) -> Host:
+        return self.existing_shadow()
+
+    def existing_data(self) -> Any:
+        raise NotImplementedError
+
+    def existing_shadow(self) -> Host:
+        raise NotImplementedError
+
+    def filled(self, data: str) -> str:
+        """An expression for the real object, given one for its data."""
+        raise NotImplementedError
+
+    def rebuild(self, spell: Spell) -> str:
+        data = spell(self.data)
+        return data if self.trace.dry and isinstance(self.data, Array) else self.filled(data)
+
+    def take_name(self, name: str, is_inner: bool) -> None:
+        super().take_name(name, is_inner)
+        if not self.host:
+            self.trace.name(self.data, name, is_inner=is_inner)
+
+    def check_arguments(
+        self, rule: Callable[..., Value] | None, function: Any, /, *args: Value, **kwargs: Value
+    ) -> None:
+        """Refuses a function that has no rule, and an argument that its rule has no parameter for."""
+        try:
+            inspect.signature(rule or self.refuse(function)).bind(self.trace, *args, **kwargs)
+        except TypeError:
+            self.refuse(function)
+
+    def measure(self, name: str) -> Value:
+        """`shape`, `ndim`, `size` or `dtype`."""
+        answer = getattr(self.data, name)
+        if name == "shape":
+            return tuple(map(self.trace.host.fixed, answer))
+        return self.trace.host.fixed(answer) if name == "size" else answer
+
+
+def data_of(value: Value) -> Value:
+    return value.data if isinstance(value, Labelled) else value
+
+
+def rehearse(t: Trace, summary: Callable[[Any], Hashable], function: Any, *args: Value, **kwargs: Value) -> Host:
+    """Calls a function on stand-ins, now and whenever the plan is about to run. `summary` of the result must hold."""
+    host, name = t.host, f"s{len(host.lines)}_{len(t.preparations)}"
+    keywords = "".join(f"{key!r}: {host.spell(value)}, " for key, value in kwargs.items())
+    call = f"{host.constant(_outcome)}({host.constant(function)}, {host.spell(args)}, {{{keywords}}})"
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = _outcome(function, current(args), {key: current(value) for key, value in kwargs.items()})
+    if isinstance(result, Exception):
+        rehearse_early(t)  # so that the refusal lasts only as long as its cause
+        host.require(f"isinstance({call}, Exception)")
+    if isinstance(result, NeedsAligning):
+        raise Stop(ALIGNING)
+    if isinstance(result, Exception) or caught:
+        complaint = type(result if isinstance(result, Exception) else caught[0].message).__name__
+        raise Foreseen(f"the library has a complaint of its own about `{name_of(function)}` ({complaint})")
+    t.preparations.append(f"{name} = {call}")
+    t.preparations.append(f"if {host.constant(summary)}({name}) != {host.constant(summary(result))}: return False")
+    return Host(name, result)
+
+
+def rehearse_early(t: Trace) -> None:
+    """Moves the rehearsals so far among the guards, which may then use their results."""
+    t.host.lines += t.preparations
+    t.preparations.clear()
+
+
+def _outcome(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        with np.errstate(all="raise"):
+            return function(*args, **kwargs)
+    except Exception as error:
+        return error.with_traceback(None)
+
+
+class _Silent(Origin):
+    """Kernels look for floating-point faults only in operations whose origin is true."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
+_silent_builders: weakref.WeakKeyDictionary[Trace, GraphBuilder] = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def silenced(t: Trace, is_wanted: bool = True) -> Iterator[None]:
+    """As under `np.errstate(all="ignore")`. A builder apart keeps these nodes from being shared with ones that warn."""
+    usual = t.builder
+    if is_wanted:
+        t.builder = _silent_builders.setdefault(t, GraphBuilder())
+        t.builder.origin = _Silent(*usual.origin)
+    try:
+        if len(t.builder) > MOST_NODES:
+            raise Boundary(f"one graph holds at most {MOST_NODES} operations")
+        yield
+    finally:
+        t.builder = usual
+
+
+def provided(condition: Any, value: Any) -> Any:
+    """`value`. A kernel that finds the condition false anywhere leaves the work to the library."""
+    return value
+
+
+@operation("", provided)
+def _provided(t: Trace, condition: Array, value: Array) -> Array:
+    return t.new(t.checked(condition.node, value.node), [value], scalar=value.is_scalar)

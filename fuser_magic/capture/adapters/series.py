@@ -1,0 +1,190 @@
+"""pandas: numeric Series, and the columns of a DataFrame."""
+
+from __future__ import annotations
+
+import operator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fuser_magic.capture.abstract.host import NUMBERS
+from fuser_magic.capture.abstract.table import operation
+from fuser_magic.capture.abstract.trace import Trace
+from fuser_magic.capture.abstract.values import Array, Host, Method, Property, Stop, Value, current
+from fuser_magic.capture.adapters.labels import ALIGNING, Labelled, data_of, rehearse
+from fuser_magic.capture.adapters.series_values import REDUCTIONS, goes_to_numexpr, rule_for
+from fuser_magic.capture.adapters.wrapper import Wrapper, member_name
+from fuser_magic.capture.operations.operators import IN_PLACE
+
+
+class Series(Labelled):
+    """Its shadow is a Series of one element, whose index is named after the variable that holds the real one."""
+
+    kind, rank = pd.Series, 2
+    is_viewed = False  # an ndarray shares its memory
+
+    def existing_data(self) -> Array:
+        assert self.host
+        dtype = self.trace.host.call(getattr, self.host, "dtype")
+        if not (isinstance(dtype.value, np.dtype) and dtype.value.kind in "biuf"):
+            raise Stop(f"pandas handles a Series of dtype {dtype.value} itself")
+        data: Array = self.trace.lift(self.trace.host.call(getattr, self.host, "values"))
+        return data
+
+    def existing_shadow(self) -> Host:
+        return rehearse(self.trace, type, _stand_in, self.host, self.index.name, self.data.dtype)
+
+    @cached_property
+    def index(self) -> Host:
+        index: Host = self.trace.host.call(getattr, self.host, "index")
+        return index
+
+    @cached_property
+    def first_index(self) -> Host:
+        """An index with the same labels that exists before the region does."""
+        return self.index
+
+    def filled(self, data: str) -> str:
+        return f"{self.trace.host.constant(_series)}({data}, {self.index.name}, {self.shadow.name})"
+
+    def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
+        t, name, operands = self.trace, member_name(function), (*args, *kwargs.values())
+        if isinstance(function, Property) and name in ("shape", "ndim", "size", "dtype"):
+            return self.measure(name)
+        if function is len:
+            return self.measure("size")
+        if (name in ("values", "to_numpy") or function is np.asarray) and len(operands) == 1:
+            return self._as_ndarray(function)
+        if function is np.where and not kwargs:  # NumPy sees only arrays here, and aligns nothing
+            return t.perform(function, *map(data_of, args))
+        if function in IN_PLACE:
+            return self._update(function, *args)
+        self.check_arguments(rule := rule_for(function), function, *args, **kwargs)
+        assert rule
+        series = [operand for operand in operands if isinstance(operand, Series)]
+        for operand in operands:
+            self._check_operand(operand, is_option=name in ("astype", *REDUCTIONS))
+        stand_ins = {key: self._stand_in_for(value) for key, value in kwargs.items()}
+        shadow = rehearse(t, _summary, function, *map(self._stand_in_for, args), **stand_ins)
+        if not isinstance(shadow.value, np.float64 if name in REDUCTIONS else pd.Series):
+            self.refuse(function)
+        data = rule(t, *map(data_of, args), **{key: data_of(v) for key, v in kwargs.items()})
+        if name in REDUCTIONS:
+            return data
+        return self._result(data, shadow, series)
+
+    def _check_operand(self, operand: Value, is_option: bool) -> None:
+        host = self.trace.host
+        if isinstance(operand, Series):
+            if operand.data.shape != self.data.shape:
+                raise Stop(ALIGNING)
+            mine, theirs = self.first_index, operand.first_index
+            if mine is not theirs and not host.truth(host.call(Method(pd.Index, "equals"), mine, theirs)):
+                raise Stop(ALIGNING)
+        elif isinstance(operand, Array):
+            if operand.dtype.kind == "c" or not (operand.is_scalar or operand.shape == self.data.shape):
+                raise Stop("an array beside a Series must be real, and have its length")
+        elif is_option:
+            host.known(operand)
+        elif type(current(operand)) not in (*NUMBERS, type(None)) or np.iscomplexobj(current(operand)):
+            raise Stop(f"an operand of the Series is a {type(current(operand)).__name__}")
+
+    def _stand_in_for(self, operand: Value) -> Value:
+        if isinstance(operand, Array):
+            return operand.dtype.type(1) if operand.is_scalar else self.trace.host.fixed(np.ones(1, operand.dtype))
+        return operand.shadow if isinstance(operand, Series) else operand
+
+    def _result(self, data: Array, shadow: Host, operands: list[Series]) -> Series:
+        t, index = self.trace, shadow.value.index
+        donors = [series for series in operands if series.shadow.value.index.name == index.name]
+        if not donors or not isinstance(data, Array) or data.dtype.kind not in "biuf":
+            raise Stop("pandas makes this result in a way of its own")
+        same = next((series for series in donors if series.shadow.value.index is index), None)
+        result = Series(t)
+        result.data, result.shadow, result.first_index = data, shadow, donors[0].first_index
+        result.index = same.index if same else rehearse(t, type, Method(pd.Index, "view"), donors[0].index)
+        if data.dtype != shadow.value.dtype:
+            if not goes_to_numexpr(t, data.size):
+                raise Stop(f"pandas gives {shadow.value.dtype} here, where NumPy gives {data.dtype}")
+            result.shadow = rehearse(t, type, _stand_in, shadow, index.name, data.dtype)
+        return result
+
+    def _as_ndarray(self, function: Any) -> Value:
+        if self.host:
+            _ = self.data  # refuses extension dtypes
+            return self.ask(function)
+        self.is_viewed = True
+        is_writeable = function(self.shadow.value).flags.writeable
+        return self.data if is_writeable else self.trace.perform(_read_only, self.data)
+
+    def _update(self, function: Any, target: Value, operand: Value) -> Value:
+        if not isinstance(target, Series) or target.host or target.is_viewed:
+            raise Stop("pandas updates a Series in place itself, since others may share its memory")
+        plain = getattr(operator, f"__{function.__name__.removeprefix('i')}__")
+        data = self.trace.perform(plain, target, operand).data
+        updated = rehearse(self.trace, _summary, _updated, function, target.shadow, self._stand_in_for(operand))
+        result = self._result(data, updated, [target])
+        target.data, target.shadow, target.index = data, updated, result.index
+        return target
+
+
+class DataFrame(Wrapper):
+    kind, rank = pd.DataFrame, 2
+
+    def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
+        assert self.host
+        host = self.trace.host
+        if function is len:
+            return host.call(len, self.host)
+        if function is operator.getitem and args[0] is self and type(current(args[1])) in (str, int):
+            return self._column(args[1], function, args[1])
+        if isinstance(function, Property) and not hasattr(self.kind, function.name):
+            return self._column(function.name, function)
+        if function is operator.setitem:
+            raise Stop("pandas assigns into a DataFrame itself")
+        raise Stop("work on a whole DataFrame is left to pandas; work on its columns fuses")
+
+    def _column(self, key: Value, function: Any, *args: Value) -> Value:
+        host = self.trace.host
+        if not host.truth(host.call(_is_one_column, self.host, key)):
+            raise Stop("the key does not name exactly one column")
+        return self.ask(function, *args)
+
+
+def _is_one_column(frame: Any, key: Any) -> bool:
+    columns = frame.columns
+    return bool(columns.nlevels == 1 and key in columns and isinstance(columns.get_loc(key), int))
+
+
+def _stand_in(series: Any, index_name: str, dtype: Any) -> Any:
+    return _series(np.ones(1, dtype), pd.RangeIndex(1, name=index_name), series)
+
+
+def _series(data: Any, index: Any, model: Any) -> Any:
+    """With the name, attributes and flags of `model`."""
+    series = pd.Series(data, index=index, name=model.name, copy=False)
+    return series.__finalize__(model)
+
+
+def _updated(function: Any, shadow: Any, operand: Any) -> Any:
+    return function(_series(shadow.to_numpy(copy=True), shadow.index, shadow), operand)
+
+
+def _summary(result: Any) -> Any:
+    return type(result), getattr(result, "dtype", None)
+
+
+def _read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@operation("", _read_only)
+def _view_read_only(t: Trace, array: Array) -> Array:
+    return t.view(array, _read_only)
+
+
+WRAPPERS = {pd.Series: Series, pd.DataFrame: DataFrame}

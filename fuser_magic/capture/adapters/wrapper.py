@@ -1,0 +1,61 @@
+"""What stands for another library's array during capture."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+
+from fuser_magic.capture.abstract.table import name_of
+from fuser_magic.capture.abstract.values import Host, Method, Property, Stop, Symbolic, Value
+
+if TYPE_CHECKING:
+    from fuser_magic.capture.abstract.trace import Trace
+
+Spell = Callable[[Value], str]
+
+
+class Wrapper(Symbolic):
+    """Is offered each operation that it is an operand of, and performs NumPy's operations on its data instead.
+
+    Making one never stops a region: an object that cannot be fused is refused only when it is operated on.
+    """
+
+    kind: ClassVar[type]  # the library's class
+    rank: ClassVar[int]  # of several among the operands, the highest takes the operation
+    is_lazy: ClassVar[bool] = False  # its library computes it later, and perhaps elsewhere
+
+    def __init__(self, trace: Trace, host: Host | None = None) -> None:
+        self.trace = trace
+        self.host = host  # the real object, if there is one before the kernels run
+        self.label = trace.host.labels.get(host, "") if host else ""
+
+    def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
+        raise NotImplementedError
+
+    def rebuild(self, spell: Spell) -> str:
+        """An expression, for after the kernels, that gives the library's object. Only asked where `host` is None."""
+        raise NotImplementedError
+
+    def take_name(self, name: str, is_inner: bool) -> None:
+        self.label = self.label or name
+
+    def has_method(self, name: str) -> bool:
+        return type(getattr(self.kind, name, None)).__name__ in ("function", "method_descriptor")
+
+    def refuse(self, function: Any) -> NoReturn:
+        raise Stop(f"`{name_of(function)}` of a {self.kind.__name__} does not fuse with these arguments")
+
+    def ask(self, function: Any, /, *args: Value, of: Host | None = None, **kwargs: Value) -> Value:
+        """Has the plan apply to the real object a function that computes nothing, as picking a column does."""
+        picked = self.trace.host.call_anew(function, of or self.host, *args, **kwargs)
+        self.trace.host.labels[picked] = f"{self.label}.{function.name}" if isinstance(function, Property) else ""
+        return self.trace.lift(picked)
+
+
+def wrapper_among(values: Iterable[Value]) -> Wrapper | None:
+    return max((value for value in values if isinstance(value, Wrapper)), key=lambda value: value.rank, default=None)
+
+
+def member_name(function: Any) -> str:
+    """The name of a method or a property, and "" for any other function."""
+    return function.name if isinstance(function, Method | Property) else ""
