@@ -13,6 +13,10 @@ class ScheduleError(FuseError, ValueError):
     """A transform or a schedule breaks a rule."""
 
 
+class DeviceError(FuseError):
+    """The device that was asked for cannot be used."""
+
+
 class UnfusedError(FuseError):
     """Array work could not be fused, and `--strict` forbids leaving it to NumPy."""
 

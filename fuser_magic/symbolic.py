@@ -71,6 +71,16 @@ class Lane(Variable):
         self.count = count
 
 
+class Thread(Variable):
+    """A GPU thread's place along one side of its block. Like a lane it has no loop."""
+
+    __slots__ = ("count",)
+
+    def __init__(self, side: str, count: int) -> None:
+        super().__init__(f"t{side}", Index.of(count))
+        self.count = count
+
+
 class Compound(Atom):
     """`left // right` for a positive `right`, `min(left, right)` or `max(left, right)`."""
 

@@ -21,6 +21,19 @@ class Parallel(enum.StrEnum):
     UNROLL = "unroll"
     VECTOR = "vector"
     THREADS = "threads"
+    BLOCK = "block"
+    THREAD_X = "thread.x"
+    THREAD_Y = "thread.y"
+    THREAD_Z = "thread.z"
+
+    @property
+    def divides_tasks(self) -> bool:
+        """Whether each iteration is a task: for one of the CPU's threads, or for a block of the GPU's."""
+        return self is Parallel.THREADS or self is Parallel.BLOCK
+
+    @property
+    def is_within_block(self) -> bool:
+        return self.startswith("thread.")
 
 
 class IterDomain:

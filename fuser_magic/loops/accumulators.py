@@ -65,6 +65,9 @@ class Accumulator:
 
     def folded(self, emitter: Emitter, value: Value) -> Value:
         lane, lanes = self._indexing.stage.lane, self._indexing.lane
-        if not (lane and lane.is_reduction and lanes):
-            return value
-        return emitter.fold(self._node.op, value, lanes.count, self._node.origin)
+        if lane and lane.is_reduction and lanes:
+            value = emitter.fold(self._node.op, value, lanes.count, self._node.origin)
+        for axis, thread in reversed(self._indexing.threads.items()):
+            if axis.is_reduction:
+                value = emitter.across(thread, self._node.op, value, self._node.origin)
+        return value

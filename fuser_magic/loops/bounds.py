@@ -8,7 +8,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from fuser_magic.loops.emitter import Emitter
-from fuser_magic.symbolic import ZERO, Index, Lane, Variable, maximum, minimum, negation
+from fuser_magic.symbolic import ZERO, Index, Lane, Thread, Variable, maximum, minimum, negation
 
 _SHORTEST_STRETCH = 0.1  # the share of an axis that earns a piece its own copy of the loop
 
@@ -78,7 +78,7 @@ class LoopRange:
             if (
                 inner is None
                 or inner.constant is None
-                or not (isinstance(variable, Lane) or variable in self._unrolled)
+                or not (isinstance(variable, Lane | Thread) or variable in self._unrolled)
             ):
                 return None
             ends = 0, int(variable.bounds[1])

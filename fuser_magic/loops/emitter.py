@@ -14,6 +14,7 @@ from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, INT64, DType, Origin
 from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.loops.indexing import NO_GUARDS, Place
 from fuser_magic.loops.ir import (
+    AcrossThreads,
     Apply,
     Argument,
     Block,
@@ -30,7 +31,7 @@ from fuser_magic.loops.ir import (
     Value,
 )
 from fuser_magic.loops.seams import seam_of
-from fuser_magic.symbolic import Atom, Index, Indicator, Variable, negation
+from fuser_magic.symbolic import Atom, Index, Indicator, Thread, Variable, negation
 
 
 @dataclass
@@ -202,6 +203,10 @@ class Emitter:
 
     def fold(self, op: str, value: Value, count: int, origin: Origin) -> Value:
         return self._derived(Fold(value.dtype, 1, op, (value,), count, origin=origin))
+
+    def across(self, thread: Thread, op: str, value: Value, origin: Origin) -> Value:
+        total = AcrossThreads(value.dtype, value.lanes, op, (value,), thread, origin=origin, valid=value.valid)
+        return self._value(self._depths[value], (thread, op, value), lambda: total)
 
     def _derived(self, value: Apply) -> Value:
         value.valid = tuple(dict.fromkeys(guard for operand in value.operands for guard in operand.valid))

@@ -10,7 +10,7 @@ from fuser_magic.domains import IterDomain, Merge, Resize, Split, Transform
 from fuser_magic.domains.axes import leaves_after, sources_of, steps_leading_to
 from fuser_magic.graph.links import Links
 from fuser_magic.schedule.stages import Stage
-from fuser_magic.symbolic import ONE, ZERO, Index, Lane, Variable, product
+from fuser_magic.symbolic import ONE, ZERO, Index, Lane, Thread, Variable, product
 
 NO_GUARDS: frozenset[Index] = frozenset()
 
@@ -54,6 +54,9 @@ class Indexing:
         self.lane = Lane(lanes) if stage.lane and (lanes := stage.size(stage.lane).offset) > 1 else None
         if stage.lane and self.lane:
             self.at[stage.lane] = Coordinate(self.lane.index)
+        self.threads = {axis: Thread(stage.parallel_type(axis)[-1], stage.size(axis).offset) for axis in stage.threads}
+        self.at.update((axis, Coordinate(thread.index)) for axis, thread in self.threads.items())
+        self.is_tile = bool(stage.position) and stage.crosses_threads  # its buffer serves a whole GPU block
         for step in reversed(domain.history):
             self._undo(step)
         self._windows: dict[IterDomain, tuple[int, Index]] = {}  # which result axis each is on, and where it starts
@@ -121,14 +124,19 @@ class Indexing:
         """What is left of the result once the shared loops are fixed, ordered as the private loops walk it."""
         stage, domain = self.stage, self.stage.tensor.domain
         shared = stage.loops[: stage.position]
+        if shared and not self.is_tile:  # each thread keeps its own part
+            shared += [axis for axis in stage.threads if not axis.is_reduction]
         left = leaves_after(domain.result, steps_leading_to(shared, domain.transforms))
         axes = [axis for axis in dict.fromkeys((*left, *self._windows)) if axis not in shared and not axis.is_broadcast]
-        walk = [sources_of([axis], domain.transforms) for axis in (*stage.loops, stage.lane) if axis]
+        walk = [sources_of([axis], domain.transforms) for axis in (*stage.loops, *stage.threads, stage.lane) if axis]
         return sorted(axes, key=lambda axis: max(depth for depth, sources in enumerate(walk) if axis in sources))
 
     @cached_property
     def buffer_shape(self) -> list[Index]:
-        return [self.stage.size(axis) for axis in self.buffer_axes]
+        shape = [self.stage.size(axis) for axis in self.buffer_axes]
+        if self.is_tile and len(shape) > 1 and shape[-1].value % 2 == 0:
+            shape[-1] += 1  # so that a column's elements lie in different banks of shared memory
+        return shape
 
     @cached_property
     def place_in_result(self) -> Place:

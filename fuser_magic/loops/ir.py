@@ -14,7 +14,7 @@ import numpy as np
 
 from fuser_magic.domains import Parallel
 from fuser_magic.graph.nodes import DType, Node, Origin, Scalar
-from fuser_magic.symbolic import Index, Size, Variable
+from fuser_magic.symbolic import Index, Size, Thread, Variable
 
 Mask: TypeAlias = tuple[Index, ...]
 Block: TypeAlias = list["Statement"]
@@ -27,7 +27,8 @@ ALARM = 1
 class Buffer:
     name: str
     dtype: DType
-    role: Literal["input", "output", "shared", "private"]  # the last two are scratch: for all threads, or for each
+    # The last three are scratch: for all threads, for those of one GPU block, or for each.
+    role: Literal["input", "output", "shared", "tile", "private"]
     size: Index | None = None  # of scratch, in elements
     node: Node | None = None  # of an argument; the array of a `Write` may share memory with inputs
 
@@ -118,6 +119,18 @@ class Fold(Apply):
 
 
 @dataclass(eq=False)
+class AcrossThreads(Apply):
+    """Combines its one operand along a side of the GPU block, lane by lane. Every thread gets the total."""
+
+    thread: Thread
+
+
+@dataclass(eq=False)
+class Barrier:
+    """Waits for all the threads of the GPU block."""
+
+
+@dataclass(eq=False)
 class Store:
     buffer: Buffer
     index: Index
@@ -157,7 +170,7 @@ class Flag:
     fault: int
 
 
-Statement: TypeAlias = Value | Store | For | When | Watch | Flag
+Statement: TypeAlias = Value | Store | For | When | Watch | Flag | Barrier
 
 
 class Fault(NamedTuple):
@@ -185,6 +198,7 @@ class Kernel:
     scalars: list[Scalar]
     phases: list[Phase]
     faults: list[Fault] = field(default_factory=list)
+    threads: Sequence[Thread] = ()  # the sides of a GPU block, x first. All its threads run each task together
 
     def statements(self) -> Iterator[Statement]:
         for phase in self.phases:

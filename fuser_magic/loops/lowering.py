@@ -57,7 +57,8 @@ class _Lowering:
             phases.append(Phase(tasks, self.emitter.block))
         scratch = [*self.buffers.values(), *(b for total in self.accumulators.values() for b in total.buffers)]
         scalars = [tensor.node for tensor in self.nest.schedule.tensors if isinstance(tensor.node, Scalar)]
-        return Kernel(list(dict.fromkeys(self.arrays.values())), scratch, scalars, phases)
+        threads = sorted({t for indexing in self.indexing.values() for t in indexing.threads.values()}, key=repr)
+        return Kernel(list(dict.fromkeys(self.arrays.values())), scratch, scalars, phases, threads=threads)
 
     def _name_counters(self, items: Iterable[Loop | Stage], numbers: itertools.count[int]) -> None:
         for loop in items:
@@ -69,13 +70,13 @@ class _Lowering:
 
     def _buffer_for(self, stage: Stage) -> Buffer:
         size = product(self.indexing[stage].buffer_shape)
+        if self.indexing[stage].is_tile:
+            return Buffer(stage.tensor.name, stage.tensor.node.dtype, "tile", size)
         return Buffer(stage.tensor.name, stage.tensor.node.dtype, "private" if stage.position else "shared", size)
 
     @staticmethod
     def _threaded_loop(item: Loop | Stage) -> Loop | None:
-        is_threaded = (
-            isinstance(item, Loop) and item.stages[0].parallel_type(item.stages[0].loops[0]) is Parallel.THREADS
-        )
+        is_threaded = isinstance(item, Loop) and item.stages[0].parallel_type(item.stages[0].loops[0]).divides_tasks
         return item if isinstance(item, Loop) and is_threaded else None
 
     def _items(self, items: Sequence[Loop | Stage]) -> None:
@@ -121,7 +122,7 @@ class _Lowering:
                     body()
             return
         whole = Stretch(ZERO, size)
-        if parallel is Parallel.THREADS:
+        if parallel.divides_tasks:
             whole = Stretch(BEGIN.index, END.index)
         elif axis is self.indexing[stage].rolling:
             later = emitter.resolve(indicator(self.counters[stage][stage.position - 1].index))

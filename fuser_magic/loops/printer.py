@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from fuser_magic.domains import Parallel
 from fuser_magic.loops.ir import (
+    AcrossThreads,
     Apply,
     Argument,
     Block,
@@ -51,6 +52,8 @@ class _Printer:
             yield f"{buffer.role} {self.name(buffer)}: {buffer.dtype}[{'' if buffer.size is None else buffer.size}]"
         for number, scalar in enumerate(self.kernel.scalars):
             yield f"scalar s{number}: {scalar.dtype}"
+        for thread in self.kernel.threads:
+            yield f"thread {thread} in range({thread.count})"
         for phase in self.kernel.phases:
             yield f"phase of {phase.tasks} {'task' if phase.tasks == 1 else 'tasks'}:"
             yield from self.block(phase.body, "    ")
@@ -91,6 +94,8 @@ class _Printer:
                 return f"int64({value.index})"
             case Holds():
                 return _condition(value.mask, "")
+            case AcrossThreads():
+                return f"across({value.thread}, {value.op}, {self.name(value.operands[0])})"
             case Fold():
                 return f"fold{value.count}({value.op}, {self.name(value.operands[0])})"
         assert isinstance(value, Apply)

@@ -16,7 +16,8 @@ from fuser_magic.schedule.schedule import Schedule
 if TYPE_CHECKING:
     from fuser_magic.runtime.planning import PlannedKernel
 
-_MODULES = {"cpu": "fuser_magic.runtime.cpu_backend"}  # each has a `BACKEND`, and is imported when first wanted
+# Each has a `BACKEND`, and is imported when first wanted.
+_MODULES = {"cpu": "fuser_magic.runtime.cpu_backend", "cuda": "fuser_magic.runtime.cuda_backend"}
 
 
 class Placement(NamedTuple):

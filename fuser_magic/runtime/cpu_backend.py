@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from fuser_magic.cpu import jit
 from fuser_magic.cpu.target import host
+from fuser_magic.errors import ScheduleError
 from fuser_magic.fusion.groups import Group
 from fuser_magic.graph.nodes import Graph, Node
 from fuser_magic.loops.ir import Kernel
@@ -30,6 +31,9 @@ class CpuBackend:
         return schedule_for_cpu(group, host().vector_bytes)
 
     def lower(self, nest: Nest) -> Kernel:
+        if stage := next((stage for stage in nest.stages if stage.threads), None):
+            side = stage.parallel_type(stage.threads[-1]).value
+            raise ScheduleError(f"`{stage.tensor.name}`: {side!r} is an axis of a GPU block, and this runs on the CPU")
         return lower(nest, _PEEL_BELOW[host().vector_bytes])
 
     def source(self, planned: PlannedKernel) -> str:

@@ -83,7 +83,7 @@ def _transform(tensor: Tensor, dims: Sequence[Dim | None], tiling: Tiling) -> No
         tensor.merge(0, 1)
     for place, piece in enumerate(pieces[max(len(threaded) - 1, 0) :]):
         if threaded and place == 0 and not tensor.domain.loop[0].is_reduction:
-            tensor.parallelize(0, Parallel.THREADS)
+            tensor.parallelize(0, tiling.tasks)
         elif piece.parallel is not Parallel.SERIAL:
             tensor.parallelize(place, piece.parallel)
 

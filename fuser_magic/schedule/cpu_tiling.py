@@ -42,6 +42,7 @@ class Tiling:
     pieces: tuple[Piece, ...]  # outermost first
     threaded: int  # how many leading pieces merge into the axis that threads divide
     sweeps: bool  # that axis cuts a reduction into chunks, whose totals a second phase combines
+    tasks: Parallel = Parallel.THREADS  # the type of that axis
 
 
 def choose_tiling(space: LoopSpace, vector_bytes: int) -> Tiling:
@@ -108,7 +109,7 @@ class _Chooser:
         loops = [*chunks, *(piece for run in order for piece in pieces[run]), *within_strip]
         loops += [pieces[run][0]._replace(parallel=Parallel.UNROLL) for run in unrolled]
         threaded = 1 if swept else self._threaded(order, vector, strip)
-        return Tiling(self._family(vector), (*loops, lane), threaded, sweeps=bool(swept))
+        return Tiling(family_of(self.space, self.runs), (*loops, lane), threaded, sweeps=bool(swept))
 
     def _extent(self, run: Run) -> int:
         return self.space.volume(run)
@@ -240,17 +241,18 @@ class _Chooser:
             count += 1
         return count
 
-    def _family(self, vector: Run) -> str:
-        space = self.space
-        if not self.reductions:
-            return "stencil" if any(_reads_neighbours(space.reach[stage]) for stage in self.stages) else "pointwise"
-        if any(_reduces_a_result(space, stage) for stage in self.reductions):
-            return "nested reduction"
-        if space.revisited:
-            return "persistent"
-        if not space.outer:
-            return "full reduction"
-        return "inner reduction" if self.runs[-1][0] in space.reduced(self.reductions[0]) else "outer reduction"
+
+def family_of(space: LoopSpace, runs: Sequence[Run]) -> str:
+    reductions = [stage for stage in space.dims if isinstance(stage, Reduce)]
+    if not reductions:
+        return "stencil" if any(_reads_neighbours(space.reach[stage]) for stage in space.dims) else "pointwise"
+    if any(_reduces_a_result(space, stage) for stage in reductions):
+        return "nested reduction"
+    if space.revisited:
+        return "persistent"
+    if not space.outer:
+        return "full reduction"
+    return "inner reduction" if runs[-1][0] in space.reduced(reductions[0]) else "outer reduction"
 
 
 def is_float_sum(node: Node) -> bool:

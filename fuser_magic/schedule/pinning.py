@@ -49,7 +49,7 @@ def _real_loops_inside(anchor: Anchor, stage: Stage) -> int:
                 f"`{stage.tensor.name}` cannot be placed at {anchor.position} in {anchor.consumer}: "
                 f"axis {place} is a vector axis, and inlining stops there; positions 0 to {place} are available"
             )
-    return sum(not axis.is_broadcast for axis in domain.loop[: anchor.position])
+    return sum(not (a.is_broadcast or domain.parallel_type(a).is_within_block) for a in domain.loop[: anchor.position])
 
 
 def _pin(stage: Stage, consumer: Stage, depth: int) -> None:
@@ -171,7 +171,7 @@ def _store_further_out(stage: Stage, anchor: Anchor, depth_of: Callable[[Anchor]
             "store_at needs a compute_at in the same consumer, at that position or deeper"
         )
     for depth in range(depth_of(anchor), stage.position):
-        if stage.parallel_type(stage.loops[depth]) is Parallel.THREADS:
+        if stage.parallel_type(stage.loops[depth]).divides_tasks:
             raise ScheduleError(
                 f"`{name}` cannot be stored at {anchor.position} in {anchor.consumer}: the threads of axis {depth} "
                 f"would race for one buffer; positions {depth + 1} to {computed_at.position} are available"

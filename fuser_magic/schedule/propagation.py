@@ -72,9 +72,9 @@ def _parallel_types(
         parallel = target.domain.parallel_type(theirs)
         if (ours := axis_map.get(theirs)) is None or ours not in loop:
             continue
-        if parallel is Parallel.THREADS and (ours.is_reduction or ours is not loop[0]):
+        if parallel.divides_tasks and (ours.is_reduction or ours is not loop[0]):
             continue
-        if parallel is Parallel.THREADS or ours.extent == theirs.extent:
+        if parallel.divides_tasks or ours.extent == theirs.extent:
             yield ours, parallel
 
 

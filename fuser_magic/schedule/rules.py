@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from fuser_magic.domains import IterDomain, Parallel
 from fuser_magic.errors import ScheduleError
 from fuser_magic.schedule.stages import Stage
+from fuser_magic.symbolic import Index
 
 LONGEST_PLAIN_SUM = 64  # terms; a longer float sum is cut into blocks, or carries its rounding error
 MOST_LANES = 256
@@ -15,24 +16,30 @@ MOST_UNROLLED = 256
 
 
 def check_parallel_axes(stages: Iterable[Stage]) -> None:
+    block: dict[Parallel, Index] = {}
     for stage in stages:
         for place, axis in enumerate(stage.tensor.domain.loop):
-            if (axis in stage.loops or axis is stage.lane) and (rule := _broken_rule(stage, axis)):
+            if axis in (*stage.loops, stage.lane, *stage.threads) and (rule := _broken_rule(stage, axis, block)):
                 parallel = stage.parallel_type(axis).value
                 raise ScheduleError(
                     f"`{stage.tensor.name}`: axis {place} of {stage.tensor.domain} cannot be {parallel!r}: {rule}"
                 )
 
 
-def _broken_rule(stage: Stage, axis: IterDomain) -> str | None:
+def _broken_rule(stage: Stage, axis: IterDomain, block: dict[Parallel, Index]) -> str | None:
     parallel, extent = stage.parallel_type(axis), stage.size(axis).constant
-    if parallel is Parallel.THREADS:
+    if parallel.divides_tasks:
         if axis.is_reduction:
             return "threads would race for one total. Split it, rfactor the inner part, and thread the first stage"
         if axis is not stage.loops[0]:
             return "only the outermost loop is divided among threads. Reorder it to the front, or merge it with axis 0"
     elif parallel is not Parallel.SERIAL and extent is None:
         return "its extent depends on the array. Split off a fixed factor, and use that axis"
+    elif parallel.is_within_block:
+        if sum(stage.parallel_type(other) is parallel for other in stage.threads) > 1:
+            return "the tensor has such an axis already. Merge the two, or use another side of the block"
+        if block.setdefault(parallel, stage.size(axis)) != extent:
+            return f"another tensor has made that side of the block {block[parallel]} threads long"
     elif parallel is Parallel.VECTOR:
         if axis is not stage.lane:
             return "the tensor has a vector axis already. Merge the two, or unroll one"

@@ -17,13 +17,14 @@ from fuser_magic.schedule.view_domains import reshaped, sliced
 
 
 class Schedule:
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, fixed_dims: tuple[int, ...] = ()) -> None:
+        """The extents of `fixed_dims` are compiled in, however long."""
         self.group = group
         self.scheduler = "manual"
         self.tensors: list[Tensor] = []  # producers first
         self.record: list[Step] = []
         self.by_node: dict[Node, Tensor] = {}
-        self._sizes = Sizes(group)
+        self._sizes = Sizes(group, fixed_dims)
         self._taken = {name for names in group.names.values() for name in names}
         self._unnamed: Counter[str] = Counter()
         sources = set(group.sources)

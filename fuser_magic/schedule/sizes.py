@@ -17,7 +17,7 @@ _LARGEST_FIXED_BLOCK = 4096
 class Sizes:
     """Axes that must be equal share a symbol, so the kernel is right for every size that fits its graph."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, fixed_dims: Sequence[int] = ()) -> None:
         self._sources = set(group.sources)
         self._equal: DisjointSets[tuple[Node | int, int]] = DisjointSets()
         self._extents: dict[object, Index] = {}
@@ -36,6 +36,8 @@ class Sizes:
         for node in group.nodes:
             if isinstance(node, Reshape) and node not in self._sources:
                 self._fix_divisors(node)
+        for dim in fixed_dims:
+            self._extents[self._equal.leader((0, dim))] = Index.of(group.space.extents[dim])
 
     def _result_axes(self, node: Node) -> Sequence[int]:
         return range(len(node.shape)) if node in self._sources else result_axes(node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -29,6 +30,7 @@ class Stage:
     inlined: list[Tensor] = field(default_factory=list)  # consumers first, down to what it loads
     loops: list[IterDomain] = field(default_factory=list)  # outermost first; the vector axis is apart
     lane: IterDomain | None = None
+    threads: list[IterDomain] = field(default_factory=list)  # those of a GPU block are apart too; x comes last
     shareable: int = 0  # how many leading loops it may share with other stages
     position: int = 0  # how many it shares with all its readers; its buffer holds one pass of the rest
     waits_for: list[tuple[Stage, Links | None]] = field(default_factory=list)  # readers of what it overwrites
@@ -61,6 +63,9 @@ class Stage:
         """Reads the loops off the domain. A broadcast axis needs none, unless it is one of the `shared` first."""
         domain = self.tensor.domain
         axes = [axis for place, axis in enumerate(domain.loop) if place < shared or not axis.is_broadcast]
+        in_block = [axis for axis in axes if domain.parallel_type(axis).is_within_block]
+        self.threads = sorted(in_block, key=domain.parallel_type, reverse=True)
+        axes = [axis for axis in axes if axis not in in_block]
         self.lane = next((axis for axis in axes if domain.parallel_type(axis) is Parallel.VECTOR), None)
         self.loops = [axis for axis in axes if axis is not self.lane]
         self.shareable = axes.index(self.lane) if self.lane else len(axes)
@@ -97,7 +102,23 @@ class Stage:
             if ours.is_reduction or not same(ours, theirs):
                 break
             depth += 1
+        for ours, theirs in itertools.product(self.threads, reader.threads):
+            if self.parallel_type(ours) is reader.parallel_type(theirs) and same(ours, theirs):
+                pairs[ours] = theirs
         return depth, pairs
+
+    @property
+    def crosses_threads(self) -> bool:
+        """Whether one thread of a block may read what another computed."""
+        owning = [axis for axis in self.threads if not axis.is_reduction]
+        for reader, links in self.readers if owning else ():
+            pairs = self.match(reader, links, self.position)[1]
+            sides = {theirs: reader.parallel_type(theirs) for theirs in reader.threads}
+            if not all(axis in pairs and sides.get(pairs[axis]) is self.parallel_type(axis) for axis in owning):
+                return True
+            if any(link and not link.whole for link in links):
+                return True
+        return False
 
     def _without_unit_merges(self, axis: IterDomain, roots: tuple[IterDomain, ...]) -> IterDomain:
         while axis not in roots and isinstance(axis.definition, Merge):

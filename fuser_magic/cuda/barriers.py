@@ -1,0 +1,77 @@
+"""Keeps the threads of a block from racing in the memory that they share.
+
+No loop bound depends on a thread's index, so all the threads of a block reach every statement, and a barrier
+may go anywhere.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import TypeAlias
+
+from fuser_magic.graph.nodes import Write
+from fuser_magic.loops.ir import Barrier, Block, Buffer, For, Gather, Load, Store, walk
+from fuser_magic.symbolic import ONE, Atom, Index, Lane, Thread, Variable
+
+_Access: TypeAlias = Load | Gather | Store
+
+
+def may_alias(first: Buffer, second: Buffer) -> bool:
+    pairs = (first.node, second.node), (second.node, first.node)
+    return first is second or any(isinstance(write, Write) and other in write.clobbers for write, other in pairs)
+
+
+def with_barriers(block: Block, threads: Collection[Thread]) -> Block:
+    return _Barriers(threads).placed(block, []) if threads else block
+
+
+def _accesses(block: Block) -> list[_Access]:
+    return [s for s in walk(block) if isinstance(s, Load | Gather | Store) and s.buffer.role != "private"]
+
+
+class _Barriers:
+    def __init__(self, threads: Collection[Thread]) -> None:
+        self._threads = threads
+
+    def placed(self, block: Block, pending: list[_Access]) -> Block:
+        """`pending` holds the accesses since the last barrier."""
+        result: Block = []
+        for statement in block:
+            accesses = _accesses([statement])
+            if self._race(pending, accesses):
+                result.append(Barrier())
+                pending = []
+            if isinstance(statement, For):
+                body = self.placed(statement.body, [])
+                repeats = not statement.parallel.divides_tasks and self._race(accesses, accesses)
+                statement = replace(statement, body=[*body, Barrier()] if repeats else body)
+            elif isinstance(statement, Store) and accesses:  # of threads that hold one value, the first stores it
+                firsts = (ONE - thread.index for thread in self._alike(statement))
+                statement = replace(statement, mask=(*statement.mask, *firsts))
+            result.append(statement)
+            pending += accesses
+        return result
+
+    def _alike(self, access: _Access) -> list[Thread]:
+        """The axes along which threads touch the same element."""
+        return [thread for thread in self._threads if thread not in access.index.variables]
+
+    def _race(self, earlier: Iterable[_Access], later: Collection[_Access]) -> bool:
+        return any(
+            isinstance(first, Store) != isinstance(second, Store)
+            and may_alias(first.buffer, second.buffer)
+            and not self._have_one_owner(first, second)
+            for first in earlier
+            for second in later
+        )
+
+    def _have_one_owner(self, first: _Access, second: _Access) -> bool:
+        """Whether the two deal the elements out among the threads in the same way."""
+        is_known = not (isinstance(first, Gather) or isinstance(second, Gather) or self._alike(first))
+        return is_known and first.index.rewritten(_unnamed) == second.index.rewritten(_unnamed)
+
+
+def _unnamed(atom: Atom) -> Index | None:
+    is_counter = isinstance(atom, Variable) and not isinstance(atom, Thread | Lane)
+    return Variable(f"up to {atom.extent}", atom.extent).index if is_counter and isinstance(atom, Variable) else None

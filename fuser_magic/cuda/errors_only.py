@@ -1,0 +1,33 @@
+"""CuPy gives no floating-point warnings, so a GPU kernel keeps only the checks that stand for an exception."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from fuser_magic.loops.ir import Block, Flag, For, Kernel, Store, Value, Watch
+
+
+def with_errors_only(watching: Kernel) -> Kernel:
+    """Values that only the other checks used go too."""
+    errors = [fault for fault in watching.faults if fault.kind == "error"]
+    used: set[Value] = set()
+
+    def pruned(block: Block) -> Block:
+        kept: Block = []
+        for statement in reversed(block):
+            match statement:
+                case Value() if statement in used:
+                    used.update(statement.uses)
+                case Flag(condition, fault) if watching.faults[fault] in errors:
+                    used.add(condition)
+                    statement = Flag(condition, errors.index(watching.faults[fault]))
+                case Value() | Flag() | Watch():
+                    continue
+                case Store():
+                    used.add(statement.value)
+                case For():
+                    statement = replace(statement, body=pruned(statement.body))
+            kept.append(statement)
+        return kept[::-1]
+
+    return replace(watching, phases=[replace(p, body=pruned(p.body)) for p in watching.phases], faults=errors)

@@ -1,0 +1,100 @@
+"""Indices and guards as CUDA C++, and what the plan's sizes prove about them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+
+from fuser_magic.loops.ir import Kernel, Mask, indices_of
+from fuser_magic.symbolic import ONE, ZERO, Atom, Compound, Index, Indicator, Lane, Variable, maximum, minimum
+
+
+def spelled(index: Index) -> str:
+    return index.format(_spelled_atom)
+
+
+def _spelled_atom(atom: Atom) -> str:
+    if isinstance(atom, Indicator):
+        return f"({condition((atom.guard,))})"
+    if not isinstance(atom, Compound):
+        return "lane" if isinstance(atom, Lane) else atom.name
+    if atom.operator == "//" and atom.left.bounds[0] >= 0:
+        return f"({_enclosed(atom.left)} / {_enclosed(atom.right)})"
+    function = {"//": "divide_down", "min": "least", "max": "most"}[atom.operator]
+    return f"{function}({spelled(atom.left)}, {spelled(atom.right)})"
+
+
+def _enclosed(index: Index) -> str:
+    return spelled(index) if index.atom or index.constant is not None else f"({spelled(index)})"
+
+
+def condition(mask: Mask) -> str:
+    def comparison(guard: Index) -> str:
+        lesser = Index({monomial: -scale for monomial, scale in guard.terms.items() if scale < 0})
+        return f"{spelled(lesser)} < {spelled(guard + lesser)}"
+
+    return " && ".join(map(comparison, mask))
+
+
+def lane_of(index: Index) -> Lane | None:
+    return next((variable for variable in index.variables if isinstance(variable, Lane)), None)
+
+
+def at_first_lane(index: Index) -> Index:
+    return index.substitute({lane: 0}) if (lane := lane_of(index)) else index
+
+
+def step_per_lane(index: Index) -> Index | None:
+    return index.slope(lane) if (lane := lane_of(index)) else ZERO
+
+
+def is_multiple(index: Index, factor: int) -> bool:
+    """For any value of the counters, with the sizes as they are in this plan."""
+    return all(
+        math.prod((atom.index.value for atom in monomial if not atom.variables), start=scale) % factor == 0
+        for monomial, scale in index.terms.items()
+    )
+
+
+def without_lanes_if_alike(guard: Index) -> Index:
+    """A guard that changes only between whole vectors needs testing in just one lane."""
+    first, step = at_first_lane(guard), step_per_lane(guard)
+    is_alike = step in (ONE, ZERO - 1) and is_multiple(first - int(step == 1), guard.lanes)
+    return first if is_alike else guard
+
+
+def with_sizes(index: Index, sizes: Mapping[Atom, Index]) -> Index:
+    def rebuilt(atom: Atom) -> Index:
+        if not isinstance(atom, Compound) or sizes.keys().isdisjoint(atom.index.atoms()):
+            return sizes.get(atom, atom.index)
+        left, right = with_sizes(atom.left, sizes), with_sizes(atom.right, sizes)
+        return left // right if atom.operator == "//" else (minimum if atom.operator == "min" else maximum)(left, right)
+
+    return Index.of(index.fold(rebuilt))
+
+
+def needs_wide_indices(kernel: Kernel) -> bool:
+    """Whether any step in working out an index could pass 32 bits, masked lanes included."""
+    indices: Iterable[Index] = {index for statement in kernel.statements() for index in indices_of(statement)}
+    parts = (part for index in indices for part in (index, *_operands_within(index)))
+    return max(map(_magnitude, parts), default=0) >= 1 << 31 or any(size.value >= 1 << 31 for size in kernel.sizes())
+
+
+def _operands_within(index: Index) -> Iterable[Index]:
+    return (side for atom in index.atoms() if isinstance(atom, Compound) for side in (atom.left, atom.right))
+
+
+def _magnitude(index: Index) -> int:
+    return sum(math.prod(map(_atom_magnitude, monomial), start=abs(scale)) for monomial, scale in index.terms.items())
+
+
+def _atom_magnitude(atom: Atom) -> int:
+    if not atom.variables:
+        return abs(atom.index.value)
+    if isinstance(atom, Variable):
+        return atom.extent.value
+    assert isinstance(atom, Compound)
+    if isinstance(atom, Indicator):
+        return 1
+    left, right = _magnitude(atom.left), _magnitude(atom.right)
+    return left // (1 if atom.right.variables else atom.right.value) + 1 if atom.operator == "//" else max(left, right)
