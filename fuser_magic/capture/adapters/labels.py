@@ -83,7 +83,7 @@ def data_of(value: Value) -> Value:
 
 def rehearse(t: Trace, summary: Callable[[Any], Hashable], function: Any, *args: Value, **kwargs: Value) -> Host:
     """Calls a function on stand-ins, now and whenever the plan is about to run. `summary` of the result must hold."""
-    host, name = t.host, f"s{len(host.lines)}_{len(t.preparations)}"
+    host, name = t.host, f"s{len(t.host.lines)}_{len(t.preparations)}"
     keywords = "".join(f"{key!r}: {host.spell(value)}, " for key, value in kwargs.items())
     call = f"{host.constant(_outcome)}({host.constant(function)}, {host.spell(args)}, {{{keywords}}})"
     with warnings.catch_warnings(record=True) as caught:
