@@ -108,6 +108,8 @@ class Trace:
         if annotation == "Array":
             return self.array(value)
         if annotation == "list[Array]":
+            if isinstance(value, Iteration):
+                raise Stop("NumPy takes a sequence here, and not an iterator")
             return [self.array(item) for item in self.items(value)]
         if annotation == "Value":
             return value

@@ -13,12 +13,13 @@ from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Parts, Stop, Symbolic, Value, current, leaves
 from fuser_magic.capture.operations.operands import as_axis, as_dtype, as_shape, converted, copy_of, is_integer
+from fuser_magic.graph.layout import kept_order
 from fuser_magic.graph.nodes import DType, Shape
 
 FAMILY = "Splits and joins"
 
 
-def joined(t: Trace, arrays: Sequence[Array], axis: Any, dtype: DType | None, like: Sequence[Array]) -> Array:
+def joined(t: Trace, arrays: Sequence[Array], axis: Any, dtype: DType | None, order: str = "C") -> Array:
     if not arrays:
         raise Stop("there is nothing to join")
     axis = as_axis(axis, arrays[0].ndim)
@@ -28,14 +29,22 @@ def joined(t: Trace, arrays: Sequence[Array], axis: Any, dtype: DType | None, li
     pieces = [converted(t, array, dtype) for array in arrays if array.size]  # an empty one has still been promoted
     if not pieces:
         raise Stop("the result is empty")
-    return t.new(tuple(t.builder.join(parts, axis) for parts in zip(*pieces)), like)
+    parts = tuple(t.builder.join(parts, axis) for parts in zip(*pieces))
+    return t.new(parts, order=_shared_order(arrays) if order == "K" else None)
+
+
+def _shared_order(arrays: Sequence[Array]) -> list[int]:
+    """The order that the pieces agree on. NumPy sorts as for a ufunc, but from the outermost axis inwards."""
+    longest, rank = max(abs(stride) for array in arrays for stride in array.ghost.strides), arrays[0].ndim
+    mirrored = [(a.shape[::-1], tuple(longest + 1 - abs(s) for s in a.ghost.strides[::-1])) for a in arrays]
+    return [rank - 1 - axis for axis in reversed(kept_order(rank, mirrored))]
 
 
 @operation(FAMILY, np.concatenate)
 def concatenate(t: Trace, arrays: list[Array], /, axis: int | None = 0) -> Array:
     if axis is None and all(array.ndim for array in arrays):
         arrays, axis = [t.apply(np.ravel, array) for array in arrays], 0
-    return joined(t, arrays, axis, None, arrays)
+    return joined(t, arrays, axis, None, "K")
 
 
 def _expanded(t: Trace, array: Array, function: Any, *args: Any) -> Array:
@@ -80,7 +89,7 @@ def array(t: Trace, object: Value, dtype: Any = None) -> Array:
     rows = [t.array(item) for item in object]
     if len({row.shape for row in rows}) != 1 or (dtype is not None and dtype.kind in "iu"):
         raise Stop("the rows differ in shape, or NumPy checks that each number fits")
-    return joined(t, [_expanded(t, row, np.expand_dims, 0) for row in rows], 0, dtype, ())
+    return joined(t, [_expanded(t, row, np.expand_dims, 0) for row in rows], 0, dtype)
 
 
 @operation(FAMILY, np.append)

@@ -123,7 +123,7 @@ def block_starts(state: State, blocks: Blocks) -> NDArray[np.uint64]:
 @functools.lru_cache(maxsize=32)
 def odd_starts(blocks: Blocks) -> NDArray[np.uint64]:
     """1 for each block that starts at an upper half."""
-    return (np.array(blocks.firsts()) % 2).astype(np.uint64).reshape(blocks.outer)
+    return np.array([first % 2 for first in blocks.firsts()], np.uint64).reshape(blocks.outer)
 
 
 @functools.cache

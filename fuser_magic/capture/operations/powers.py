@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from typing import Any
 
@@ -78,7 +77,7 @@ def _real_lowering(t: Trace, spelling: Any, dtype: DType, exponent: Value) -> Lo
         return lambda b, x, _: _multiplied(b, x, int(number.real))
     if is_float and number == -1:
         return lambda b, x, _: b.apply("divide", 1, x)
-    if is_float and number == 0.5 and _takes_the_root(spelling, dtype, type(current(exponent))):
+    if is_float and number == 0.5 and _takes_the_root(spelling, dtype, current(exponent)):
         return lambda b, x, _: b.apply("sqrt", x)
     if not is_float and is_integer(current(exponent)) and t.host.truth(t.host.call(operator.ge, exponent, 0)):
         return lambda b, x, y: b.apply("power", x, y)  # which can then not fail
@@ -93,10 +92,9 @@ def _multiplied(b: GraphBuilder, x: Node, count: int) -> Node:
     return b.apply("multiply", square, x) if count % 2 else square
 
 
-@functools.cache
-def _takes_the_root(spelling: Any, dtype: DType, kind: type) -> bool:
+def _takes_the_root(spelling: Any, dtype: DType, half: Any) -> bool:
     """`sqrt` keeps the sign of zero, and `pow` does not."""
-    return bool(np.signbit(spelling(np.full(2, -0.0, dtype), kind(0.5))).all())
+    return bool(np.signbit(spelling(np.full(2, -0.0, dtype), half)).all())
 
 
 def _complex_lowering(spelling: Any, dtype: DType, number: Any) -> ComplexLowering:
@@ -110,7 +108,7 @@ def _complex_lowering(spelling: Any, dtype: DType, number: Any) -> ComplexLoweri
 
 
 def _complex_multiplied(b: GraphBuilder, z: Parts, count: int) -> Parts:
-    one = b.constant(1, z[0].dtype), b.constant(0, z[0].dtype)
+    one: Parts = b.constant(1, z[0].dtype), b.constant(0, z[0].dtype)
     product = one if count not in (1, 2, 3) else None
     for bit in range(count.bit_length()):
         z = complex_numbers.square(b, z) if bit else z

@@ -42,6 +42,8 @@ def select(t: Trace, condlist: list[Array], choicelist: Value, default: Value = 
     if selection or not condlist or len(choices) != len(condlist) + 1 or any(c.dtype != BOOL for c in condlist):
         raise Stop("it needs a boolean array for each choice")
     dtype = common_dtype(t, choices)
+    if dtype.kind == "u" and any(type(current(choice)) is int for choice in choices[:-1]):
+        raise Stop("NumPy does not take a Python integer as a choice among unsigned ones")
     common_shape(*(value.shape for value in (*condlist, *choices) if isinstance(value, Array)))
     parts = converted(t, choices.pop(), dtype)
     for condition, choice in zip(condlist[::-1], choices[::-1]):

@@ -107,7 +107,7 @@ def gradient(t: Trace, f: Array, *spacings: Value, axis: Any = None) -> Value:
             (_along(f, along, 2, None) - _along(f, along, 0, -2)) / t.host.call(operator.mul, 2.0, spacing),
             (_along(f, along, -1, None) - _along(f, along, -2, -1)) / spacing,
         ]
-        results.append(laid_out(t, joined(t, pieces, along, f.dtype, ()).parts, f, "K"))
+        results.append(laid_out(t, joined(t, pieces, along, f.dtype).parts, f, "K"))
     return results[0] if len(results) == 1 else tuple(results)
 
 

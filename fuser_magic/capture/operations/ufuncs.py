@@ -75,7 +75,7 @@ class Ufunc:
         ]
         for target, result in zip(targets, made):
             t.write(target, blended(t, mask, converted(t, result, target.dtype, mask), target))
-        results = targets or tuple(remasked(result, selection) for result in made)
+        results: tuple[Value, ...] = targets or tuple(remasked(result, selection) for result in made)
         return results if self.ufunc.nout > 1 else results[0]
 
     def _targets(self, operands: tuple[Value, ...], out: Value) -> tuple[Array, ...]:

@@ -89,7 +89,7 @@ class Ending:
         if isinstance(value, Transient):
             raise Escape(value.why, value.step)
         if isinstance(value, slice):
-            return f"slice{self._spell((value.start, value.stop, value.step))}"
+            return f"slice({', '.join(map(self._spell, (value.start, value.stop, value.step)))})"
         if not isinstance(value, Array | Wrapper | Bound | tuple | list):
             return self.host.spell(value)
         if id(value) not in self._made:

@@ -1,0 +1,303 @@
+"""Examples for every entry of the table. Those of ufuncs and operators are derived from the entries themselves."""
+
+import operator
+import re
+
+import numpy as np
+import scipy.special
+from differential import Example
+
+from fuser_magic.capture.abstract.table import TABLE
+from fuser_magic.capture.operations.elementwise import declare_scipy
+from fuser_magic.capture.operations.operators import IN_PLACE, UFUNCS
+from fuser_magic.capture.operations.ufuncs import COMPLEX_LOWERINGS, Ufunc
+
+declare_scipy()
+
+ALL, REAL, WIDE = "biuefc", "biuef", "biufc"
+ELEMENTWISE = [key for key in TABLE if isinstance(key, np.ufunc) and not key.signature]
+SYMBOLS = {
+    **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"},
+    **{"and_": "&", "or_": "|", "xor": "^", "lshift": "<<", "rshift": ">>", "neg": "-", "pos": "+", "invert": "~"},
+    **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
+}
+_TIES = np.minimum, np.maximum, np.fmin, np.fmax
+_INEXACT_FAMILIES = "Powers and logarithms", "Trigonometry", "SciPy"
+
+
+def _templates(ufunc):
+    """Each spelling, with `{}` for the operands."""
+    name = f"{'special' if getattr(scipy.special, ufunc.__name__, None) is ufunc else 'np'}.{ufunc.__name__}"
+    holes = ", ".join(["{}"] * ufunc.nin)
+    yield f"{name}({holes})"
+    for spelling in (spelling for spelling in UFUNCS if UFUNCS[spelling] is ufunc):
+        symbol = SYMBOLS.get(spelling.__name__)
+        yield f"{spelling.__name__}({holes})" if not symbol else "{}" * (ufunc.nin - 1) + f" {symbol} {{}}"
+
+
+def ufunc_examples(ufunc, dtype):
+    call, *operators = (template.strip() for template in _templates(ufunc))
+    targets, plain = "o" if ufunc.nout == 1 else "(o, o2)", ", ".join("xy"[: ufunc.nin])
+    statements = [template.format("x", "y") for template in (call, *operators)]
+    statements += [f"{call[: call.index('(')]}({plain}, out={targets}{more})" for more in ("", ", where=m")]
+    statements += [f"{call[: call.index('(')]}({plain}, out={targets}, where=none)", call.format("s", "k")]
+    if ufunc.nout == 1:
+        statements.append(f"o[m] = {call.format('x[m]', 'y[m]')}" if dtype.kind in "bfc" else call.format("b", "a"))
+    if ufunc.nin == 2:
+        last = operators[0] if operators else call
+        statements += [last.format(*pair) for pair in (("x", "2"), ("n", "y"), ("a", "h"), ("a", "v"), ("x", "k"))]
+    for spelling in (spelling for spelling in IN_PLACE if IN_PLACE[spelling] is ufunc):
+        plain_name = next(s for s in UFUNCS if UFUNCS[s] is ufunc).__name__
+        assert spelling is getattr(operator, f"i{plain_name.rstrip('_')}")
+        statements.append(f"o {SYMBOLS[plain_name]}= y")
+    if call.startswith("special"):  # SciPy's own loops write out of bounds under a mask
+        statements = [statement for statement in statements if "where=" not in statement]
+    is_inexact = TABLE[ufunc].family in _INEXACT_FAMILIES and ufunc is not np.sqrt
+    accuracy = "but for zeros" if ufunc in _TIES else "ulp" if is_inexact else "exact"
+    return [Example(s, ALL * _fuses(ufunc, dtype, s), accuracy) for s in statements]
+
+
+def _fuses(ufunc, dtype, statement):
+    if ufunc is np.power:  # which has shortcuts, and examples of its own
+        return dtype.kind == "f" and "k" not in statement
+    if dtype.kind == "c":
+        return ufunc in COMPLEX_LOWERINGS
+    loop = next(types[0] for types in ufunc.types if np.can_cast(dtype, types[0]))
+    assert isinstance(TABLE[ufunc].rule, Ufunc)
+    return np.dtype(loop).kind in TABLE[ufunc].rule.kinds
+
+
+def _examples(text, fuses_for=ALL, accuracy="exact"):
+    """Statements are parted by new lines and by runs of spaces."""
+    return [Example(statement, fuses_for, accuracy) for statement in re.split(r"\s{2,}", text.strip())]
+
+
+def _reducing(names, fuses_for, accuracy, operand="c"):
+    def forms(name):
+        call = f"{operand}.{name[1:]}(" if name[0] == "." else f"np.{name}({operand}, "
+        options = ["axis=0", "axis=-1, keepdims=True"] + ["", "axis=(0, -1)"][: 2 - ("arg" in name)]
+        return [Example(f"{call}{option})", fuses_for, accuracy) for option in options]
+
+    return [example for name in names.split() for example in forms(name)]
+
+
+EXAMPLES = {
+    "powers": _examples("x**2  x**1  x**3  x**0  a**4  abs(a) ** n  np.power(x, 2)  o **= 2", "iuefc", "ulp")
+    + _examples("x**0.5  x**-1  np.power(x, 0.5)  2.0**x  x**h  x**2.0  np.power(a, 3, dtype=float)", "f", "ulp")
+    + _examples("x**-2  a ** np.float64(2)  a**True  a ** a.max()  a**s  a.max() ** 0.5  a**2j", "", "ulp")
+    + _examples("a**5  a**7", "iufc", "sum"),
+    "weak numbers": _examples(
+        """a + 300  a - -1  a * 1e300  a < 300  a == -1  a > 2**70  a + 2**63  a / 2**70  a + True  a * t  a + 1j
+        a + 1e-300  a < 1e300  x // 0  x % 0  x // -1  np.where(m, a, 300)  np.where(m, a, 1e300)  a + None
+        np.logical_and(a, 300)  np.logical_or(a, 0.5)  np.logical_xor(m, x)  np.add(1, 2, out=o)  a << 70  a >> -1
+        a + [1.0] * 35  p * (1, 2, 3)  a == "text"  np.add(a, b, dtype="f4")  np.add(a, b, dtype=bool)
+        np.less(a, j)  np.less(a, j.astype("u8"))  np.add(a, b, where=t, out=o)  np.add(a, b, where=not t, out=o)
+        np.add(a, b, o)  np.add(a, b, o, out=o)  np.add(a)  np.add(a, b, out=v)  np.add(v, v, out=o)
+        np.add(abs(a), 1.5, out=o, casting="unsafe")  np.add(a, b, dtype="nothing")  np.power(a, 2, dtype=3)""",
+        "",
+    ),
+    "scalars": _examples(
+        """s + s  s * k  -s  a.max() + 1  a.max() * a.min()  x.max() * 100  -x.min()  abs(x.min())  a.max() / 0
+        w = a.max(); w += 1; w  np.where(s > 0, s, 0)  np.clip(h, 0, 1)  np.real(h) * (a + 1)  np.sum(h)  np.round(h)
+        np.asarray(a.max())  a.max().astype(int)  a.max().copy()  np.zeros_like(a.max())  s[()] + a  s[...] + 1
+        s.sum(0)  np.copy(k)  s.reshape(1, 1) * 2  np.atleast_2d(a.max())  (a + 1)[2, 3]  (a + 1)[2, 3, ...]
+        sum([0.1] * 10) * a  [1, 2] * np.count_nonzero(rows)  a.max().real  a.max().T  np.stack([a.max(), a.min()])""",
+        "",
+        "but for zeros",
+    ),
+    "empty arrays": _examples(
+        """e + 1  e.sum(1)  e.sum()  e.max()  e.max(0)  e.mean(1)  a[:, 35:] * 2  (a + 1)[6:]  np.hstack([e, a + 1])
+        np.zeros((0, 3))  np.zeros_like(e)  e.reshape(-1)  e.T @ a  np.triu(e)  np.repeat(e, 2)  np.pad(e, 1)
+        e.argmax(1)  a[[]]  np.roll(e, 1)  np.arange(0)  np.diff(a[:, :1])  e[...] = 1  e[i]  np.take(e, i)
+        np.gradient(e)  np.average(e, 0)  np.linalg.norm(e)  np.einsum("ij->i", e)  np.tile(e, 2)  e.ravel()""",
+        "",
+    ),
+    "selecting": _examples("np.where(m, x, y)  np.where(x, a, 0)  np.where(cols, 1, v)  np.where(m, 1, 0.5)")
+    + _examples("np.select([m, a == b], [x, 2.5], 1)  np.select([m], [v])  np.copyto(o, x, where=m)  np.copyto(o, v)")
+    + _examples(
+        """np.clip(x, 1, 3)  x.clip(1)  x.clip(max=h)  np.clip(x, y, None)  np.clip(a, b, v)  np.clip(x, min=1, max=2)
+        np.clip(x, 3, 1)  np.clip(x, np.nan, 1)  np.clip(x, k, n, out=o)""",
+        REAL,
+        "but for zeros",
+    )
+    + _examples("np.nan_to_num(x)  np.nan_to_num(c)  np.nan_to_num(x, nan=1, posinf=h, neginf=-3)", "ef")
+    + _examples("np.round(x)  np.around(x, 2)  x.round(-1)  c.round(1)  c.round()", "ef")
+    + _examples("np.isclose(x, y)  np.isclose(a, 1, atol=0.5)  np.isclose(x, y, 0.5, equal_nan=True)", "f")
+    + _examples("np.allclose(a, b)  np.allclose(a, a + 1e-9)  np.isclose(x, np.inf)", "f")
+    + _examples("np.sinc(a * m)", "f", "sum")
+    + _examples(
+        """np.clip(x, -1, 300)  np.clip(a, None, None)  np.clip(a, 1)  np.where(m, a, u)  np.where(m)  a.round(30)
+        np.select([m, m], [a])  np.select([a], [b])  np.select([m], [300])  np.select([m, ~m], [a, 2])  np.copyto(o, 1.5)  np.copyto(o, 300)
+        np.copyto(v, a)  np.copyto(o, k)  np.copyto(o, j)""",
+        "",
+        "but for zeros",
+    ),
+    "casts and copies": _examples(
+        """x.copy()  c.copy("K")  np.copy(c)  np.copy(c, "A")  np.array(c)  np.asarray(x)  np.asanyarray(a, complex)
+        np.ascontiguousarray(c)  np.asfortranarray(c)  c.flatten()  x.astype(bool)  np.astype(a, "c8")
+        x.astype(x.dtype, copy=False)  c.astype(complex, order="F")  np.complex64(a)  np.complex128(a)"""
+    )
+    + _examples("  ".join(f"np.{np.dtype(code).type.__name__}(abs(a))" for code in "?bBhHiIlLqQefd"), ALL, "sum")
+    + _examples("x.astype('f2')  x.astype('f4')  x.astype(float)  a.astype(int)", REAL)
+    + _examples("a.astype(str)  a.astype('>f8')  a.astype(np.longdouble)  a.copy('Z')", ""),
+    "complex numbers": _examples("x.real  np.real(x * 1)  x.conj()  (x + 1).conjugate()")
+    + _examples("np.angle(x)  np.angle(a, deg=True)", ALL, "ulp")
+    + _examples("x.imag  np.imag(a * b)  w = a * 2; w.real[1:] = 0; w  o.imag[...] = 1  o[m] = x[m].real", "c")
+    + _examples("a * 1j  a / (1 + 2j)  np.exp(1j * a)  a + np.complex64(1j)", ALL, "ulp"),
+    "totals": _reducing("sum .sum mean .mean", ALL, "sum")
+    + _reducing("prod .prod", "biuf", "sum", "p[:4]")
+    + _examples("a.sum(dtype='c16')  c.sum(axis=())  np.add.reduce(c)  np.add.reduce(c, (1, 2))", ALL, "sum")
+    + _examples("abs(a).sum(0, 'i2')  a.mean(1, 'f4')  np.multiply.reduce(p, 1)  sum(c)  sum([a, b], 1)", REAL, "sum")
+    + _examples("np.average(a, 0)  np.average(a, 1, abs(v) + 1)  np.average(c, weights=abs(c) + 1)", "iuf", "sum")
+    + _examples(
+        "np.trapezoid(a)  np.trapezoid(a, dx=h, axis=0)  np.trapezoid(a, v)  np.trace(sq)  c.trace(1)", "iufc", "sum"
+    )
+    + _examples(
+        """a.sum(2)  a.sum((0, 0))  a.sum([0])  a.sum(True)  a.sum(1.0)  a.sum(0, out=v.copy())  a.sum(where=m)
+        a.sum(keepdims=1)  a.mean(dtype=int)  np.average(a, 1, v * 0)  np.average(a, weights=v)  x[:, :1].sum(1)""",
+        "",
+        "sum",
+    ),
+    "spreads": _reducing("var .var std .std", WIDE, "sum")
+    + _examples("a.var(0, ddof=1)  a.std(1, ddof=0.5)  c.var(1, keepdims=True)", WIDE, "sum")
+    + _examples("a.var(0, 'f8')  a.std(dtype='f4')", REAL, "unspecified")
+    + _examples(
+        """np.linalg.norm(c)  np.linalg.norm(c, axis=1)  np.linalg.norm(a, "fro")  np.linalg.norm(v, 1)
+        np.linalg.norm(a, np.inf, 0, True)  np.linalg.norm(a, -np.inf, 1)  np.linalg.norm(c, axis=(0, 2))""",
+        WIDE,
+        "sum",
+    )
+    + _examples("a.var(0, ddof=6)  np.linalg.norm(a, 1)  np.linalg.norm(v, 3)  np.linalg.norm(v, 'fro')", "", "sum"),
+    "extremes": _reducing("min amin .min max amax .max", REAL, "but for zeros", "x")
+    + _reducing("ptp", "iuef", "but for zeros")
+    + _reducing("argmin .argmin argmax .argmax", REAL, "exact", "gappy")
+    + _reducing("any .any all .all count_nonzero", ALL, "exact", "x")
+    + _examples("np.maximum.reduce(c, 1)  np.logical_or.reduce(c)  c.argmax(1)  c.argmin(keepdims=True)", REAL, "sum")
+    + _examples("c.argmax((0, 1))  np.subtract.reduce(a)  a.max(initial=1)", "", "but for zeros"),
+    "skipping NaN": _reducing("nansum nanmean nanvar nanstd", WIDE, "sum", "gappy")
+    + _reducing("nanmin nanmax", REAL, "but for zeros", "gappy")
+    + _examples("np.nanprod(gappy, 0)  np.nanvar(gappy, 0, ddof=1)", "biuf", "sum"),
+    "nothing but NaN": _examples("np.nanmax(gappy[1::2], 0)  np.nanmean(gappy[1::2], 0)", "", "sum"),
+    "masks": _examples(
+        """o[m] = 1  o[m] = x[m]  o[none] = k  o[rows] = v  o[:, cols] = 1  o[rows, 2] = 0  o[rows, 1:] = a[rows, :-1]
+        o[..., cols] = s  w = x.copy(); w[m] = y[m]; w  o[m] = np.where(x[m] == 1, y[m], a[m])  o[m] = x[m].copy()
+        o[rows] = a[rows] * u[rows][:, None]  o[m] *= b[m]  o[2, cols] = v[cols]  np.count_nonzero(x[m])  x[m].any()"""
+    )
+    + _examples(
+        "a[m].sum()  a[rows].mean(0)  a[rows].sum((0, 1))  a[none].sum()  a[m].var()  a[rows].std(0)", WIDE, "sum"
+    )
+    + _examples("a[m].max()  a[rows].min(0)  w = u * 1.0; w[rows] = a[rows].max(1); w", REAL, "but for zeros")
+    + _examples("w = abs(u) * 1.0; w[rows] = np.linalg.norm(a[rows], axis=1); w", "f", "sum")
+    + _examples("o[none] = x[none] / 0  o[none] **= -1  o[none] = np.log(x[none])", "f"),
+    "masks that NumPy handles": _examples(
+        """a[m]  a[m] * 2  o[m] = a[~m]  o[m] = v  a[m] + v  o[cols] = 0  o[:, cols] = a[:, cols]  a[rows, cols]
+        a[m][0]  len(a[m])  o[m] = [1]  a[True]  a[m].argmax()  a[:, cols].sum(1)  o[m] = 300  o[m] = np.nan""",
+        "",
+        "sum",
+    ),
+    "empty selections": _examples("a[none].mean()  a[none].max()  a[none].var()", "", "sum"),
+    "lookups": _examples(
+        """v[j]  x[i]  x[:, j]  x[i, j]  x[i[:, None], j]  x[i, 2]  x[2, j]  x[..., j]  (a * b)[i]  x[[0, 2]]
+        c[[0, 1], :, [2, 3]]  c[1, :, [2, 3]]  c[:, [1, 2], [3, 4]]  c[:, [1, 2]]  c[[3, 0]]  c[None, ..., [1], None]
+        c[:, 1, [2, 3]]  x[i.astype("i1"), ::2]  np.take(x, j)  x.take(j, 1)  c.take([[0, 1]], 1)  x.take(n, 0)
+        np.take_along_axis(x, i[None], 0)  v[np.argmax(j)]"""
+    ),
+    "lookups that fail": _examples(
+        "v[j + 35]  x[j]  x[j][:1]  v[a]  x[i, j[:3]]  x[i, j, i]  x[..., ..., i]  v.take(m)  v[j.astype('u8') % 9]", ""
+    )
+    + _examples("o[i] = 1  o[i, j] += v  x[np.argmax(i) % 2]  (a + 1)[9]  a[1.5]  a[::0]  v[i[0]]", ""),
+    "assignments": _examples(
+        """o[1:] = x[:-1]  o[:, ::2] = 1  o[...] = v  o[n] = v[None]  o[1:] = o[:-1]  o[:] = o[::-1]  o.fill(k)
+        o[:, n] = u  w = a.copy(); w[1:3, 2:] = 1; w  w = np.zeros_like(c); w.T[3] = c[:, :, 0].T; w"""
+    )
+    + _examples(
+        """o[:] = 300  o[:] = 1.5  o[:] = np.nan  o[:] = u  o[:] = 1j  o[:2, 0] = [1, 300]  o[:] = np.int64(300)
+        o.fill(v)  o[1, 2] = 1  w = a + b; w[::2] = 1; w  o[:] = j.max() * 100  np.broadcast_to(v, (6, 35))[:] = 1""",
+        "",
+    ),
+    "views": _examples(
+        """(c * c).T  (c * c).mT  np.transpose(c * c, (1, 0, 2))  (c * c).transpose(2, 0, 1)  np.swapaxes(c * c, 0, 1)
+        (c * c).swapaxes(1, 2) * 1  np.moveaxis(c * c, 0, 2) * 1  np.rollaxis(c * c, 2) * 1  np.squeeze(a[:1] * b[0])
+        (a[:1] * b[0]).squeeze(0) * 1  np.expand_dims(a * b, 1) * 1  np.broadcast_to(v * v, (3, 35)) * 1
+        np.diagonal(sq * sq, 1) * 1  (c * c).diagonal(0, 1, 2) * 1  np.flip(c * c, 1) * 1  np.fliplr(a * b) * 1
+        np.flipud(a * b) * 1  np.rot90(a * b) * 1  np.matrix_transpose(c * c) * 1  (c * c)[1, ::-2, None, 3:] * 1
+        np.lib.stride_tricks.sliding_window_view(v, 3) * 1  np.atleast_1d(a * b)  np.atleast_2d(v * v)
+        np.atleast_3d(a * b)  np.reshape(c * c, (20, -1))  c.reshape(2, -1) * 1  (c * c).reshape([19, 20]) * 1
+        np.ravel(c * c)  c.ravel() * 1  np.split(a * b, 5, 1)  np.array_split(v * v, 4)  np.hsplit(a * b, [3, 9])
+        np.vsplit(a * b, 2)  np.dsplit(c * c, [4])""",
+        ALL,
+        "but for zeros",
+    )
+    + _examples("a.reshape(4, -1)  (a * 2).reshape(35, 6, order='F')  np.split(a * 2, 4)  a.transpose(0, 0)", ""),
+    "facts": _examples(
+        """a * (a.shape[0] + a.ndim + a.size % 7 + len(a))  a * (a.itemsize + a.nbytes % 7)  a.astype(b.dtype)
+        a * (np.shape(v)[0] + np.ndim(a) + np.size(u))  a * isinstance(a + 1, np.ndarray)  a[slice(1, n)] * 2
+        [f * g for f, g in zip(tuple(a), list(b))]  [row * z for z, row in enumerate(a, 1)]"""
+    ),
+    "joins": _examples(
+        """np.concatenate([x, y])  np.concatenate((c, c), 1)  np.concatenate([a, v], None)  np.concatenate(c)
+        np.concatenate([a, m], -1)  np.stack([c, c], 2)  np.stack([x, y])  np.vstack([x, v])  np.hstack([x, y])
+        np.hstack([v, 1.0, u])  np.dstack([x, y])  np.column_stack([v, p])  np.array([x, y])  np.array([[v, v], [v, v]])
+        np.append(x, v)  np.append(x, y, 1)  np.append(v, 1)  np.repeat(x, 2)  x.repeat(3, 0)  np.repeat(c, n, -1)
+        np.tile(v, 2)  np.tile(x, (2, 3))  np.tile(u, (2, 1, 2))  np.tile(c, 2)"""
+    )
+    + _examples(
+        """np.concatenate([a, v])  np.concatenate([])  np.stack([a, v])  np.array([a, v])  np.concatenate([s, s])
+        np.concatenate([v, 1.0], None)  np.array([v, v], "u1") * 0  np.repeat(v, abs(i))  np.tile(v, 0)  np.tile(c, 1)
+        np.array([1, 300], "u1") * a[0, :2]  np.repeat(a, -1)  np.stack(zip(v, v))""",
+        "",
+    ),
+    "shifts": _examples(
+        """np.roll(x, 1)  np.roll(c, -7, 2)  np.roll(x, (1, n), (0, 1))  np.roll(v, 35)  np.diff(a)  np.diff(c, 2, 1)
+        np.pad(x, 1)  np.pad(c, ((1, 0), (0, 2), (3, 3)), constant_values=1)  np.pad(x, (1, 2), "edge")
+        np.pad(x, 2, "wrap")  np.pad(x, 2, mode="reflect")  np.pad(v, 3, "symmetric")  np.pad(c, 0)"""
+    )
+    + _examples("np.gradient(a)  np.gradient(c, h, axis=1)  np.gradient(a, 2, 0.5)", "iuefc")
+    + _examples(
+        """np.pad(a, -1)  np.pad(a, 9, "wrap")  np.pad(a, 0, "nothing")  np.pad(a, 1, constant_values=300)
+        np.diff(a, -1)  np.diff(a, 0)  np.roll(a, 1, 2)  np.gradient(v, v)  np.gradient(a, 0)  np.diff(a, 1.0)""",
+        "",
+    ),
+    "creation": _examples(
+        """np.zeros((3, 4), a.dtype)  np.ones(n, a.dtype)  np.ones((2, 3), order="F")  np.full((6, 35), v)  np.full(3, k)
+        np.zeros_like(c)  np.ones_like(c, float)  np.full_like(c, 2)  np.zeros_like(c, order="C")  np.full(4, h)
+        np.arange(9)  np.arange(2, 40, n)  np.arange(0.1, 5, 0.3)  np.arange(5, 0, -1)  np.linspace(0, h)
+        np.linspace(-1, 1, 7, False, dtype="f4")  np.meshgrid(v, u)  np.meshgrid(v, u, i, indexing="ij", sparse=True)
+        np.indices((3, 4))  np.mgrid[:3, 1:9:2]  np.mgrid[-1:1:5j, 0:2:0.3]  np.ogrid[:3, 0:1:4j]  np.ogrid[:n, :2]"""
+    )
+    + _examples("np.empty((3, 4), a.dtype)  np.empty_like(c)", ALL, "unspecified")
+    + _examples("np.arange(9, dtype=a.dtype)", "iuef")
+    + _examples(
+        """np.zeros(-1)  np.zeros(2.0)  np.full(3, 300, a.dtype)  np.full(3, v)  np.arange(0, 1, 0)  np.zeros(())
+        np.arange(300, dtype=a.dtype)  np.linspace(0, 1, 1)  np.linspace(1, 1)  np.linspace(0, 9, dtype=int)
+        np.mgrid[:3]  np.mgrid[0:1:1j, :2]  np.ones(3, order="K")  np.linspace(k, 5, 3)  np.full(2, 2**70)""",
+        "",
+    ),
+    "matrices": _examples(
+        """np.eye(5, dtype=a.dtype)  np.eye(3, 20, n)  np.identity(4)  np.tri(4, 5, -1)  np.triu(x)  np.tril(c, 1)
+        np.triu(sq, -2)  w = a * b; np.fill_diagonal(w, 1); w  w = a.T * b.T; np.fill_diagonal(w, k); w"""
+    )
+    + _examples("np.eye(0)  np.triu(v)  np.fill_diagonal(o, 1)  w = a * b; np.fill_diagonal(w, u); w", ""),
+    "products": _examples(
+        """p @ q[0]  q @ q  np.matmul(q, p[0])  p[0] @ q  v @ v  np.dot(p, p[0])  p.dot(p.T)  q @ p[:, :, None]
+        np.einsum("ij,ij->i", a, b)  np.einsum("ij,kj", a, b)  np.einsum("nij,nj->ni", q, p)  np.einsum("ii", sq)
+        np.einsum("...i,...i", c, c)  np.einsum("i,j->ji", u, v)  np.einsum("ijk->kj", c)  np.einsum("ij,j,i->", a, v, u)
+        np.vecdot(a, v)  np.linalg.vecdot(a, b, axis=0)""",
+        WIDE,
+        "sum",
+    )
+    + _examples("np.outer(a, u)  np.multiply.outer(u, a)  np.add.outer(v, 1)")
+    + _examples("np.cross(p, p[::-1])  np.cross(q, p[0])", "iuefc", "sum")
+    + _examples(
+        """a @ b.T  a @ b  a @ 2  np.dot(a, 2)  np.dot(q, q)  np.einsum("ij", a)  np.einsum("ij->k", a)
+        np.einsum("i,i", u, v)  np.einsum("ii", a)  np.einsum("...i->i", a)  np.einsum(a, [0, 1], [0])  np.cross(a, b)
+        np.einsum("i->ii", v)  np.einsum("i,i->", v, v[:1])""",
+        "",
+        "sum",
+    ),
+    "quiet products": _examples('np.einsum("ij,ij->ij", x, y)', "biuf", "but for zeros"),
+    "draws": _examples(
+        "rng.random(9)  rng.random((3, 5), 'f4')  rng.uniform(-1, h, (n, 2))  rand_like(a.real * 1.0, rng)", "f"
+    )
+    + _examples("rng.random()  rng.random(0)  rng.random(3, int)  rng.uniform(1, 0, 3)  rng.uniform(abs(v), 9)", ""),
+}
