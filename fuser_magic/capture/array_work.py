@@ -51,7 +51,7 @@ class Suspect(NamedTuple):
 
 
 def is_array(value: Any) -> bool:
-    return getattr(type(value), "__array_ufunc__", None) is not None and getattr(value, "ndim", 0) > 0
+    return getattr(type(value), "__array_ufunc__", None) is not None and getattr(value, "ndim", 1) > 0
 
 
 def _owner(array: Any) -> Any:

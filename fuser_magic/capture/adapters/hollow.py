@@ -22,6 +22,8 @@ _WHOLE = slice(None)
 
 
 class Hollow(NDArrayOperatorsMixin):
+    real = imag = None  # xarray takes nothing for an array that lacks these
+
     def __init__(self, shape: Shape, dtype: DType) -> None:
         self.shape, self.dtype, self.ndim = shape, dtype, len(shape)
         self.is_silent = False  # it was computed where floating-point errors are ignored
@@ -60,6 +62,9 @@ class Hollow(NDArrayOperatorsMixin):
 
     def astype(self, dtype: Any, **options: Any) -> Hollow:
         return _computed(np.ndarray.astype, self.shape, (self, dtype), options)
+
+    def round(self, decimals: int = 0) -> Hollow:
+        return _computed(np.round, self.shape, (self, decimals), {})
 
     def _ghost(self) -> Any:
         return np.broadcast_to(False, self.shape)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
+import numpy as np
+
 from fuser_magic.capture.abstract.table import name_of
 from fuser_magic.capture.abstract.values import Host, Method, Property, Stop, Symbolic, Value
 
@@ -41,6 +43,14 @@ class Wrapper(Symbolic):
 
     def has_method(self, name: str) -> bool:
         return type(getattr(self.kind, name, None)).__name__ in ("function", "method_descriptor")
+
+    def method_of(self, bound: Host) -> Method | None:
+        """The spelling of a method that was looked up before the region began."""
+        name, host = name_of(bound.value), self.trace.host
+        if getattr(self.kind, name, None) is not bound.value.__func__:
+            return None
+        host.require(f"{bound.name}.__func__ is {host.constant(bound.value.__func__)}")
+        return Method(np.ndarray, name)
 
     def refuse(self, function: Any) -> NoReturn:
         raise Stop(f"`{name_of(function)}` of a {self.kind.__name__} does not fuse with these arguments")

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from fuser_magic.capture.abstract.table import PURE, TABLE, name_of
 from fuser_magic.capture.abstract.values import Bound, Host, Method, Stop, Transient, Value, current
-from fuser_magic.capture.adapters import declare_library_of
+from fuser_magic.capture.adapters import Wrapper, declare_library_of, wrapped
+from fuser_magic.capture.devices import numpys_twin
 from fuser_magic.capture.operations.elementwise import declare_scipy
 from fuser_magic.capture.source.functions import Definition, definition_of, is_users, undecorated
 from fuser_magic.capture.source.liveness import local_names
@@ -63,6 +64,8 @@ class Calls:
             function = host.fixed(function)
         if isinstance(target, types.MethodType):
             receiver = host.fetch(f"{function.name}.__self__", target.__self__)
+            if isinstance(owner := wrapped(caller.t, receiver), Wrapper) and (method := owner.method_of(function)):
+                return caller.perform(node, method, owner, *args, **kwargs)
             return self.call(
                 caller, node, host.fetch(f"{function.name}.__func__", target.__func__), [receiver, *args], kwargs
             )
@@ -80,6 +83,7 @@ class Calls:
         if isinstance(target, types.FunctionType) and is_users(target.__code__):
             return self._inline(node, _closure_of(caller.scope, function), args, kwargs)
         declare_scipy()
+        target = numpys_twin(target)
         declare_library_of(target)
         if not (isinstance(target, Hashable) and callable(target) and type(target).__module__ in _KNOWN_MAKERS) or (
             target not in TABLE and target not in PURE
