@@ -15,6 +15,8 @@ from fuser_magic.schedule.record import PlainData
 if TYPE_CHECKING:
     from fuser_magic.runtime.planning import PlannedKernel
 
+_DRAWS = "random", "uniform", "rand_like"
+
 
 @dataclass(eq=False)
 class KernelSummary:
@@ -33,6 +35,11 @@ class KernelSummary:
         return self.planned.nest.schedule.scheduler
 
     @property
+    def draws(self) -> bool:
+        """Whether it makes random numbers itself."""
+        return any(node.origin.op in _DRAWS for node in self.planned.group.nodes if node.label == "multiply_high")
+
+    @property
     def bytes(self) -> int:
         """Of all launches, or of one if there was none."""
         return self.moved if self.launches else self.planned.bytes
@@ -49,6 +56,7 @@ class KernelSummary:
             "name": self.name,
             "device": planned.device,
             "scheduler": self.scheduler,
+            "draws": self.draws,
             "function": self.region.source.function,
             "lines": sorted(self.lines[self.region.source]),
             "source": planned.source(),

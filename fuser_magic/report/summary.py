@@ -56,7 +56,7 @@ def kernel_row(kernel: KernelSummary) -> tuple[str, ...]:
     return (
         kernel.name,
         kernel.place,
-        kernel.scheduler if device == "cpu" else f"{kernel.scheduler} ({device})",
+        kernel.scheduler + ", random" * kernel.draws + ("" if device == "cpu" else f" ({device})"),
         f"{kernel.launches:,}",
         figures.duration(seconds) if seconds else "-",
         figures.size(kernel.bytes),

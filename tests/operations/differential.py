@@ -213,7 +213,7 @@ def _agreeing(want, have, accuracy):
         return np.ones(want.shape, bool)
     if want.dtype.kind not in "fc":
         return want == have
-    limits, size = np.finfo(want.dtype), np.nan_to_num(np.abs(want).astype(float), posinf=0)
+    limits, size = np.finfo(want.dtype), np.abs(np.nan_to_num(want.astype(complex), posinf=0, neginf=0))
     room = {
         "ulp": 8 * (float(limits.eps) * size + float(limits.smallest_subnormal)),  # 4 ULP for us, and 4 for NumPy
         "sum": 64 * float(limits.eps) * max(size.max(initial=0), 1),

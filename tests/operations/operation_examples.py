@@ -87,7 +87,8 @@ EXAMPLES = {
     + _examples("x**-2  a ** np.float64(2)  a**True  a ** a.max()  a**s  a.max() ** 0.5  a**2j", "", "ulp")
     + _examples("a**5  a**7", "iufc", "sum"),
     "weak numbers": _examples(
-        """a + 300  a - -1  a * 1e300  a < 300  a == -1  a > 2**70  a + 2**63  a / 2**70  a + True  a * t  a + 1j
+        """a + 300  a - -1  a * 1e300  v.copy() < 300  v.copy() == -1  v.copy() > 2**70
+         a + 2**63  a / 2**70  a + True  a * t  a + 1j
         a + 1e-300  a < 1e300  x // 0  x % 0  x // -1  np.where(m, a, 300)  np.where(m, a, 1e300)  a + None
         np.logical_and(a, 300)  np.logical_or(a, 0.5)  np.logical_xor(m, x)  np.add(1, 2, out=o)  a << 70  a >> -1
         a + [1.0] * 35  p * (1, 2, 3)  a == "text"  np.add(a, b, dtype="f4")  np.add(a, b, dtype=bool)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuser_magic.capture.abstract.memory import Existing
+from fuser_magic.capture.abstract.meta import MetaArray
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Host, Parts, Selection, Stop, Trivial, Value, current, leaves
@@ -47,7 +48,7 @@ def _is_element(a: Array, key: list[Value]) -> bool:
 
 
 def _is_in_memory(a: Array) -> bool:
-    return isinstance(a.memory, Existing) and type(a.memory.host.value) is np.ndarray
+    return isinstance(a.memory, Existing) and not isinstance(a.memory.host.value, MetaArray)
 
 
 def _sliced(t: Trace, a: Array, key: list[Value]) -> Array:
@@ -71,6 +72,8 @@ def getitem(t: Trace, a: Value, key: Value) -> Value:
         return _advanced(t, _fronted(t, a, parts))
     if not _is_element(a, parts):
         return _sliced(t, a, parts)
+    if t.location.on_gpu:  # CuPy's element is a view
+        return _sliced(t, a, [*parts, ...])
     if isinstance(a.memory, Existing) and _is_in_memory(a):
         t.accesses.peek(a.memory, a.ghost)
         return t.host.call(operator.getitem, t.on_host(a), tuple(parts))

@@ -109,9 +109,12 @@ def _complex_lowering(spelling: Any, dtype: DType, number: Any) -> ComplexLoweri
 
 def _complex_multiplied(b: GraphBuilder, z: Parts, count: int) -> Parts:
     one: Parts = b.constant(1, z[0].dtype), b.constant(0, z[0].dtype)
+    is_zero = b.apply("bitwise_and", *(b.apply("equal", part, 0) for part in z))
     product = one if count not in (1, 2, 3) else None
     for bit in range(count.bit_length()):
         z = complex_numbers.square(b, z) if bit else z
         if count >> bit & 1:
             product = complex_numbers.multiply(b, product, z) if product else z
-    return product or one
+    if product is None or count < 3:
+        return product or one
+    return tuple(b.apply("where", is_zero, 0, part) for part in product)  # NumPy drops the signs of a zero base
