@@ -19,7 +19,7 @@ from fuser_magic.errors import ScheduleError, UnfusedError
 from fuser_magic.report.records import Launched, RunRecord, Source, Timing, Unfused
 from fuser_magic.report.report import Report
 from fuser_magic.runtime import kernel_cache
-from fuser_magic.runtime.program import Program, ProgramOptions
+from fuser_magic.runtime.program import Program, ProgramOptions, prepare
 
 
 class Session:
@@ -33,6 +33,8 @@ class Session:
     deferred: Mapping[Hashable, Launched] = {}  # work that another library will run later
 
     def __init__(self, options: Options) -> None:
+        if options.device == "cuda" and not options.dry_run:
+            prepare("cuda")
         self.options = options
         self.policy = Vigilant() if options.strict else Policy()
         self.on_timing: Callable[[str, float], None] = _ignore_progress
@@ -61,6 +63,8 @@ class Session:
 
     def make_ready(self, plan: Plan, frame: Frame) -> str:
         """Plans and compiles the kernels, or gives the reason why not."""
+        if plan.region.on_gpu and self.options.device == "cpu":
+            return "its arrays are on a GPU, and the device asked for is the CPU"
         if refusal := plan.refusal or self.policy.refusal_of(plan, frame, self):
             return refusal
         try:
@@ -73,7 +77,12 @@ class Session:
         started, compiled, options = time.perf_counter(), kernel_cache.compiled_so_far(), self.options
         if plan.region.graph:
             schedule = options.schedule if frame.routine is self.root else None
-            chosen = ProgramOptions("cuda" if options.device == "cuda" else "cpu", options.fast_math, schedule, plan.elsewhere)
+            chosen = ProgramOptions(
+                "cuda" if options.device == "cuda" or plan.region.on_gpu else "cpu",
+                options.fast_math,
+                schedule,
+                plan.elsewhere,
+            )
             plan.program = Program(plan.region.graph, plan.region.placements, chosen)
             if not options.dry_run:
                 plan.program.load(for_repeat=plan.loop is not None)

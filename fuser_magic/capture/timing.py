@@ -13,6 +13,7 @@ import numpy as np
 from fuser_magic.capture.abstract.memory import Existing
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Host, Symbolic, Value, leaves
+from fuser_magic.capture.devices import ghost_of, on_host, strided_like
 from fuser_magic.report.records import Timing
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def time_against_numpy(plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, 
     written = [write.target.memory.ghost for write in t.accesses.writes]
 
     def protected(array: Any) -> Any:
-        return _twin(array) if any(np.may_share_memory(array, target) for target in written) else array
+        return _twin(array) if any(np.may_share_memory(ghost_of(array), target) for target in written) else array
 
     def fused() -> Callable[[], Any]:
         given = [protected(a) if isinstance(holder, Existing) else None for holder, a in zip(ending.positions, arrays)]
@@ -51,7 +52,7 @@ def time_against_numpy(plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, 
         except (IndexError, ValueError):  # an error in the data, which the real run is about to meet
             numpy_seconds, theirs = [], {}
         pairs = [(ours[place], theirs[holder]) for holder, place in ending.positions.items() if holder in theirs]
-        difference = max((_difference(*pair) for pair in pairs), default=0.0)
+        difference = max((_difference(*map(on_host, pair)) for pair in pairs), default=0.0)
     ending.places.release()
     session.seconds -= time.perf_counter() - started
     return Timing(fused_seconds, numpy_seconds, difference)
@@ -61,12 +62,14 @@ def _twin(array: Any) -> Any:
     """A copy with the same strides."""
     low = sum(stride * (extent - 1) for extent, stride in zip(array.shape, array.strides) if stride < 0)
     span = sum(abs(stride) * (extent - 1) for extent, stride in zip(array.shape, array.strides)) + array.itemsize
-    twin = np.ndarray(array.shape, array.dtype, np.empty(span, np.uint8), -low, array.strides)
+    twin = strided_like(array, span, -low)
     twin[...] = array
     return twin
 
 
-def _measure(prepare: Callable[[], Callable[[], Any]], budget: float, progress: Callable[[float], None]) -> tuple[list[float], Any]:
+def _measure(
+    prepare: Callable[[], Callable[[], Any]], budget: float, progress: Callable[[float], None]
+) -> tuple[list[float], Any]:
     deadline, seconds = time.perf_counter() + budget, []
     first = None
     while len(seconds) < _MOST_RUNS and (not seconds or time.perf_counter() < deadline):
@@ -98,7 +101,7 @@ class _Replay:
                 if isinstance(leaf, Symbolic) and leaf not in results:
                     self._last_use[leaf] = place
                 if isinstance(leaf, Array) and isinstance(leaf.memory, Existing) and leaf.memory not in self._roots:
-                    self._roots[leaf.memory] = protected(leaf.memory.ghost)
+                    self._roots[leaf.memory] = protected(leaf.memory.host.value)
                 if isinstance(leaf, Host) and isinstance(leaf.value, np.random.Generator):
                     self._real.setdefault(id(leaf.value), copy.deepcopy(leaf.value))
 

@@ -88,7 +88,9 @@ class CellRunner:
     def _prepare(self, text: str, keep: tuple[str, ...] | None, flags: int, interactivity: str, *_: object) -> Cell:
         shell = self._shell
         heading, body = text.split("\n", 1) if text.startswith(HEADING) else ("", text)
-        skipped = bool(heading) + body[: len(body) - len(body.lstrip())].count("\n")  # the transformer drops blank lines
+        skipped = bool(heading) + body[: len(body) - len(body.lstrip())].count(
+            "\n"
+        )  # the transformer drops blank lines
         code = heading + "\n" * skipped + shell.input_transformer_manager.transform_cell(body)
         filename, lines = self._register(code, text), tuple(line + "\n" for line in code.split("\n")[:-1])
         module = shell.transform_ast(shell.compile.ast_parse(code, filename=filename))
@@ -106,7 +108,9 @@ def _arrange_display(body: list[ast.stmt], lines: tuple[str, ...], interactivity
     line = last.end_lineno or 1
     if (lines[line - 1].encode()[last.end_col_offset :] + "".join(lines[line:]).encode()).lstrip().startswith(b";"):
         return False
-    target = last.targets[0] if isinstance(last, ast.Assign) and len(last.targets) == 1 else getattr(last, "target", None)
+    target = (
+        last.targets[0] if isinstance(last, ast.Assign) and len(last.targets) == 1 else getattr(last, "target", None)
+    )
     if interactivity == "last_expr_or_assign" and isinstance(target, ast.Name) and not isinstance(last, ast.For):
         body.append(_placed(ast.parse(target.id).body[0], last))
     for node in body[:-1] if interactivity == "all" else ():

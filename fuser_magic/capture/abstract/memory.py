@@ -20,6 +20,7 @@ from fuser_magic.capture.abstract.ghosts import (
 from fuser_magic.capture.abstract.host import HostProgram
 from fuser_magic.capture.abstract.paths import ViewStep
 from fuser_magic.capture.abstract.values import Array, Boundary, Ghost, Host, Parts, Stop
+from fuser_magic.capture.devices import ghost_of, is_on_gpu
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import DType, Input, Node, Origin, Pick, Shape, Write
 
@@ -58,6 +59,12 @@ class Existing:
 
     def write(self, array: Array, parts: Parts) -> None:
         array.trace.accesses.write(self, array, parts)
+
+    def as_ndarray(self, host: HostProgram) -> str:
+        """Its name in the plan, or that of its ghost if it is on a GPU."""
+        if not is_on_gpu(self.host.value):
+            return self.host.name
+        return host.fetch(f"{host.constant(ghost_of)}({self.host.name})", self.ghost).name
 
     def offset_of(self, view: Ghost) -> int:
         return address_of(view) - address_of(self.ghost)
@@ -146,12 +153,12 @@ class Accesses:
         """Later runs must find the arrays sharing memory, or not, as they do now."""
         written = list(dict.fromkeys(write.target.memory for write in self.writes))
         for memory in written:
-            host.require(f"{memory.host.name}.flags.writeable")
+            host.require(f"{memory.as_ndarray(host)}.flags.writeable")
         others = [memory for memory in self._used if memory not in written]
         for first, second in (*itertools.combinations(written, 2), *itertools.product(written, others)):
-            one, other = first.host.name, second.host.name
+            one, other = first.as_ndarray(host), second.as_ndarray(host)
             if first.host.value is second.host.value:
-                host.require(f"{one} is {other}")
+                host.require(f"{first.host.name} is {second.host.name}")
             elif overlap_of(first.ghost, second.ghost) is Overlap.DISJOINT:
                 owners = f"{one} is not {other} and {one}.flags.owndata and {other}.flags.owndata"
                 host.require(f"{owners} or not {host.constant(np.shares_memory)}({one}, {other}, {MOST_OVERLAP_WORK})")

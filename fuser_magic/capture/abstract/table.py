@@ -56,4 +56,4 @@ def operation(family: str, *spellings: Hashable) -> Callable[[Rule], Rule]:
 def name_of(function: Any) -> str:
     if isinstance(function, Method | Property):
         return function.name
-    return str(getattr(function, "__name__", type(function).__name__))
+    return str(getattr(function, "__name__", type(function).__name__)).removeprefix("cupy_")

@@ -29,6 +29,7 @@ from fuser_magic.capture.abstract.values import (
     leaves,
 )
 from fuser_magic.capture.adapters import Wrapper, wrapped, wrapper_among
+from fuser_magic.capture.devices import Location, ghost_of
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.layout import dense_strides, kept_order
 from fuser_magic.graph.nodes import DType, Node, Origin, Scalar, upstream
@@ -62,7 +63,10 @@ class Trace:
         self.wrappers: dict[Host, Wrapper] = {}  # of other libraries' arrays
         self.streams: dict[Host, Host] = {}  # each bit generator drawn from, with its state after the draws so far
         self.step = 0  # the index of the step being traced
+        self.last_write: int | None = None  # the step that last wrote to existing memory
+        self.actions = 0  # counts whatever may have changed the trace
         self.dry = dry
+        self.location = Location(host, dry)
         self.is_repeatable = True  # a second run of its kernels alone would do what a second run of the plan does
         self._existing: dict[Host, Array] = {}
         self._scalar_nodes: dict[Hashable, Scalar] = {}
@@ -71,8 +75,8 @@ class Trace:
     def perform(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         """Applies an operation that the user wrote."""
         args, kwargs = self.lift(args), {key: self.lift(value) for key, value in kwargs.items()}
-        work = self._work
-        result = self.apply(function, *args, **kwargs)
+        work, self.actions = self._work, self.actions + 1
+        result = self.location.apply(self.apply, function, args, kwargs)
         is_delegated = self.wrappers and wrapper_among(leaves((args, tuple(kwargs.values()))))  # they perform their own
         if not is_delegated and any(isinstance(leaf, Array | Selection) for leaf in leaves((args, result))):
             self.performed.append(Performed(function, args, kwargs, result, self.builder.origin, self._work > work))
@@ -125,12 +129,12 @@ class Trace:
             return value
         if type(value.value) in (tuple, list):
             return type(value.value)(map(self.lift, self.host.items(value)))
-        if type(value.value) is np.ndarray or (self.dry and isinstance(value.value, MetaArray)):
+        if self.location.admits(value) or (self.dry and isinstance(value.value, MetaArray)):
             return self._existing.get(value) if value in self._existing else self.adopt(value)
         return wrapped(self, value)
 
     def adopt(self, host: Host) -> Array:
-        ghost = host.value if isinstance(host.value, np.ndarray) else host.value.ghost
+        ghost = host.value.ghost if isinstance(host.value, MetaArray) else ghost_of(host.value)
         constant = self.host.constant
         self.host.require(
             f"{host.name}.shape == {ghost.shape} and {host.name}.strides == {ghost.strides} and "
@@ -232,6 +236,8 @@ class Trace:
             raise Stop("the result is empty")
         if like:
             order = kept_order(len(shape), [(array.shape, array.ghost.strides) for array in like])
+        if self.location.on_gpu:  # CuPy has no scalars, and few of its results follow their operands' order
+            scalar, order = False, order if self.location.keeps_order and not like else None
         self._work += counts
         with foreseeing():
             ghost = make_ghost(shape, dtype, dense_strides(shape, order))
@@ -258,6 +264,8 @@ class Trace:
             raise Stop("the target is read-only or empty")
         self._work += 1
         target.memory.write(target, parts)
+        if isinstance(target.memory, Existing):
+            self.last_write = self.step
 
     def may_fail(self, node: Node) -> Node:
         """Marks a node that NumPy may raise an error for. All of it is then computed, even if it is not used."""

@@ -12,6 +12,7 @@ from fuser_magic.capture.abstract.memory import Existing, as_real, interleaved
 from fuser_magic.capture.abstract.meta import meta_like
 from fuser_magic.capture.abstract.values import Array, Bound, Escape, Transient, Value
 from fuser_magic.capture.adapters import Wrapper
+from fuser_magic.capture.devices import allocate_on_gpu, zeros_on_gpu
 from fuser_magic.capture.tracing.gain import estimate_fused, estimate_unfused
 from fuser_magic.capture.tracing.places import DELETED, Places
 from fuser_magic.capture.tracing.repetition import swaps_between_turns
@@ -38,6 +39,7 @@ class Region:
     scalars: list[str] = field(default_factory=list)
     effects: list[str] = field(default_factory=list)
     writes: bool = False
+    on_gpu: bool = False  # its arrays are CuPy's
     unfused_seconds: float = 0.0  # a guess at NumPy's time for one run
     gain: float = 0.0  # the seconds that one run should save
     swaps: list[tuple[int, int]] | None = (
@@ -72,8 +74,12 @@ class Ending:
         if not t.dry:
             t.accesses.guard_overlaps(self.host)
         region = Region(end, self.host.lines, self.host.constants, self.host.may_warn)
+        region.on_gpu = bool(t.location.on_gpu)
         region.work = [performed.origin for performed in t.performed if performed.is_work]
-        region.allocations, region.effects = [*t.preparations, *self._allocations], [*t.effects, *self._effects, *stores]
+        region.allocations, region.effects = (
+            [*t.preparations, *self._allocations],
+            [*t.effects, *self._effects, *stores],
+        )
         if graph.outputs:
             region.graph, region.placements, region.writes = graph, placements, bool(t.accesses.writes)
             region.arrays = [a.host.name if isinstance(a, Existing) else self.results[a] for a in self.positions]
@@ -117,12 +123,13 @@ class Ending:
 
     def _allocate(self, array: Array) -> str:
         name, constant, flags = f"o{len(self._allocations)}", self.host.constant, array.ghost.flags
+        zeros, empty = (zeros_on_gpu, allocate_on_gpu) if self.t.location.on_gpu else (np.zeros, np.ndarray)
         arguments = f"{array.shape}, {constant(array.dtype)}"
         if flags.c_contiguous and all(map(_is_zero, array.parts)):  # the system has these pages ready
-            allocation = f"{constant(np.zeros)}({arguments})"
+            allocation = f"{constant(zeros)}({arguments})"
         else:
             strides = "" if flags.c_contiguous else f", None, 0, {array.ghost.strides}"
-            allocation = f"{constant(np.ndarray)}({arguments}{strides})"
+            allocation = f"{constant(empty)}({arguments}{strides})"
             if not all(isinstance(part, Empty) for part in array.parts):
                 self.results[array] = name
         self._allocations.append(f"{name} = {'None' if self.t.dry else allocation}")
