@@ -168,6 +168,9 @@ class Index:
             return whole
         if low == high and least == most:
             return whole + int(low // least)
+        inner = rest.atom if least == most and rest.variables else None
+        if isinstance(inner, Compound) and inner.operator == "//" and inner.right.constant:
+            return whole + inner.left // (inner.right * divisor)
         if least == most and rest.variables and (coarser := rest._in_larger_units(int(least))):
             return whole + coarser
         top = high // least if 0 <= high < math.inf and least >= 1 else math.inf

@@ -12,6 +12,7 @@ from fuser_magic.graph.nodes import Graph
 # In seconds.
 _VIEW, _UFUNC, _OTHER_CALL = 0.15e-6, 0.6e-6, 2.5e-6
 PLAN_SECONDS, _PLAN_PER_ARRAY = 2.5e-6, 0.25e-6
+_PLAN_PER_DRAW = 15e-6  # reading the generator, jumping ahead and setting it
 _NUMPY_PER_BYTE, _KERNEL_PER_BYTE = 0.03e-9, 0.025e-9
 _PER_INSTRUCTION = 0.03e-9  # what a kernel saves on one element, for each unit of a primitive's cost
 _COMPILING, _COMPILING_PER_NODE = 0.02, 0.001
@@ -30,7 +31,9 @@ def estimate_unfused(performed: Sequence[Performed], graph: Graph) -> float:
 
 def estimate_fused(graph: Graph) -> float:
     in_memory = [*graph.inputs, *(output.node for output in graph.outputs)]
-    return PLAN_SECONDS + sum(_PLAN_PER_ARRAY + _KERNEL_PER_BYTE * n.size * n.dtype.itemsize for n in in_memory)
+    draws = sum(node.label == "multiply_high" for node in graph.nodes)
+    per_run = PLAN_SECONDS + _PLAN_PER_DRAW * draws
+    return per_run + sum(_PLAN_PER_ARRAY + _KERNEL_PER_BYTE * n.size * n.dtype.itemsize for n in in_memory)
 
 
 def estimate_compiling(graph: Graph) -> float:
