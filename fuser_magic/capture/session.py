@@ -128,8 +128,16 @@ class Session:
         ]
         launched += self.deferred.values()
         times = self.seconds, self.capture_seconds, self.compile_seconds
+        copies = sum(getattr(tally, "copy_seconds", 0.0) for tally in self.tallies.values())
         return RunRecord(
-            self.source, launched, list(self.unfused.values()), self.compiled, *times, self.options.dry_run, self.note
+            self.source,
+            launched,
+            list(self.unfused.values()),
+            self.compiled,
+            *times,
+            self.options.dry_run,
+            self.note,
+            copies,
         )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from fuser_magic.capture.abstract.memory import Existing
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Host, Symbolic, Value, leaves
-from fuser_magic.capture.devices import ghost_of, on_host, strided_like
+from fuser_magic.capture.devices import clock_for, ghost_of, on_host, strided_like
 from fuser_magic.report.records import Timing
 
 if TYPE_CHECKING:
@@ -43,12 +43,14 @@ def time_against_numpy(plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, 
 
         return run
 
-    budget = _BUDGET / (1 + len(session.timings))
+    budget, clock = _BUDGET / (1 + len(session.timings)), clock_for(tally)
     with np.errstate(all="ignore"):
-        fused_seconds, ours = _measure(fused, budget, partial(session.on_timing, "Timing the kernels"))
+        fused_seconds, ours = _measure(fused, budget, partial(session.on_timing, "Timing the kernels"), clock)
         try:
             progress = partial(session.on_timing, "Timing NumPy")
-            numpy_seconds, theirs = _measure(lambda: _Replay(t, protected, set(ending.results)).run, budget, progress)
+            numpy_seconds, theirs = _measure(
+                lambda: _Replay(t, protected, set(ending.results)).run, budget, progress, clock
+            )
         except (IndexError, ValueError):  # an error in the data, which the real run is about to meet
             numpy_seconds, theirs = [], {}
         pairs = [(ours[place], theirs[holder]) for holder, place in ending.positions.items() if holder in theirs]
@@ -68,15 +70,18 @@ def _twin(array: Any) -> Any:
 
 
 def _measure(
-    prepare: Callable[[], Callable[[], Any]], budget: float, progress: Callable[[float], None]
+    prepare: Callable[[], Callable[[], Any]],
+    budget: float,
+    progress: Callable[[float], None],
+    clock: Callable[[], float],
 ) -> tuple[list[float], Any]:
     deadline, seconds = time.perf_counter() + budget, []
     first = None
     while len(seconds) < _MOST_RUNS and (not seconds or time.perf_counter() < deadline):
         progress(1 - (deadline - time.perf_counter()) / budget)
-        run, started = prepare(), time.perf_counter()
+        run, started = prepare(), clock()
         result = run()
-        seconds.append(time.perf_counter() - started)
+        seconds.append(clock() - started)
         first = result if first is None else first
         del result
     return seconds[1:] or seconds, first

@@ -15,6 +15,7 @@ from fuser_magic.capture.options import Options
 from fuser_magic.capture.routine import forget_functions
 from fuser_magic.capture.session import Session
 from fuser_magic.capture.source.functions import FUTURE_FLAGS
+from fuser_magic.errors import DeviceError
 from fuser_magic.report.records import Source
 
 HEADING = "# %%fuse"
@@ -77,7 +78,11 @@ class CellRunner:
         if missing := [name for name in keep or () if name not in cell.assigned and name not in namespace]:
             assigned = ", ".join(sorted(cell.assigned)) or "nothing"
             raise UsageError(f"%%fuse: -o {missing[0]}: the cell does not assign that name. It assigns {assigned}.")
-        return Run(cell, Session(options), namespace, self._register("".join(cell.source.lines), text), settings)
+        try:
+            session = Session(options)
+        except DeviceError as error:
+            raise UsageError(f"%%fuse: {error}") from None
+        return Run(cell, session, namespace, self._register("".join(cell.source.lines), text), settings)
 
     def _register(self, code: str, text: str) -> str:
         """The file name under which tracebacks and `inspect` find the code."""
