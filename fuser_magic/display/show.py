@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -12,6 +13,15 @@ from fuser_magic.report.report import Report
 
 
 def show(report: Report, *, static: bool = False, brief: bool = False) -> None:
+    try:
+        _show(report, static, brief)
+    except Exception as error:  # the cell has done its work, and a fault of ours must not make it fail
+        if os.environ.get("FUSER_MAGIC_RAISE"):
+            raise
+        print(f"fuse: the cell ran, but its report could not be shown ({type(error).__name__}: {error})")
+
+
+def _show(report: Report, static: bool, brief: bool) -> None:
     kernel = notebook_kernel()
     if kernel is None:
         print(text.one_line(report) if brief else report)

@@ -56,6 +56,11 @@ class Cluster:
     advice: str
     boxes: list[Box] = field(default_factory=list)
 
+    @property
+    def stores(self) -> str:
+        stored = (box for box in self.boxes if box.storage == "stored")
+        return figures.listed(f"`{box.name}`" if box.name else f"the {box.op}" for box in stored)
+
 
 class Diagram:
     def __init__(self, record: RunRecord, kernels: Mapping[str, KernelSummary]) -> None:

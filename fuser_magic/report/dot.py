@@ -69,11 +69,10 @@ def _add_open(dot: graphviz.Digraph, cluster: Cluster) -> None:
 
 
 def _add_collapsed(dot: graphviz.Digraph, cluster: Cluster) -> None:
-    stored = figures.listed(box.name or box.op for box in cluster.boxes if box.storage == "stored")
     size = (
         f"{figures.counted(len(cluster.boxes), 'operation')}, {figures.place(cluster.lines, cluster.source.function)}"
     )
-    label = _heading(cluster, size, f"stores {stored}")
+    label = _heading(cluster, size, f"stores {cluster.stores}".replace("`", ""))
     dot.node(cluster.id, label, id=cluster.id, **{**_STYLES["stored"], "shape": "box3d", "penwidth": "1"})
 
 

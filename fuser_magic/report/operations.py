@@ -28,7 +28,7 @@ def gather(nodes: Sequence[Node], outside: Collection[Node], apart: Collection[N
         if node in outside or isinstance(node, Constant | Scalar | Input):
             continue
         operation, *others = users.get(node) or [None]
-        if operation is None or others or node in apart or operation.result.origin != node.origin:
+        if operation is None or others or node in apart or not _is_same_call(operation.result, node):
             operations.append(operation := Operation(node))
         operation.nodes.append(node)
         for operand in node.operands:
@@ -38,6 +38,10 @@ def gather(nodes: Sequence[Node], outside: Collection[Node], apart: Collection[N
         operands = (operand for node in reversed(operation.nodes) for operand in node.operands)
         operation.reads = [n for n in dict.fromkeys(operands) if n not in inside and not isinstance(n, Constant)]
     return operations[::-1]
+
+
+def _is_same_call(one: Node, other: Node) -> bool:
+    return one.origin._replace(is_quiet=other.origin.is_quiet) == other.origin
 
 
 def unfused_bytes(graph: Graph) -> int:

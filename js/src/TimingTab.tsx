@@ -3,8 +3,8 @@ import { Bar, Prose } from "./parts";
 import type { Overview } from "./protocol";
 
 export function TimingTab({ kernels, unfused, omitted, phases, comparison }: Overview["timing"]) {
-  const ranOnCpu = kernels.some(({ seconds, device }) => seconds > 0 && device === "cpu");
-  const bandwidth = useAnswer("bandwidth", ranOnCpu ? {} : null).value;
+  const measured = kernels.find(({ seconds }) => seconds > 0)?.device;
+  const bandwidth = useAnswer("bandwidth", measured ? { device: measured } : null).value;
   const longest = Math.max(...[...kernels, ...unfused].map(({ seconds }) => seconds));
   return (
     <>
@@ -50,7 +50,7 @@ export function TimingTab({ kernels, unfused, omitted, phases, comparison }: Ove
           </thead>
           <tbody>
             {kernels.map(({ cells: [name, place, scheduler, launches, time, size, rate], seconds, bytes, device }) => {
-              const share = bandwidth && seconds && device === "cpu" ? bytes / seconds / bandwidth : 0;
+              const share = bandwidth && seconds && device === measured ? bytes / seconds / bandwidth : 0;
               return (
                 <tr key={name}>
                   <td>

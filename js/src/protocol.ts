@@ -90,6 +90,7 @@ export interface Move {
 
 export interface Attempt {
   tensors: string[];
+  kinds: string[];
   domains: string[];
   refusal?: string;
   replay?: Replay;

@@ -43,7 +43,7 @@ def _excerpt(source: Source, used: set[int]) -> dict[str, Any]:
 
 
 def _box(box: Box) -> dict[str, Any]:
-    line, column, end_line, end_column, _ = box.origin
+    line, column, end_line, end_column = box.origin[:4]
     span = [line, _letters(box.source, line, column), end_line, _letters(box.source, end_line, end_column)]
     return {
         "id": box.id,
@@ -57,13 +57,13 @@ def _box(box: Box) -> dict[str, Any]:
 
 
 def _cluster(cluster: Cluster) -> dict[str, Any]:
-    size = f"{figures.counted(len(cluster.boxes), 'operation')} in one {cluster.kernel.scheduler} kernel."
+    does = f"The {cluster.kernel.scheduler} scheduler makes its loops, and it stores {cluster.stores}."
     return {
         "id": cluster.id,
         "kind": "kernel",
         "title": cluster.kernel.name,
         "type": figures.place(cluster.lines, cluster.source.function),
-        "explanation": f"{size} It is apart because {cluster.reason}." if cluster.reason else size,
+        "explanation": f"{does} It is apart because {cluster.reason}." if cluster.reason else does,
         "advice": cluster.advice and f"To avoid that, {cluster.advice}.",
         "spans": [[run[0], 0, run[-1], _WHOLE_LINE] for run in figures.runs(cluster.lines)],
     }

@@ -59,11 +59,13 @@ def _quoted(text: str) -> str:
 def repeating(recorded: Schedule, blank: Schedule) -> Iterator[Move]:
     """Makes on `blank`, and yields, the moves that give its tensors the loops that they have in `recorded`."""
     owners = {id(step): tensor for tensor in recorded.tensors for step in lineage(tensor) if step.tensor == tensor.name}
-    twins = {tensor: blank.by_node.get(node) for node, tensor in recorded.by_node.items()}
+    twins: dict[Tensor | None, Tensor | None] = {
+        tensor: blank.by_node.get(node) for node, tensor in recorded.by_node.items()
+    }
     by_name = {tensor.name: tensor for tensor in recorded.tensors}
     partial: Tensor | None = None
     for step in recorded.record:
-        method, owner = step.action.partition("(")[0], owners[id(step)]
+        method, owner = step.action.partition("(")[0], owners.get(id(step))
         if method == "rfactor" and partial is None:  # recorded twice: for the new stage, then for what it came from
             partial = owner
             continue

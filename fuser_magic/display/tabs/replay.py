@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fuser_magic.display.tabs import sentences
 from fuser_magic.display.tabs.code import highlighted
-from fuser_magic.domains import IterDomain, Parallel, TensorDomain, best_effort_replay, first_mismatch
+from fuser_magic.domains import Parallel, TensorDomain, best_effort_replay
 from fuser_magic.domains.axes import leaves_after
 from fuser_magic.graph.links import Links
 from fuser_magic.graph.nodes import Elementwise, Reshape, View
@@ -48,11 +48,11 @@ def of_nest(nest: Nest, pair: int | None) -> dict[str, Any]:
 
 def lineage(tensor: Tensor) -> list[Step]:
     """The recorded steps that led to the tensor's domain. Names will not do, since a cell may assign one twice."""
-    steps, domain = [], tensor.domain
+    steps, root = [], tensor.domain.root  # only an rfactor gives it new root axes
     for step in reversed(tensor.schedule.record):
-        if step.after is domain:
+        if root and step.after.root == root:
             steps.append(step)
-            domain = step.before
+            root = step.before.root
     return steps[::-1]
 
 
@@ -89,6 +89,10 @@ class _Film:
             if role := self._roles.get(id(step)):
                 yield from self._frames_of(step, role)
         producer, consumer, _ = self._pair
+        self._sides = {
+            "producer": _Side(producer.name, producer.domain),
+            "consumer": _Side(consumer.name, consumer.domain),
+        }
         self._shared = 0 if producer.is_source else min(self._nest.inlined_at(producer), len(consumer.domain.loop))
         has_loops = any(stage.tensor is producer for stage in self._nest.stages)
         yield self._frame("inlined", sentences.inlined(producer, consumer, self._shared, has_loops), is_placed=True)
@@ -125,11 +129,9 @@ class _Film:
             "nest": highlighted("\n".join(_loops(sides.get("producer"), sides["consumer"], self._shared))),
             **{name: {"name": side.name, **plain.domain(side.domain)} for name, side in sides.items()},
         }
-        return (
-            frame | self._correspondence(sides["producer"].domain, sides["consumer"].domain)
-            if sides.get("producer")
-            else frame
-        )
+        if "producer" in sides:
+            frame |= self._correspondence(sides["producer"].domain, sides["consumer"].domain)
+        return frame
 
     def _correspondence(self, producer: TensorDomain, consumer: TensorDomain) -> dict[str, Any]:
         axes = consumer.logical if isinstance(self._pair.consumer.node, View | Reshape) else consumer.root
@@ -138,9 +140,9 @@ class _Film:
         absent = [axis for axis in axes if axis not in roots]
         found = best_effort_replay(consumer.history, producer, roots, absent=absent)
         forwarded = [axis for event in found.events if event.outcome == "forwarded" for axis in event.step.outputs]
-        mismatch = (
-            _mismatch(consumer, producer, found.axis_map) if forwarded else first_mismatch(consumer, producer, roots)
-        )
+        # Unlike `first_mismatch`, this looks through forwarded broadcasts.
+        matches = [found.axis_map.get(theirs) is ours for theirs, ours in zip(consumer.loop, producer.loop)]
+        mismatch = [*matches, False].index(False)
         return {
             "links": [self.plain.numbers((ours, theirs)) for theirs, ours in found.axis_map.items()],
             "forwarded": self.plain.numbers(forwarded),
@@ -153,11 +155,6 @@ def _start(tensor: Tensor, steps: list[Step]) -> _Side:
         return _Side(tensor.name, tensor.domain)
     cut = (step.tensor for step in reversed(tensor.schedule.record) if step.before is steps[0].before)
     return _Side(next(cut), steps[0].before)
-
-
-def _mismatch(consumer: TensorDomain, producer: TensorDomain, axis_map: Mapping[IterDomain, IterDomain]) -> int:
-    matches = [axis_map.get(theirs) is ours for theirs, ours in zip(consumer.loop, producer.loop)]
-    return [*matches, False].index(False)
 
 
 def _loops(producer: _Side | None, consumer: _Side, shared: int) -> Iterator[str]:

@@ -14,10 +14,10 @@ from fuser_magic.report import figures
 from fuser_magic.runtime.program import Placement, Program, ProgramOptions
 
 _MOST_BYTES = 4 * 10**9
-_BUDGET, _MOST_ROUNDS = 0.6, 100
+_MOST_ROUNDS = 100
 
 
-def time_each(graph: Graph, rivals: Sequence[ProgramOptions]) -> list[float]:
+def time_each(graph: Graph, rivals: Sequence[ProgramOptions], budget: float = 0.6) -> list[float]:
     """The least time of one run under each of the options. They take turns, so that noise hits them alike."""
     layouts: dict[Node, Shape] = {node: node.strides for node in graph.inputs}
     layouts |= {output.node: output.strides for output in graph.outputs}
@@ -36,7 +36,7 @@ def time_each(graph: Graph, rivals: Sequence[ProgramOptions]) -> list[float]:
         return sum(seconds for _, seconds in program.read(tally))
 
     rounds: list[list[float]] = []
-    deadline = time.perf_counter() + _BUDGET
+    deadline = time.perf_counter() + budget
     while len(rounds) < 2 or (len(rounds) < _MOST_ROUNDS and time.perf_counter() < deadline):
         rounds.append(list(map(seconds, programs)))
     return list(map(min, zip(*rounds)))

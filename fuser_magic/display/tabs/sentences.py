@@ -27,8 +27,9 @@ def scheduled(step: Step, is_new: bool) -> str:
 
 def replayed(step: Step, event: Event) -> str:
     theirs, name = f"`{event.step}` of `{step.target}`", f"`{step.tensor}`"
+    made = list(event.ours.outputs) if event.ours else []
     return {
-        "created": f"Replay repeats {theirs} on {name}, which makes `{list(event.ours.outputs) if event.ours else []}`.",
+        "created": f"Replay repeats {theirs} on {name}, which makes `{made}`.",
         "matched": f"{name} already has {theirs}, so replay only links their axes.",
         "forwarded": f"Replay forwards {name} over `{event.step}`: {event.why}.",
         "skipped": f"Replay skips {theirs} for {name}: {event.why}.",
@@ -44,7 +45,7 @@ def ordered(step: Step) -> str:
 
 
 def inlined(producer: Tensor, consumer: Tensor, position: int, has_loops: bool) -> str:
-    name, loops = f"`{producer.name}`", figures.counted(position, "loop")
+    name, loops = f"`{producer.name}`", "loop" if position == 1 else f"{position} loops"
     if producer.is_source:
         return f"{name} is already in memory, so `{consumer.name}` loads it where it is needed."
     if not has_loops:
@@ -53,4 +54,5 @@ def inlined(producer: Tensor, consumer: Tensor, position: int, has_loops: bool) 
         return f"{name} shares no loop with `{consumer.name}`: it is finished, and stored whole, first."
     kept = [axis for axis in producer.domain.loop[position:] if not axis.is_reduction]
     storage = f"keeps only `{kept}` at a time" if kept else "keeps one value at a time"
-    return f"{name} is computed inside the first {loops} of its consumers, and {'is stored' if producer.is_output else storage}."
+    fate = "is stored" if producer.is_output else storage
+    return f"{name} is computed inside the first {loops} of its consumers, and {fate}."

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-import timeit
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
-
+from fuser_magic.display.tabs import scratch
+from fuser_magic.graph.builder import GraphBuilder
+from fuser_magic.graph.nodes import FLOAT32, Graph, Input, Origin, Output
 from fuser_magic.report import figures, summary
 from fuser_magic.report.report import Report
-from fuser_magic.runtime.threads import default_threads
+from fuser_magic.runtime.backend import ProgramOptions
 
 _COPIED_BYTES = 1 << 27  # more than most caches hold
 
@@ -35,14 +34,13 @@ def overview(report: Report) -> dict[str, Any]:
     }
 
 
-def bandwidth(_: Report) -> float:
-    """Bytes read and written in a second when all threads copy memory."""
-    return _copy_bandwidth(default_threads())
+def bandwidth(_: Report, device: str) -> float:
+    """The bytes that a kernel which only copies reads and writes in a second."""
+    return _copy_bandwidth(device)
 
 
 @functools.cache
-def _copy_bandwidth(threads: int) -> float:
-    targets, sources = (np.array_split(np.ones(_COPIED_BYTES, np.uint8), threads) for _ in range(2))
-    with ThreadPoolExecutor(threads) as pool:
-        seconds = timeit.repeat(lambda: list(pool.map(np.copyto, targets, sources)), repeat=5, number=1)
-    return 2 * _COPIED_BYTES / min(seconds)
+def _copy_bandwidth(device: str) -> float:
+    original = Input((_COPIED_BYTES // FLOAT32.itemsize,), FLOAT32, (), Origin(), (1,))
+    graph = Graph((original,), (), (Output(GraphBuilder().distinct_copy(original), (1,)),))
+    return 2 * _COPIED_BYTES / scratch.time_each(graph, [ProgramOptions(device)], budget=0.1)[0]

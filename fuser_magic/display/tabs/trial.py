@@ -46,7 +46,8 @@ def attempt(report: Report, kernel: int, moves: list[dict[str, Any]], pair: int 
         function = "\n".join(["def tuned(s):", *body])
         outcome = {"replay": replay.of_nest(planned.nest, pair), "function": function, "html": highlighted(function)}
     names = dict.fromkeys(tensor.name for tensor in blank.tensors if tensor.operands and tensor.domain.loop)
-    return {"tensors": list(names), "domains": domains, **outcome}
+    kinds = [kind.value for kind in Parallel if chosen.planned.device == "cuda" or not _is_for_the_gpu(kind)]
+    return {"tensors": list(names), "kinds": kinds, "domains": domains, **outcome}
 
 
 def race(report: Report, kernel: int, moves: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -54,6 +55,10 @@ def race(report: Report, kernel: int, moves: list[dict[str, Any]]) -> list[dict[
     chosen = report.kernels[kernel]
     rivals = chosen.planned.options, _by_hand(chosen, [Move(**move) for move in moves])
     return [{"seconds": s, "text": figures.duration(s)} for s in scratch.time_each(chosen.region.graph, rivals)]
+
+
+def _is_for_the_gpu(kind: Parallel) -> bool:
+    return kind is Parallel.BLOCK or kind.is_within_block
 
 
 def _blank(kernel: KernelSummary) -> Schedule:

@@ -99,7 +99,7 @@ export function Canvas({ svg, items, selected, onSelect, onToggle, children }: P
       <div
         class="fm-frame"
         ref={frame}
-        style={{ height: `${Math.min(520, Math.max(200, height + 2 * MARGIN))}px` }}
+        style={{ height: `${Math.min(580, Math.max(200, height + 2 * MARGIN))}px` }}
         role="application"
         aria-label="Graph. Arrows select, Shift and arrows pan, plus and minus zoom, Enter collapses a kernel."
         // biome-ignore lint/a11y/noNoninteractiveTabindex: it takes keys

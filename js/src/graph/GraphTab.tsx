@@ -79,7 +79,11 @@ function Details({ item }: { item: Item }) {
 
 /** With nothing selected: the boundaries, and what could be changed. */
 function Notable({ items }: { items: Item[] }) {
-  const notable = items.filter(({ kind, advice }) => kind === "kernel" || kind === "unfused" || advice);
+  const notable = [
+    ...items.filter(({ kind, advice }) => kind === "stored" && advice).slice(0, 1),
+    ...items.filter(({ kind }) => kind === "unfused"),
+    ...items.filter(({ kind }) => kind === "kernel"),
+  ];
   return (
     <>
       {notable.slice(0, 8).map((item) => (

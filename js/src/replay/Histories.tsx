@@ -1,27 +1,25 @@
 // Two transform histories that grow towards each other, so that their loop axes meet in the middle.
-import { useMemo, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import type { Domain, Frame, Replay } from "../protocol";
-import { lastColumn, place as placeAxes, type Spot } from "./placement";
+import { lastColumn, place as placeAxes, real, type Spot, withAllRoots } from "./placement";
 
-const [ROW, BOX_HEIGHT, TOP, GAP, EDGE] = [46, 24, 66, 104, 10];
+const [ROW, BOX_HEIGHT, TOP, GAP, EDGE, REACH] = [50, 24, 76, 116, 10, 24];
 const ROLES = ["producer", "consumer"] as const;
 
-/** Sizes that suit every frame, so that nothing jumps between steps. */
-function measure({ frames, axes }: Replay) {
+/** Every frame has the height of the tallest, so that nothing below jumps between steps. */
+function measure({ frames, axes }: Replay, place: number) {
   const box = Math.max(44, 14 + 7 * Math.max(...axes.map((text) => text.length)));
-  const columns = ROLES.map((role) => Math.max(1, ...frames.map((frame) => lastColumn(frame[role]))));
-  const spots = frames.map((frame) =>
-    ROLES.map((role, side) => (frame[role] ? placeAxes(frame[role], columns[side]) : new Map<number, Spot>())),
-  );
+  const domains = frames.map((frame) => ROLES.map((role) => frame[role] && withAllRoots(frame[role])));
+  const spots = domains.map((sides) => sides.map(placeAxes));
   const rows = 1 + Math.max(0, ...spots.flat().flatMap((side) => [...side.values()].map(({ row }) => row)));
-  const column = box + 42;
+  const [columns, column] = [domains[place].map(lastColumn), box + 2 * REACH];
   const middle = EDGE + columns[0] * column + box + GAP / 2;
   const width = middle + GAP / 2 + box + columns[1] * column + EDGE;
   const at = (side: number, spot: Spot) => ({
     x: side ? width - EDGE - box / 2 - spot.column * column : EDGE + box / 2 + spot.column * column,
     y: TOP + spot.row * ROW,
   });
-  return { box, spots, middle, width, height: TOP + (rows - 0.5) * ROW + 12, at };
+  return { box, domains: domains[place], spots, middle, width, height: TOP + (rows - 0.5) * ROW + 8, at };
 }
 
 /** Axes that are linked share a letter. */
@@ -41,7 +39,7 @@ function curve(from: { x: number; y: number }, to: { x: number; y: number }) {
 }
 
 export function Histories({ replay, place }: { replay: Replay; place: number }) {
-  const { box, spots, middle, width, height, at } = useMemo(() => measure(replay), [replay]);
+  const { box, domains, spots, middle, width, height, at } = measure(replay, place);
   const [hovered, hover] = useState<string>();
   const frame = replay.frames[place];
   const letter = letters(frame.links);
@@ -53,16 +51,16 @@ export function Histories({ replay, place }: { replay: Replay; place: number }) 
   const history = (domain: Domain, side: number) =>
     domain.history.map(({ transform, inputs, outputs, frozen }, order) => {
       const starts = inputs.map((axis) => point(side, axis, 1));
-      const x = side ? Math.min(...starts.map(({ x }) => x)) - 19 : Math.max(...starts.map(({ x }) => x)) + 19;
+      const x = side ? Math.min(...starts.map(({ x }) => x)) - REACH : Math.max(...starts.map(({ x }) => x)) + REACH;
       const knot = { x, y: starts.reduce((sum, { y }) => sum + y, 0) / starts.length };
       const ends = outputs.map((axis) => point(side, axis, -1));
-      const bends = ends.map((end) => `${curve(knot, { x: x + (side ? -23 : 23), y: end.y })}H${end.x}`);
+      const bends = ends.map((end) => `${curve(knot, { x: x + (side ? -REACH : REACH), y: end.y })}H${end.x}`);
       return (
         <g key={order} class={frozen ? "fm-transform fm-frozen" : "fm-transform"}>
           <title>{transform}</title>
           <path d={[...starts.map((start) => curve(start, knot)), ...bends].join("")} />
-          <circle cx={knot.x} cy={knot.y} r={2.5} />
-          <text x={knot.x + (side ? 1 : -1) * (inputs[1] === undefined ? 3 : -8)} y={knot.y - 7}>
+          {transform && <circle cx={knot.x} cy={knot.y} r={2.5} />}
+          <text x={knot.x + (side ? 1 : -1) * (inputs[1] === undefined ? 7 : -5)} y={knot.y + 14}>
             {transform.split("(")[0]}
           </text>
         </g>
@@ -70,21 +68,21 @@ export function Histories({ replay, place }: { replay: Replay; place: number }) 
     });
 
   const axes = (domain: Domain, side: number) =>
-    [...spots[place][side].keys()].map((axis) => {
-      const { x, y } = point(side, axis);
-      const parallel = domain.parallel[domain.loop.indexOf(axis)];
-      const origin = domain.history.find(({ outputs }) => outputs.includes(axis));
+    [...spots[place][side].keys()].map((drawn) => {
+      const [axis, { x, y }] = [real(drawn), point(side, drawn)];
+      const parallel = domain.parallel[domain.loop.indexOf(drawn)];
+      const origin = domain.history.find(({ outputs }) => outputs.includes(drawn));
       const isFrozen = origin?.frozen && domain.logical.includes(axis);
       const tags = [
         parallel !== "serial" && parallel,
-        isFrozen && (domain.root.some((root) => replay.axes[root][0] === "R") ? "rfactor" : "logical"),
+        isFrozen && (domain.root.some((root) => replay.axes[real(root)][0] === "R") ? "rfactor" : "logical"),
         frame.forwarded.includes(axis) && "forwarded",
       ];
       const isNew = place > 0 && !spots[place - 1][side].has(axis);
       const isHovered = hovered && hovered === letter.get(axis);
       return (
         <g
-          key={axis}
+          key={drawn}
           class={`fm-axis fm-kind-${replay.axes[axis][0]} ${isNew || isHovered ? "fm-fresh" : ""}`}
           style={{ transform: `translate(${x}px, ${y}px)` }}
           onPointerEnter={() => hover(letter.get(axis))}
@@ -112,7 +110,7 @@ export function Histories({ replay, place }: { replay: Replay; place: number }) 
     <div class="fm-histories">
       <svg
         viewBox={`0 0 ${width} ${height}`}
-        style={{ maxWidth: `${width * 1.1}px`, minWidth: `${width * 0.72}px` }}
+        style={{ maxWidth: `${width * 1.15}px`, minWidth: `${width * 0.72}px` }}
         role="img"
         aria-label={ROLES.map((role) => frame[role] && `${frame[role].name} is ${frame[role].text}.`).join(" ")}
       >
@@ -124,7 +122,7 @@ export function Histories({ replay, place }: { replay: Replay; place: number }) 
           <path key={theirs} class="fm-link" d={curve(point(0, ours, 1), point(1, theirs, 1))} />
         ))}
         {ROLES.map((role, side) => {
-          const domain = frame[role];
+          const domain = domains[side];
           const [x, anchor] = side ? [width - EDGE, "end"] : [EDGE, "start"];
           return (
             <g key={role}>
@@ -147,7 +145,7 @@ export function Histories({ replay, place }: { replay: Replay; place: number }) 
         {computeAt !== null && (
           <g class="fm-compute-at">
             <path d={`M${middle - GAP / 2 - box - 12} ${cut}h${GAP + 2 * box + 24}`} />
-            <rect x={middle - 44} y={cut - 9} width={88} height={18} rx={9} />
+            <rect x={middle - 48} y={cut - 9} width={96} height={18} rx={9} />
             <text x={middle} y={cut + 4}>
               compute at {computeAt}
             </text>

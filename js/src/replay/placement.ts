@@ -6,6 +6,18 @@ export interface Spot {
   row: number;
 }
 
+/** A root axis that is also a loop axis is drawn twice, and the complement of its number stands for the first. */
+export function withAllRoots(domain: Domain): Domain {
+  const untouched = domain.root.filter((axis) => domain.loop.includes(axis));
+  const passes = untouched.map((axis) => ({ transform: "", inputs: [~axis], outputs: [axis], frozen: false }));
+  const root = domain.root.map((axis) => (untouched.includes(axis) ? ~axis : axis));
+  return { ...domain, root, history: [...passes, ...domain.history] };
+}
+
+export function real(axis: number) {
+  return axis < 0 ? ~axis : axis;
+}
+
 function depths({ root, history }: Domain) {
   const depth = new Map(root.map((axis) => [axis, 0]));
   for (const { inputs, outputs } of history) {
@@ -16,11 +28,12 @@ function depths({ root, history }: Domain) {
 }
 
 export function lastColumn(domain: Domain | null) {
-  return domain ? Math.max(0, ...depths(domain).values()) : 0;
+  return Math.max(1, ...(domain ? depths(domain).values() : []));
 }
 
-export function place(domain: Domain, last: number): Map<number, Spot> {
-  const depth = depths(domain);
+export function place(domain: Domain | null): Map<number, Spot> {
+  if (!domain) return new Map();
+  const [depth, last] = [depths(domain), lastColumn(domain)];
   const spots = new Map(domain.loop.map((axis, row) => [axis, { column: last, row }]));
   const rowOf = (axis: number) => spots.get(axis)?.row ?? 0;
   for (let column = last - 1; column >= 0; column--) {

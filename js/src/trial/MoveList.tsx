@@ -14,18 +14,19 @@ const METHODS: Record<string, Record<string, Argument>> = {
   store_at: { consumer: "", position: 0 },
   resize: { axis: 0, left: 0, right: 1 },
 };
-const PARALLEL = ["threads", "vector", "unroll", "serial"];
 
 interface Props {
   moves: Move[];
   tensors: string[];
+  /** The parallel types that the device has. */
+  kinds: string[];
   /** After each move, as far as they were legal. */
   domains: string[];
   onChange: (moves: Move[]) => void;
   children: ComponentChildren;
 }
 
-export function MoveList({ moves, tensors, domains, onChange, children }: Props) {
+export function MoveList({ moves, tensors, kinds, domains, onChange, children }: Props) {
   const result = tensors.at(-1) ?? "";
   const fresh = (tensor: string, method: string) => ({
     tensor,
@@ -63,7 +64,7 @@ export function MoveList({ moves, tensors, domains, onChange, children }: Props)
                     <span key={name}>
                       {name}{" "}
                       {typeof value === "string" ? (
-                        <Word {...props} value={value} options={name === "as" ? PARALLEL : tensors} />
+                        <Word {...props} value={value} options={name === "as" ? kinds : tensors} />
                       ) : (
                         <Numbers {...props} value={value as number | number[]} />
                       )}

@@ -29,11 +29,11 @@ function Trial({ kernel, start }: { kernel: number; start: Move[] }) {
   const [pair, setPair] = useState<number>();
   const [raced, setRaced] = useState<{ moves: Move[]; round: number }>();
   const attempt = useAnswer("attempt", { kernel, moves, pair }, 150);
-  const { tensors = [], domains = [], refusal, replay, html, function: text } = attempt.value ?? {};
+  const { tensors = [], kinds = [], domains = [], refusal, replay, html, function: text } = attempt.value ?? {};
   const isLegal = Boolean(text) && !attempt.isPending;
   return (
     <>
-      <MoveList moves={moves} tensors={tensors} domains={domains} onChange={setMoves}>
+      <MoveList moves={moves} tensors={tensors} kinds={kinds} domains={domains} onChange={setMoves}>
         <button type="button" disabled={moves === start} onClick={() => setMoves(start)}>
           Reset
         </button>
