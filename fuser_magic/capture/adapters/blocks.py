@@ -118,7 +118,8 @@ def _planned(recipe: Recipe, operands: Sequence[Any]) -> _Plan | None:
         *region.effects,
         f"return values[{_RESULT}]",
     ]
-    namespace = region.constants | {"errstate": np.errstate, "launch": functools.partial(_launch, program_of(region))}
+    launch = functools.partial(_launch, program_of(region))
+    namespace: dict[str, Any] = {**region.constants, "errstate": np.errstate, "launch": launch}
     exec(compile("\n".join(["def run(operands):", *indented(body)]), _FILENAME, "exec"), namespace)
     plan: _Plan = namespace["run"]
     return plan

@@ -126,7 +126,8 @@ class Lazy(Wrapper):
 
     def _recipe(self, depth: float = math.inf) -> tuple[Recipe, list[Value]]:
         """The calls that lead to this array, and their operands."""
-        steps, operands, pending = {self: None}, {}, [self]
+        steps, pending = {self: None}, [self]
+        operands: dict[Value, None] = {}
         while pending:
             for arg in pending.pop().call.args:
                 if isinstance(arg, Lazy) and not arg.host and len(steps) < min(depth, _MOST_CALLS):

@@ -39,7 +39,9 @@ class DataArray(Labelled):
         host = self.trace.host
         host.require(f"{host.constant(OPTIONS)} == {host.constant(dict(OPTIONS))}")
         _ = self.data  # refuses what a Hollow cannot stand for
-        return rehearse(self.trace, _summary, _hollowed, self.host)
+        assert self.host
+        apart = Host(self.host.name, self.host.value.copy(deep=False))  # xarray may edit an operand's coordinates
+        return rehearse(self.trace, _summary, _hollowed, apart)
 
     def filled(self, data: str) -> str:
         return f"{self.trace.host.constant(_filled)}({self.shadow.name}, {data})"

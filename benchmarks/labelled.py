@@ -1,0 +1,62 @@
+"""Times a formula of five operations on 5 million rows: fused, in plain pandas and xarray, and by `DataFrame.eval`.
+
+python benchmarks/labelled.py
+"""
+
+import time
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import fuser_magic
+
+ROWS, ROUNDS = 5_000_000, 15
+FORMULA = "(a * b + c) / (a - d) * 2.5"
+
+
+def formula(table):
+    return (table["a"] * table["b"] + table["c"]) / (table["a"] - table["d"]) * 2.5
+
+
+def fastest(contestants):
+    """The least time of each. They take turns, so that a busy spell slows all alike."""
+    seconds = dict.fromkeys(contestants, np.inf)
+    for _ in range(ROUNDS):
+        for name, run in contestants.items():
+            started = time.perf_counter()
+            run()
+            seconds[name] = min(seconds[name], time.perf_counter() - started)
+    return seconds
+
+
+def without_numexpr(frame):
+    with pd.option_context("compute.use_numexpr", False):
+        return formula(frame)
+
+
+def report(title, contestants):
+    seconds = fastest(contestants)
+    print(title)
+    for name, taken in seconds.items():
+        print(f"  {name:28}{taken * 1e3:7.1f} ms{taken / seconds['fused']:6.1f} x")
+
+
+def main():
+    rng, fused = np.random.default_rng(0), fuser_magic.fuse(formula, strict=True)
+    frame = pd.DataFrame({name: rng.random(ROWS) for name in "abcd"})
+    dataset = xr.Dataset({name: ("row", frame[name].to_numpy()) for name in frame}, {"row": np.arange(ROWS)})
+    pd.testing.assert_series_equal(fused(frame), formula(frame), check_exact=True)
+    xr.testing.assert_identical(fused(dataset), formula(dataset))
+
+    rivals = {
+        "pandas": lambda: formula(frame),
+        "pandas without numexpr": lambda: without_numexpr(frame),
+        "DataFrame.eval": lambda: frame.eval(FORMULA),
+    }
+    report(f"pandas {pd.__version__}", {"fused": lambda: fused(frame), **rivals})
+    report(f"xarray {xr.__version__}", {"fused": lambda: fused(dataset), "xarray": lambda: formula(dataset)})
+
+
+if __name__ == "__main__":
+    main()
