@@ -15,7 +15,6 @@ from fuser_magic.cuda.indices import needs_wide_indices, spelled
 from fuser_magic.cuda.names import Names
 from fuser_magic.cuda.operations import type_of
 from fuser_magic.cuda.statements import Body, indented
-from fuser_magic.errors import ScheduleError
 from fuser_magic.graph.nodes import Node, Scalar
 from fuser_magic.loops.ir import Buffer, Gather, Kernel, Load, Phase, Store, walk
 from fuser_magic.symbolic import ZERO, Size
@@ -71,8 +70,6 @@ class CudaKernel:
 
     def source(self, *, anonymous: bool = False) -> str:
         """With `anonymous` the text has none of the user's names, and so is the same for kernels with the same code."""
-        if math.prod(self.block) > 1024 or self.block[2] > 64:
-            raise ScheduleError(f"a block of {self.block} threads is too large: 1024 in all, and 64 along z, at most")
         names = Names(anonymous=anonymous)
         parameters = [self._declared(parameter, names) for parameter in self.parameters]
         parameters += ["int* status"] * bool(self.kernel.faults)

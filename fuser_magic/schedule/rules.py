@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from fuser_magic.domains import IterDomain, Parallel
 from fuser_magic.errors import ScheduleError
 from fuser_magic.schedule.stages import Stage
-from fuser_magic.symbolic import Index
+from fuser_magic.symbolic import ONE, Index
 
 LONGEST_PLAIN_SUM = 64  # terms; a longer float sum is cut into blocks, or carries its rounding error
 MOST_LANES = 256
@@ -40,6 +40,8 @@ def _broken_rule(stage: Stage, axis: IterDomain, block: dict[Parallel, Index]) -
             return "the tensor has such an axis already. Merge the two, or use another side of the block"
         if block.setdefault(parallel, stage.size(axis)) != extent:
             return f"another tensor has made that side of the block {block[parallel]} threads long"
+        if math.prod(side.offset for side in block.values()) > 1024 or block.get(Parallel.THREAD_Z, ONE).offset > 64:
+            return "a block has at most 1024 threads, and at most 64 along z. Split off less"
     elif parallel is Parallel.VECTOR:
         if axis is not stage.lane:
             return "the tensor has a vector axis already. Merge the two, or unroll one"
