@@ -22,6 +22,8 @@ def admit(frame: Frame, plan: Plan) -> bool:
         refusal = "np.errstate watches for underflow, which kernels do not report"
     elif plan.region.writes and not mode.is_quiet and (mode.interrupts or warnings_raise()):
         refusal = "it writes in place, and a floating-point error is set to raise"
+    elif mode.interrupts and frame.session.options.device == "cuda" and not plan.region.on_gpu:
+        refusal = "np.errstate acts on floating-point errors, which GPU kernels do not report"
     elif plan.is_ready or not (refusal := frame.session.make_ready(plan, frame)):
         return True
     frame.leave_to_python(plan, refusal)
@@ -54,7 +56,9 @@ def launch(frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any
     return True
 
 
-def _take_many_turns(frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, ...], quiet: bool) -> Sequence[Fault]:
+def _take_many_turns(
+    frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, ...], quiet: bool
+) -> Sequence[Fault]:
     """Inputs and results change places after each turn, so after an odd number the results are where they belong."""
     session, swaps, own = frame.session, plan.region.swaps or (), list(arrays)
     assert plan.program
@@ -62,6 +66,8 @@ def _take_many_turns(frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars:
     for source, result in swaps if turns > 1 else ():  # the first input is the user's, and must stay as it is
         own[source] = arrays[result].copy(order="K")
         own[source][...] = arrays[source]
-    faults = plan.program.repeat(tuple(own), scalars, session.tallies[plan], turns, swaps, session.options.threads, quiet)
+    faults = plan.program.repeat(
+        tuple(own), scalars, session.tallies[plan], turns, swaps, session.options.threads, quiet
+    )
     session.loops[-1].skip(turns - 1)
     return faults

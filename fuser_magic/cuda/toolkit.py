@@ -57,6 +57,6 @@ def compiled(source: str, target: str, *, fast_math: bool = False, more: tuple[s
 def ptx(source: str, *, fast_math: bool = False) -> str:
     try:
         code, _ = compiled(source, "compute_75", fast_math=fast_math)
-    except (DeviceError, RuntimeError) as error:
+    except (DeviceError, OSError, RuntimeError) as error:
         return f"// PTX needs CuPy and NVRTC: {str(error).splitlines()[0]}\n"
     return code.decode().rstrip("\0")
