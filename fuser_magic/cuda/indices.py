@@ -85,7 +85,14 @@ def _operands_within(index: Index) -> Iterable[Index]:
 
 
 def _magnitude(index: Index) -> int:
-    return sum(math.prod(map(_atom_magnitude, monomial), start=abs(scale)) for monomial, scale in index.terms.items())
+    """No partial sum passes the total of the added terms, or that of the subtracted ones."""
+    added = subtracted = 0
+    for monomial, scale in index.terms.items():
+        size = math.prod(map(_atom_magnitude, monomial), start=abs(scale))
+        has_either_sign = any(atom.bounds[0] < 0 for atom in monomial)
+        added += size * (scale > 0 or has_either_sign)
+        subtracted += size * (scale < 0 or has_either_sign)
+    return max(added, subtracted)
 
 
 def _atom_magnitude(atom: Atom) -> int:

@@ -93,7 +93,7 @@ class CudaExecutable:
         self._scalars: Sequence[Scalar] = graph.scalars
         self._strides = {node: strides for planned in kernels for node, strides in planned.group.strides.items()}
         self._placements = {node: placement for node, placement in placements.items() if node in self._strides}
-        self._offsets, start = lay_out([code.kernel for code in self._codes], placements)
+        self._offsets, start = lay_out([code.kernel for code in self._codes], placements, self._strides)
         self._arena_bytes = start
         for code in self._codes:  # scratch that does not fit on the chip follows, and each kernel reuses the room
             end = start

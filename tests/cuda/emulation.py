@@ -1,0 +1,96 @@
+"""Runs tests in a second process, which has AddressSanitizer and the fake CuPy loaded."""
+
+import functools
+import importlib
+import multiprocessing
+import os
+import re
+import shutil
+import subprocess
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from unittest import mock
+
+import pytest
+
+_compiled = set()
+
+
+def _start():
+    del os.environ["LD_PRELOAD"]  # g++ does without
+    importlib.import_module("fake_cupy").install()
+
+
+@functools.cache
+def _worker(log_folder):
+    if not shutil.which("g++"):
+        pytest.skip("running CUDA kernels on the host needs g++")
+    libraries = [
+        subprocess.check_output(["g++", f"-print-file-name=lib{name}.so"], text=True).strip()
+        for name in ("asan", "ubsan")
+    ]
+    if not all(map(os.path.isabs, libraries)):
+        pytest.skip("g++ has no AddressSanitizer")
+    settings = {
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": f"detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:redzone=64:symbolize=0:log_path={log_folder}/sanitizer",
+    }
+    with mock.patch.dict(os.environ, settings):
+        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
+        pool.submit(int).result()
+    return pool
+
+
+def _run(module, name, arguments):
+    import host_gpu
+
+    host_gpu.launches.clear()
+    function = getattr(importlib.import_module(module), name)
+    getattr(function, "__wrapped__", function)(**arguments)
+    return list(dict.fromkeys(launch.source for launch in host_gpu.launches))
+
+
+class SanitizerError(AssertionError):
+    pass
+
+
+def run_emulated(function, **arguments):
+    """Returns the source of each kernel that the function launched."""
+    folder = os.path.dirname(os.environ["FUSER_MAGIC_CACHE_DIR"])
+    try:
+        return _worker(folder).submit(_run, function.__module__, function.__name__, arguments).result()
+    except BrokenProcessPool:
+        _worker.cache_clear()
+        logs = sorted(
+            (entry for entry in os.scandir(folder) if entry.name.startswith("sanitizer")), key=os.path.getmtime
+        )
+        with open(logs[-1] if logs else os.devnull) as log:
+            raise SanitizerError(log.read(3000) or "the process died") from None
+
+
+def emulated(test):
+    """The test runs under emulation. Then NVRTC, the real one, compiles each kernel that it launched."""
+
+    @functools.wraps(test)
+    def in_the_worker(**arguments):
+        for source in run_emulated(test, **arguments):
+            assert_compiles_cleanly(source)
+
+    return in_the_worker
+
+
+def real_toolkit():
+    nvrtc = pytest.importorskip("cupy", reason="NVRTC is reached through CuPy").cuda.nvrtc
+    try:
+        nvrtc.getVersion()
+    except Exception as error:
+        pytest.skip(f"CuPy cannot load NVRTC: {error}")
+    return importlib.import_module("fuser_magic.cuda.toolkit")
+
+
+def assert_compiles_cleanly(source):
+    for target in () if source in _compiled else ("sm_75", "sm_90"):
+        cubin, log = real_toolkit().compiled(source, target, more=("--ptxas-options=-v",))
+        spills = re.findall(r"(\d+) bytes spill", log)
+        assert cubin.startswith(b"\x7fELF") and set(spills) == {"0"}, f"{target}\n{log}\n{source}"
+    _compiled.add(source)

@@ -1,0 +1,248 @@
+"""A stand-in for CuPy. Its arrays are in host memory, NumPy does its arithmetic, and `host_gpu` runs its kernels.
+
+It differs from NumPy where CuPy does: no scalars, no warnings, results in C order, and no mixing with NumPy's arrays.
+"""
+
+import ctypes
+import functools
+import sys
+import time
+import types
+import warnings
+from types import SimpleNamespace
+
+import host_gpu
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+_libc = ctypes.CDLL(None)
+_FROM_THE_HOST = "array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray"
+_KEEP_THEIR_ORDER = *_FROM_THE_HOST, "astype", "copy", "zeros", "ones", "empty", "full"
+
+state = SimpleNamespace(device=0, devices=1, most_bytes=1 << 40, waits=0)
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class _Memory:
+    """Exactly as long as was asked, so that AddressSanitizer sees one byte too many."""
+
+    pointer = None
+
+    def __init__(self, size):
+        if size > state.most_bytes:
+            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+        self.pointer, self.device = ctypes.c_void_p(), state.device
+        _libc.posix_memalign(ctypes.byref(self.pointer), 256, ctypes.c_size_t(max(size, 1)))
+        ctypes.memset(self.pointer, 0xFF, size)
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (self.pointer.value, False),
+        }
+
+    def __del__(self, free=_libc.free):
+        free(self.pointer)
+
+
+class MemoryPointer:
+    def __init__(self, memory, ptr):
+        self.memory, self.ptr, self.device_id = memory, ptr, memory.device
+
+    def __add__(self, offset):
+        return MemoryPointer(self.memory, self.ptr + offset)
+
+
+def alloc(size):
+    memory = _Memory(size)
+    return MemoryPointer(memory, memory.pointer.value)
+
+
+def _memory_of(array):
+    while isinstance(array, np.ndarray) or (array is not None and not isinstance(array, _Memory)):
+        array = getattr(array, "base", None)
+    return array
+
+
+class ndarray(NDArrayOperatorsMixin):
+    __module__ = "cupy"
+    __cuda_array_interface__ = None
+
+    def __init__(self, shape, dtype=float, memptr=None, strides=None):
+        assert memptr or strides is None
+        memptr = memptr or alloc(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+        self.host = np.ndarray(
+            shape, dtype, np.asarray(memptr.memory), memptr.ptr - memptr.memory.pointer.value, strides
+        )
+
+    data = property(lambda self: MemoryPointer(_memory_of(self.host), self.host.ctypes.data))
+    base = property(lambda self: _memory_of(self.host))
+    device = property(lambda self: Device(self.data.device_id))
+    flags = property(
+        lambda self: SimpleNamespace(**{f: getattr(self.host.flags, f) for f in ("c_contiguous", "f_contiguous")})
+    )
+
+    def get(self, out=None):
+        state.waits += 1
+        return self.host.copy() if out is None else np.copyto(out, self.host, "no")
+
+    def set(self, array):
+        np.copyto(self.host, array, "no")
+
+    def __getattr__(self, name):
+        if name.startswith("__") or name == "host":
+            raise AttributeError(name)
+        found = getattr(self.host, name)
+        if name in ("item", "tolist"):
+            return found
+        if callable(found):
+            return types.MethodType(_on_device(getattr(np.ndarray, name)), self)
+        return _uploaded(found) if isinstance(found, np.ndarray) else found
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __array_ufunc__(self, ufunc, method, *args, **kwargs):
+        return _call(getattr(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function, kinds, args, kwargs):
+        return _call(function, args, kwargs)
+
+    def __getitem__(self, key):
+        key = key if isinstance(key, tuple) else (key,)
+        return _call(np.ndarray.__getitem__, (self, key if any(part is ... for part in key) else (*key, ...)), {})
+
+    def __setitem__(self, key, value):
+        _call(np.ndarray.__setitem__, (self, key, value), {})
+
+    def __iter__(self):
+        return map(self.__getitem__, range(len(self)))
+
+
+for _name in "len", "bool", "float", "int", "index", "repr", "str", "format":
+    setattr(
+        ndarray,
+        f"__{_name}__",
+        functools.partialmethod(lambda self, name, *args: getattr(self.host, name)(*args), f"__{_name}__"),
+    )
+
+
+def _uploaded(value, order="C"):
+    if isinstance(value, tuple | list):
+        return type(value)(_uploaded(item, order) for item in value)
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    if not _memory_of(value):
+        value = np.array(value, order=order)
+        array = ndarray(value.shape, value.dtype, alloc(value.nbytes), value.strides if value.size else None)
+        array.set(value)
+        return array
+    array = object.__new__(ndarray)
+    array.host = value
+    return array
+
+
+def _call(function, args, kwargs):
+    name, given = function.__name__, {}
+
+    def unwrapped(value):
+        if isinstance(value, tuple | list):
+            return type(value)(map(unwrapped, value))
+        if isinstance(value, np.ndarray) and name not in (*_FROM_THE_HOST, "__getitem__"):
+            raise TypeError(f"Unsupported type {type(value)}")
+        if isinstance(value, ndarray):
+            return given.setdefault(id(value.host), value).host
+        return value
+
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        result = function(*unwrapped(args), **{key: unwrapped(value) for key, value in kwargs.items()})
+    if id(result) in given:
+        return given[id(result)]
+    return _uploaded(result, "K" if name.removesuffix("_like") in _KEEP_THEIR_ORDER else "C")
+
+
+def _on_device(function):
+    def twin(*args, **kwargs):
+        return _call(function, args, kwargs)
+
+    twin.__name__, twin.__module__ = function.__name__, "cupy"
+    twin.__code__ = twin.__code__.replace(co_filename=np.__file__)  # a library's, which capture does not enter
+    for method in ("outer", "reduce") if isinstance(function, np.ufunc) else ():
+        setattr(twin, method, _on_device(getattr(function, method)))
+    return twin
+
+
+class Device:
+    compute_capability = "90"
+
+    def __init__(self, id=None):
+        self.id, self.attributes = (
+            state.device if id is None else id,
+            {"MaxGridDimX": 2**31 - 1, "MaxThreadsPerBlock": 1024},
+        )
+
+    def __enter__(self):
+        self.before, state.device = state.device, self.id
+
+    def __exit__(self, *error):
+        state.device = self.before
+
+
+class Module:
+    def load(self, code):
+        self.source = code.decode()
+
+    def get_function(self, name):
+        return lambda grid, block, arguments: host_gpu.launch(self.source, name, grid, block, arguments)
+
+
+class Event:
+    def record(self):
+        self.time = time.perf_counter()
+
+    def synchronize(self):
+        state.waits += 1
+
+
+class Generator:
+    """Draws NumPy's numbers, as device arrays."""
+
+    __module__ = "cupy"
+
+    def __init__(self, seed):
+        self.host = np.random.default_rng(seed)
+
+    def __getattr__(self, name):
+        return _on_device(getattr(self.host, name))
+
+
+def _twin_module(name, numpys):
+    module = sys.modules[name] = types.ModuleType(name)
+    for key, value in vars(numpys).items():
+        if not key.startswith("_"):
+            is_function = callable(value) and not isinstance(value, type) and hasattr(value, "__name__")
+            setattr(module, key, _on_device(value) if is_function else value)
+    return module
+
+
+def install():
+    cupy = _twin_module("cupy", np)
+    cupy.linalg, cupy.ndarray, cupy.Generator = _twin_module("cupy.linalg", np.linalg), ndarray, Generator
+    cupy.cuda = SimpleNamespace(
+        **{thing.__name__: thing for thing in (alloc, Device, Module, Event)},
+        get_current_stream=Event,
+        get_elapsed_time=lambda start, end: 1e3 * (end.time - start.time),
+        runtime=SimpleNamespace(
+            getDevice=lambda: state.device, getDeviceCount=lambda: state.devices, CUDARuntimeError=RuntimeError
+        ),
+        nvrtc=SimpleNamespace(  # the "cubin" is the source itself
+            createProgram=lambda source, *rest: source,
+            getCUBIN=str.encode,
+            getVersion=lambda: "none",
+            getSupportedArchs=lambda: (90,),
+            **dict.fromkeys(("compileProgram", "getProgramLog", "destroyProgram"), lambda *args: ""),
+        ),
+    )

@@ -1,0 +1,66 @@
+"""The same checks on a real GPU: `pytest -m gpu`."""
+
+import numpy as np
+import pytest
+from cells import load_cases
+from example_graphs import EXAMPLES, build
+from gpu_graphs import OTHER_SHAPES, WORKLOADS, assert_primitives_match, sized
+from on_device import check_case_by_copying, check_graph, run_graph
+from random_graphs import RandomGraph, seeds
+
+from fuser_magic.cuda import toolkit
+from fuser_magic.errors import DeviceError
+
+pytestmark = pytest.mark.gpu
+CASES = load_cases("core", "programs")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def gpu():
+    try:
+        toolkit.require_gpu()
+    except DeviceError as error:
+        pytest.skip(str(error))
+
+
+def test_example_graphs():
+    for name in EXAMPLES:
+        check_graph(build(name))
+        check_graph(build(name, full=True))
+
+
+def test_partial_blocks():
+    for name, sizes in (*WORKLOADS.items(), *OTHER_SHAPES):
+        check_graph(sized(name, sizes))
+
+
+def test_random_graphs():
+    for seed in seeds(200):
+        check_graph(RandomGraph(seed, seed % 2, large=seed % 3 == 0).trace)
+
+
+def test_primitives():
+    for dtype in "?bBhHiIqQefd":
+        assert_primitives_match(dtype, run_graph)
+
+
+def test_cases():
+    for case in CASES.values():
+        check_case_by_copying(case)
+
+
+def test_cupy_arrays_on_a_stream_of_their_own(notebook):
+    notebook.run("import cupy as cp\nx = cp.asarray(rng.standard_normal((999, 1001), dtype=np.float32))")
+    with toolkit.cupy().cuda.Stream(non_blocking=True):
+        cell = "e = cp.exp(x - x.max(1, keepdims=True))\ny = e / np.sum(e, 1, keepdims=True)\nx -= y\npeak = y.max()"
+        report = notebook.fuse("--time", cell)
+        np.testing.assert_allclose(notebook["y"].sum(1).get(), 1, 1e-5)
+    assert not report["unfused"] and notebook["peak"].shape == ()
+
+
+def test_more_elements_than_32_bits_count(notebook):
+    if toolkit.cupy().cuda.Device().mem_info[0] < 6 << 30:
+        pytest.skip("it needs 6 GiB of free memory")
+    notebook.run("import cupy as cp\nx = cp.ones(2**32 + 5, np.uint8)")
+    assert not notebook.fuse("-o total", "x += 1\ntotal = x.sum()")["unfused"]
+    assert int(notebook["total"]) == 2 * (2**32 + 5)
