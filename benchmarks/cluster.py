@@ -42,19 +42,23 @@ def stored_array(path):
     return da.map_blocks(read_block, path, chunks=((2,), (CHUNK // 2,) * CHUNKS), meta=np.empty((0, 0)))
 
 
-def race(formula, x):
-    """The time includes building the graph. Only the first round includes compiling."""
+def clocks(client):
+    """Wall time, and the processor time of the workers and of this process, which holds the scheduler."""
+    return np.array([time.perf_counter(), time.process_time() + sum(client.run(time.process_time).values())])
+
+
+def race(client, formula, x):
+    """The least of a few rounds, each of which builds its graph too. Only the first compiles."""
     contestants = {"plain": formula, "fused": fuser_magic.fuse(formula, strict=True)}
-    seconds, results = {name: [] for name in contestants}, set()
+    seconds, results = dict.fromkeys(contestants, np.inf), set()
     for _ in range(ROUNDS):
         for name, function in contestants.items():
-            started = time.perf_counter()
+            started = clocks(client)
             results.add(function(x).compute())
-            seconds[name].append(time.perf_counter() - started)
+            seconds[name] = np.minimum(seconds[name], clocks(client) - started)
     assert len(results) == 1, results
-    plain, fused = min(seconds["plain"]), min(seconds["fused"])
-    first = seconds["fused"][0]
-    print(f"{formula.__name__:16} plain {plain:.2f} s, fused {fused:.2f} s (first {first:.2f}): {plain / fused:.1f} x")
+    for clock, plain, fused in zip(("wall", "CPU"), seconds["plain"], seconds["fused"]):
+        print(f"{formula.__name__:16}{clock:5} plain {plain:5.2f} s, fused {fused:5.2f} s: {plain / fused:.1f} x")
 
 
 def main():
@@ -63,9 +67,9 @@ def main():
         print(f"{x.nbytes / 1e9:.2f} GB on {WORKERS} workers of {MEMORY_LIMIT / 1e9} GB each")
         options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": folder}
         cluster = LocalCluster(n_workers=WORKERS, threads_per_worker=1, memory_limit=MEMORY_LIMIT, **options)
-        with cluster, Client(cluster):
-            race(heat_index, x)
-            race(five_operations, x)
+        with cluster, Client(cluster) as client:
+            race(client, heat_index, x)
+            race(client, five_operations, x)
 
 
 if __name__ == "__main__":

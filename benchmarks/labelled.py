@@ -20,14 +20,18 @@ def formula(table):
 
 
 def fastest(contestants):
-    """The least time of each. They take turns, so that a busy spell slows all alike."""
+    """The least wall and processor time of each. They take turns, so that a busy spell slows all alike."""
     seconds = dict.fromkeys(contestants, np.inf)
     for _ in range(ROUNDS):
         for name, run in contestants.items():
-            started = time.perf_counter()
+            started = clocks()
             run()
-            seconds[name] = min(seconds[name], time.perf_counter() - started)
+            seconds[name] = np.minimum(seconds[name], clocks() - started)
     return seconds
+
+
+def clocks():
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 def without_numexpr(frame):
@@ -39,7 +43,8 @@ def report(title, contestants):
     seconds = fastest(contestants)
     print(title)
     for name, taken in seconds.items():
-        print(f"  {name:28}{taken * 1e3:7.1f} ms{taken / seconds['fused']:6.1f} x")
+        (wall, cpu), (wall_ratio, cpu_ratio) = taken * 1e3, taken / seconds["fused"]
+        print(f"  {name:24} wall {wall:6.1f} ms {wall_ratio:4.1f} x    CPU {cpu:6.1f} ms {cpu_ratio:4.1f} x")
 
 
 def main():

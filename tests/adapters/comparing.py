@@ -69,7 +69,10 @@ def assert_same(want, have, exact):
         else:
             tolerance = 100 * np.finfo(want.dtype).eps
             np.testing.assert_allclose(have, want, tolerance, tolerance)
-    elif isinstance(want, int | float | str | tuple):
+    elif isinstance(want, tuple):
+        for pair in zip(want, have, strict=True):
+            assert_same(*pair, exact)
+    elif isinstance(want, int | float | str):
         assert have == want
 
 

@@ -32,7 +32,7 @@ def formula(a, b):
         "y = da.where(a > 0, da.sqrt(a), b) + np.where(i, a, 0) + np.clip(a, 0, k) + a.clip(-1, None).round(1)",
         "y = (a * 10).astype('int32') // i; same = a.astype(a.dtype)",
         "before = a; a += 1; a *= b",
-        "y = (a * 2).T[1:] + 1; z = a[:, None] * b * a.shape[0]",
+        "y = (a * 2).T[1:] + 1; z = a[:, None] * b * a.shape[0] / len(b)",
         "y = (x * 2 + 1) * a",
         "y = (a * 2).max(axis=0) - np.min(a) * 2; z = a.max() * 2 + 1",
     ],

@@ -81,6 +81,7 @@ def test_inexact_work_fuses(notebook, cell, kernels):
         ("y = ds.kind ** ds.kind", ""),
         ("lat = t.lat; lat += 1", ""),
         ("y = t * 2; z = y[0]; z += 1", ""),
+        ("y = t * 2; y.attrs['a'] = 1; z = y + len(y)", ""),
         ("x += t.lon", ""),
     ],
 )

@@ -28,6 +28,7 @@ class HostProgram:
         self.constants: dict[str, Any] = {}
         self.may_warn = False  # it does arithmetic on NumPy's scalars
         self.lists_change = False  # the region assigns to an item of some list
+        self.objects_change = False  # it assigns to an item or an attribute of any object
         self.labels: dict[Host, str] = {}  # how the user spells them
         self._hosts: dict[str, Host] = {}
         self._expressions: dict[Host, str] = {}

@@ -7,6 +7,7 @@ their strides and its own processor. This module does not import Dask.
 from __future__ import annotations
 
 import functools
+import os
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -109,7 +110,11 @@ def _known(description: bytes) -> tuple[Recipe, list[_Plan]]:
 def _planned(recipe: Recipe, operands: Sequence[Any]) -> _Plan | None:
     try:
         region = recipe.captured(operands)
-    except Stop:  # an empty block, say, or a masked array
+        if program := program_of(region):
+            program.load()
+    except Exception as error:  # a `Stop` is for an empty block, say, or a masked array
+        if not isinstance(error, Stop) and os.environ.get("FUSER_MAGIC_RAISE"):
+            raise
         return None
     body = [
         "values = dict(enumerate(operands))",
@@ -118,7 +123,7 @@ def _planned(recipe: Recipe, operands: Sequence[Any]) -> _Plan | None:
         *region.effects,
         f"return values[{_RESULT}]",
     ]
-    launch = functools.partial(_launch, program_of(region))
+    launch = functools.partial(_launch, program)
     namespace: dict[str, Any] = {**region.constants, "errstate": np.errstate, "launch": launch}
     exec(compile("\n".join(["def run(operands):", *indented(body)]), _FILENAME, "exec"), namespace)
     plan: _Plan = namespace["run"]

@@ -21,7 +21,6 @@ from fuser_magic.capture.abstract.values import (
     Boundary,
     Host,
     Method,
-    Property,
     Stop,
     Symbolic,
     Value,
@@ -30,7 +29,7 @@ from fuser_magic.capture.abstract.values import (
     leaves,
 )
 from fuser_magic.capture.adapters.blocks import Call, Fused, Recipe, Slot, program_of
-from fuser_magic.capture.adapters.wrapper import Spell, Wrapper, member_name
+from fuser_magic.capture.adapters.wrapper import Spell, Wrapper, is_measure, measured, member_name
 from fuser_magic.capture.operations.operators import IN_PLACE, UFUNCS
 from fuser_magic.graph.nodes import Shape
 from fuser_magic.report.records import Launched
@@ -77,8 +76,8 @@ class Lazy(Wrapper):
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         name = member_name(function)
-        if isinstance(function, Property) and name in ("shape", "ndim", "size", "dtype"):
-            return getattr(self, name)
+        if is_measure(function):
+            return measured(self.trace, function, self)
         if (name or function) in _LEFT_TO_DASK and args and args[0] is self:
             if any(isinstance(leaf, Symbolic) for leaf in leaves((args[1:], tuple(kwargs.values())))):
                 self.refuse(function)

@@ -17,7 +17,7 @@ from fuser_magic.capture.abstract.values import Array, Boundary, Host, Property,
 from fuser_magic.capture.adapters import data_array_values as values
 from fuser_magic.capture.adapters.hollow import Hollow
 from fuser_magic.capture.adapters.labels import Labelled, data_of, rehearse, rehearse_early, silenced
-from fuser_magic.capture.adapters.wrapper import Wrapper, member_name
+from fuser_magic.capture.adapters.wrapper import Wrapper, is_measure, measured, member_name
 from fuser_magic.capture.operations.operators import IN_PLACE
 
 
@@ -48,8 +48,8 @@ class DataArray(Labelled):
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         name = member_name(function)
-        if isinstance(function, Property) and name in ("shape", "ndim", "size", "dtype"):
-            return self.measure(name)
+        if is_measure(function):
+            return measured(self.trace, function, self.data)
         if (name in ("values", "data", "to_numpy") or function is np.asarray) and len(args) + len(kwargs) == 1:
             return self.data if name == "data" else self._in_memory()
         if function is np.where and not kwargs:  # NumPy sees only arrays here, and aligns nothing
@@ -94,7 +94,7 @@ class DataArray(Labelled):
         if isinstance(operand, Array) or _is_lazy(operand):
             return self.trace.host.fixed(Hollow(operand.shape, operand.dtype))
         if isinstance(operand, Wrapper):
-            raise Stop(f"it combines a DataArray with a {operand.kind.__name__}")
+            raise Stop(f"it combines a DataArray with {operand.noun}")
         if isinstance(operand, tuple | list):
             raise Stop("it combines a DataArray with a sequence")
         return operand if type(current(operand)) in NUMBERS else self.trace.host.known(operand)

@@ -15,7 +15,7 @@ import numpy as np
 from fuser_magic.capture.abstract.table import name_of, operation
 from fuser_magic.capture.abstract.trace import MOST_NODES, Trace
 from fuser_magic.capture.abstract.values import Array, Boundary, Foreseen, Host, Stop, Value, current
-from fuser_magic.capture.adapters.wrapper import Spell, Wrapper
+from fuser_magic.capture.adapters.wrapper import Spell, Wrapper, check_is_settled
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import Origin
 
@@ -69,13 +69,6 @@ class Labelled(Wrapper):
         except TypeError:
             self.refuse(function)
 
-    def measure(self, name: str) -> Value:
-        """`shape`, `ndim`, `size` or `dtype`."""
-        answer = getattr(self.data, name)
-        if name == "shape":
-            return tuple(map(self.trace.host.fixed, answer))
-        return self.trace.host.fixed(answer) if name == "size" else answer
-
 
 def data_of(value: Value) -> Value:
     return value.data if isinstance(value, Labelled) else value
@@ -83,6 +76,7 @@ def data_of(value: Value) -> Value:
 
 def rehearse(t: Trace, summary: Callable[[Any], Hashable], function: Any, *args: Value, **kwargs: Value) -> Host:
     """Calls a function on stand-ins, now and whenever the plan is about to run. `summary` of the result must hold."""
+    check_is_settled(t)
     host, name = t.host, f"s{len(t.host.lines)}_{len(t.preparations)}"
     keywords = "".join(f"{key!r}: {host.spell(value)}, " for key, value in kwargs.items())
     call = f"{host.constant(_outcome)}({host.constant(function)}, {host.spell(args)}, {{{keywords}}})"
@@ -94,6 +88,8 @@ def rehearse(t: Trace, summary: Callable[[Any], Hashable], function: Any, *args:
         host.require(f"isinstance({call}, Exception)")
     if isinstance(result, NeedsAligning):
         raise Stop(ALIGNING)
+    if isinstance(result, TypeError | AttributeError):  # the fault may be the stand-ins' own
+        raise Stop(f"the library cannot do `{name_of(function)}` here without the data")
     if isinstance(result, Exception) or caught:
         complaint = type(result if isinstance(result, Exception) else caught[0].message).__name__
         raise Foreseen(f"the library has a complaint of its own about `{name_of(function)}` ({complaint})")

@@ -15,7 +15,7 @@ from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Host, Method, Property, Stop, Value, current
 from fuser_magic.capture.adapters.labels import ALIGNING, Labelled, data_of, rehearse
 from fuser_magic.capture.adapters.series_values import REDUCTIONS, goes_to_numexpr, rule_for
-from fuser_magic.capture.adapters.wrapper import Wrapper, member_name
+from fuser_magic.capture.adapters.wrapper import Wrapper, is_measure, measured, member_name
 from fuser_magic.capture.operations.operators import IN_PLACE
 
 
@@ -51,10 +51,8 @@ class Series(Labelled):
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         t, name, operands = self.trace, member_name(function), (*args, *kwargs.values())
-        if isinstance(function, Property) and name in ("shape", "ndim", "size", "dtype"):
-            return self.measure(name)
-        if function is len:
-            return self.measure("size")
+        if is_measure(function):
+            return measured(t, function, self.data)
         if (name in ("values", "to_numpy") or function is np.asarray) and len(operands) == 1:
             return self._as_ndarray(function)
         if function is np.where and not kwargs:  # NumPy sees only arrays here, and aligns nothing
@@ -70,6 +68,8 @@ class Series(Labelled):
         shadow = rehearse(t, _summary, function, *map(self._stand_in_for, args), **stand_ins)
         if not isinstance(shadow.value, np.float64 if name in REDUCTIONS else pd.Series):
             self.refuse(function)
+        if not isinstance(shadow.value.dtype, np.dtype) or shadow.value.dtype.kind not in "biuf":
+            raise Stop(f"pandas makes a Series of dtype {shadow.value.dtype} itself")
         data = rule(t, *map(data_of, args), **{key: data_of(v) for key, v in kwargs.items()})
         if name in REDUCTIONS:
             return data
@@ -99,7 +99,7 @@ class Series(Labelled):
     def _result(self, data: Array, shadow: Host, operands: list[Series]) -> Series:
         t, index = self.trace, shadow.value.index
         donors = [series for series in operands if series.shadow.value.index.name == index.name]
-        if not donors or not isinstance(data, Array) or data.dtype.kind not in "biuf":
+        if not donors:
             raise Stop("pandas makes this result in a way of its own")
         same = next((series for series in donors if series.shadow.value.index is index), None)
         result = Series(t)

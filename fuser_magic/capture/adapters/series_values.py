@@ -182,6 +182,10 @@ def _fillna(t: Trace, data: Array, /, value: Value) -> Value:
     return _where(False, t, data, t.perform(np.isnan, data), value)
 
 
+def _negative(t: Trace, data: Array, /) -> Value:
+    return t.perform(operator.invert if data.dtype.kind == "b" else operator.neg, data)
+
+
 def _notna(t: Trace, data: Array, /) -> Value:
     return t.perform(operator.eq, data, data)
 
@@ -218,6 +222,7 @@ _RULES: dict[Any, Callable[..., Value]] = {
     **dict.fromkeys(("notna", "notnull"), _notna),
     **dict.fromkeys(("clip", np.clip), _clip),
     **dict.fromkeys(("round", np.round), _round),
+    **dict.fromkeys((operator.neg, np.negative), _negative),
     "div": partial(_arithmetic, operator.truediv),
     "abs": partial(_as_numpy, np.absolute),
     "astype": _astype,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 import numpy as np
 
 from fuser_magic.capture.abstract.table import name_of
-from fuser_magic.capture.abstract.values import Host, Method, Property, Stop, Symbolic, Value
+from fuser_magic.capture.abstract.values import Boundary, Foreseen, Host, Method, Property, Stop, Symbolic, Value
 
 if TYPE_CHECKING:
     from fuser_magic.capture.abstract.trace import Trace
@@ -41,6 +41,10 @@ class Wrapper(Symbolic):
     def take_name(self, name: str, is_inner: bool) -> None:
         self.label = self.label or name
 
+    @property
+    def noun(self) -> str:
+        return "a Dask array" if self.is_lazy else f"a {self.kind.__name__}"
+
     def has_method(self, name: str) -> bool:
         return type(getattr(self.kind, name, None)).__name__ in ("function", "method_descriptor")
 
@@ -53,17 +57,38 @@ class Wrapper(Symbolic):
         return Method(np.ndarray, name)
 
     def refuse(self, function: Any) -> NoReturn:
-        raise Stop(f"`{name_of(function)}` of a {self.kind.__name__} does not fuse with these arguments")
+        raise Stop(f"`{name_of(function)}` of {self.noun} does not fuse, or not with these arguments")
 
     def ask(self, function: Any, /, *args: Value, of: Host | None = None, **kwargs: Value) -> Value:
         """Has the plan apply to the real object a function that computes nothing, as picking a column does."""
+        check_is_settled(self.trace)
         picked = self.trace.host.call_anew(function, of or self.host, *args, **kwargs)
         self.trace.host.labels[picked] = f"{self.label}.{function.name}" if isinstance(function, Property) else ""
         return self.trace.lift(picked)
 
 
+def check_is_settled(t: Trace) -> None:
+    """The library is asked before the region's stores are made, and one of them may be to `attrs`."""
+    if t.host.objects_change:
+        raise Boundary("the work before it changes an object, which may hold labels")
+
+
 def wrapper_among(values: Iterable[Value]) -> Wrapper | None:
     return max((value for value in values if isinstance(value, Wrapper)), key=lambda value: value.rank, default=None)
+
+
+def is_measure(function: Any) -> bool:
+    return function is len or (isinstance(function, Property) and function.name in ("shape", "ndim", "size", "dtype"))
+
+
+def measured(t: Trace, function: Any, data: Any) -> Value:
+    """Extents are guarded, but are not compiled into kernels."""
+    if function is len and not data.ndim:
+        raise Foreseen("it takes the length of an array with no axes")
+    answer = data.shape[0] if function is len else function(data)
+    if isinstance(answer, tuple):
+        return tuple(map(t.host.fixed, answer))
+    return answer if member_name(function) in ("ndim", "dtype") else t.host.fixed(answer)
 
 
 def member_name(function: Any) -> str:

@@ -69,6 +69,7 @@ class Places:
     def store(self, place: Place, value: Value) -> None:
         if self.trace.dry and not place.variable:
             raise Stop("a dry run changes none of your objects")
+        self.host.objects_change |= not place.variable
         self.host.lists_change |= type(place.holder.value) is list
         self._touched.setdefault(place.key, {}).setdefault(place.holder.name, place)
         self.stores[place.identity] = place, value
