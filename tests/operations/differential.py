@@ -31,6 +31,7 @@ EVERYTHING = bool(os.environ.get("FUSER_MAGIC_TEST_EVERYTHING"))
 DTYPES = [np.dtype(code) for code in "?bBhHiIlLefdFD"]
 WARNINGS = "divide by zero", "overflow", "invalid value", "empty slice", "All-NaN", "Degrees of freedom", "imaginary"
 GLOBALS = {"np": np, "special": scipy.special, "rand_like": fuser_magic.rand_like}
+_FOR_COMPLEX = {"exact": "ulp", "but for zeros": "sum"}
 _files = itertools.count()
 
 
@@ -156,7 +157,9 @@ def fault_in(examples, dtype, make):
     plain, fused = observe(statements, make, False), observe(statements, make, True)
     try:
         assert fused.error == plain.error, f"raised {fused.error}, expected {plain.error}"
-        accuracies = [e.accuracy if dtype.kind != "c" or e.accuracy != "exact" else "ulp" for e in examples]
+        accuracies = [_FOR_COMPLEX.get(e.accuracy, e.accuracy) if dtype.kind == "c" else e.accuracy for e in examples]
+        if "negative integer powers" in str(plain.error):  # NumPy leaves scraps of its buffer in the target
+            accuracies = ["unspecified"]
         for want, have, accuracy in zip(plain.results, fused.results, accuracies):
             assert_same(want, have, accuracy)
         for name, want in plain.inputs.items():
@@ -165,6 +168,7 @@ def fault_in(examples, dtype, make):
         assert aliases(fused) == aliases(plain), f"aliases {aliases(fused) ^ aliases(plain)}"
         # NumPy also reports some steps inside these that leave no mark on the result, such as comparing with NaN.
         optional = {"invalid value"} if dtype.kind == "c" else set()
+        optional |= {"imaginary"} if "where=" in "".join(statements) else set()
         optional |= {"invalid value", "overflow"} if "logaddexp" in statements[0] else set()
         assert plain.warnings - optional <= fused.warnings <= plain.warnings, f"{fused.warnings} for {plain.warnings}"
         if not plain.error:

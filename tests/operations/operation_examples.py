@@ -52,6 +52,8 @@ def ufunc_examples(ufunc, dtype):
         statements.append(f"o {SYMBOLS[plain_name]}= y")
     if call.startswith("special"):  # SciPy's own loops write out of bounds under a mask
         statements = [statement for statement in statements if "where=" not in statement]
+    if ufunc is scipy.special.gammaln:  # SciPy overflows on a subnormal, where the true value is finite
+        statements = [re.sub(r"\bx\b", "np.where(abs(x) < 1e-30, 0, x)", statement) for statement in statements]
     is_inexact = TABLE[ufunc].family in _INEXACT_FAMILIES and ufunc is not np.sqrt
     accuracy = "but for zeros" if ufunc in _TIES else "ulp" if is_inexact else "exact"
     return [Example(s, ALL * _fuses(ufunc, dtype, s), accuracy) for s in statements]
@@ -75,7 +77,7 @@ def _examples(text, fuses_for=ALL, accuracy="exact"):
 def _reducing(names, fuses_for, accuracy, operand="c"):
     def forms(name):
         call = f"{operand}.{name[1:]}(" if name[0] == "." else f"np.{name}({operand}, "
-        options = ["axis=0", "axis=-1, keepdims=True"] + ["", "axis=(0, -1)"][: 2 - ("arg" in name)]
+        options = ["", "axis=0", "axis=-1, keepdims=True", "axis=(0, -1)"][: 3 if "arg" in name else 4]
         return [Example(f"{call}{option})", fuses_for, accuracy) for option in options]
 
     return [example for name in names.split() for example in forms(name)]
@@ -124,11 +126,12 @@ EXAMPLES = {
     + _examples("np.nan_to_num(x)  np.nan_to_num(c)  np.nan_to_num(x, nan=1, posinf=h, neginf=-3)", "ef")
     + _examples("np.round(x)  np.around(x, 2)  x.round(-1)  c.round(1)  c.round()", "ef")
     + _examples("np.isclose(x, y)  np.isclose(a, 1, atol=0.5)  np.isclose(x, y, 0.5, equal_nan=True)", "f")
-    + _examples("np.allclose(a, b)  np.allclose(a, a + 1e-9)  np.isclose(x, np.inf)", "f")
+    + _examples("np.allclose(a, b)  np.allclose(a, a + 1e-9)  np.isclose(x, np.inf)  np.isclose(x, y, 0)", "f")
     + _examples("np.sinc(a * m)", "f", "sum")
     + _examples(
         """np.clip(x, -1, 300)  np.clip(a, None, None)  np.clip(a, 1)  np.where(m, a, u)  np.where(m)  a.round(30)
-        np.select([m, m], [a])  np.select([a], [b])  np.select([m], [300])  np.select([m, ~m], [a, 2])  np.copyto(o, 1.5)  np.copyto(o, 300)
+        np.select([m, m], [a])  np.select([a], [b])  np.select([m], [300])
+        np.select([m, ~m], [a, 2])  np.copyto(o, 1.5)  np.copyto(o, 300)
         np.copyto(v, a)  np.copyto(o, k)  np.copyto(o, j)""",
         "",
         "but for zeros",
@@ -138,7 +141,7 @@ EXAMPLES = {
         np.ascontiguousarray(c)  np.asfortranarray(c)  c.flatten()  x.astype(bool)  np.astype(a, "c8")
         x.astype(x.dtype, copy=False)  c.astype(complex, order="F")  np.complex64(a)  np.complex128(a)"""
     )
-    + _examples("  ".join(f"np.{np.dtype(code).type.__name__}(abs(a))" for code in "?bBhHiIlLqQefd"), ALL, "sum")
+    + _examples("  ".join(f"np.{np.dtype(code).type.__name__}(abs(a.real))" for code in "?bBhHiIlLqQefd"), ALL, "sum")
     + _examples("x.astype('f2')  x.astype('f4')  x.astype(float)  a.astype(int)", REAL)
     + _examples("a.astype(str)  a.astype('>f8')  a.astype(np.longdouble)  a.copy('Z')", ""),
     "complex numbers": _examples("x.real  np.real(x * 1)  x.conj()  (x + 1).conjugate()")
@@ -189,6 +192,7 @@ EXAMPLES = {
     )
     + _examples("a[m].max()  a[rows].min(0)  w = u * 1.0; w[rows] = a[rows].max(1); w", REAL, "but for zeros")
     + _examples("w = abs(u) * 1.0; w[rows] = np.linalg.norm(a[rows], axis=1); w", "f", "sum")
+    + _examples("w = a[rows]; z = w[:, None]; w *= w; o[rows] = z[:, 0]")
     + _examples("o[none] = x[none] / 0  o[none] **= -1  o[none] = np.log(x[none])", "f"),
     "masks that NumPy handles": _examples(
         """a[m]  a[m] * 2  o[m] = a[~m]  o[m] = v  a[m] + v  o[cols] = 0  o[:, cols] = a[:, cols]  a[rows, cols]
@@ -238,7 +242,8 @@ EXAMPLES = {
     "joins": _examples(
         """np.concatenate([x, y])  np.concatenate((c, c), 1)  np.concatenate([a, v], None)  np.concatenate(c)
         np.concatenate([a, m], -1)  np.stack([c, c], 2)  np.stack([x, y])  np.vstack([x, v])  np.hstack([x, y])
-        np.hstack([v, 1.0, u])  np.dstack([x, y])  np.column_stack([v, p])  np.array([x, y])  np.array([[v, v], [v, v]])
+        np.hstack([v, 1.0, u])  np.dstack([x, y])  np.column_stack([v, p])  np.array([x, y])
+        np.array([[v, v], [v, v]])
         np.append(x, v)  np.append(x, y, 1)  np.append(v, 1)  np.repeat(x, 2)  x.repeat(3, 0)  np.repeat(c, n, -1)
         np.tile(v, 2)  np.tile(x, (2, 3))  np.tile(u, (2, 1, 2))  np.tile(c, 2)"""
     )
@@ -260,7 +265,8 @@ EXAMPLES = {
         "",
     ),
     "creation": _examples(
-        """np.zeros((3, 4), a.dtype)  np.ones(n, a.dtype)  np.ones((2, 3), order="F")  np.full((6, 35), v)  np.full(3, k)
+        """np.zeros((3, 4), a.dtype)  np.ones(n, a.dtype)  np.ones((2, 3), order="F")  np.full((6, 35), v)
+        np.full(3, k)
         np.zeros_like(c)  np.ones_like(c, float)  np.full_like(c, 2)  np.zeros_like(c, order="C")  np.full(4, h)
         np.arange(9)  np.arange(2, 40, n)  np.arange(0.1, 5, 0.3)  np.arange(5, 0, -1)  np.linspace(0, h)
         np.linspace(-1, 1, 7, False, dtype="f4")  np.meshgrid(v, u)  np.meshgrid(v, u, i, indexing="ij", sparse=True)
@@ -282,15 +288,16 @@ EXAMPLES = {
     "products": _examples(
         """p @ q[0]  q @ q  np.matmul(q, p[0])  p[0] @ q  v @ v  np.dot(p, p[0])  p.dot(p.T)  q @ p[:, :, None]
         np.einsum("ij,ij->i", a, b)  np.einsum("ij,kj", a, b)  np.einsum("nij,nj->ni", q, p)  np.einsum("ii", sq)
-        np.einsum("...i,...i", c, c)  np.einsum("i,j->ji", u, v)  np.einsum("ijk->kj", c)  np.einsum("ij,j,i->", a, v, u)
-        np.vecdot(a, v)  np.linalg.vecdot(a, b, axis=0)""",
+        np.einsum("...i,...i", c, c)  np.einsum("i,j->ji", u, v)  np.einsum("ijk->kj", c)
+        np.einsum("ij,j,i->", a, v, u)  np.vecdot(a, v)  np.linalg.vecdot(a, b, axis=0)""",
         WIDE,
         "sum",
     )
-    + _examples("np.outer(a, u)  np.multiply.outer(u, a)  np.add.outer(v, 1)")
+    + _examples("np.outer(a, u)  np.multiply.outer(u, a)  np.add.outer(v, 1)  np.polyval([1, 0, 2], a)")
     + _examples("np.cross(p, p[::-1])  np.cross(q, p[0])", "iuefc", "sum")
     + _examples(
-        """a @ b.T  a @ b  a @ 2  np.dot(a, 2)  np.dot(q, q)  np.einsum("ij", a)  np.einsum("ij->k", a)
+        """a @ b.T  a @ b  a @ 2  [1] @ [2]
+        np.dot(a, 2)  np.dot(q, q)  np.einsum("ij", a)  np.einsum("ij->k", a)
         np.einsum("i,i", u, v)  np.einsum("ii", a)  np.einsum("...i->i", a)  np.einsum(a, [0, 1], [0])  np.cross(a, b)
         np.einsum("i->ii", v)  np.einsum("i,i->", v, v[:1])""",
         "",

@@ -21,7 +21,7 @@ from fuser_magic.graph.nodes import FLOAT32, FLOAT64, INT64, DType, Node, Shape
 
 FAMILY = "Random numbers"
 UINT32, UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
-_MOST_DRAWS = 1 << 34  # the host's share grows with the array, so past any real memory NumPy should object first
+_MOST_DRAWS = 1 << 32  # in one call, since the host works out a state for each block
 
 
 @operation(FAMILY, Method(np.random.Generator, "random"))
@@ -30,7 +30,7 @@ def random(t: Trace, generator: Value, size: Any = None, dtype: Any = np.float64
         raise Trivial("it draws a single number")
     shape, dtype = as_shape(size), as_dtype(dtype)
     if dtype not in (FLOAT32, FLOAT64) or not shape or math.prod(shape) > _MOST_DRAWS:
-        raise Stop("draws fuse for arrays of float32 and float64")
+        raise Stop(f"draws fuse for arrays of float32 and float64, with up to {_MOST_DRAWS:,} elements")
     return t.new(_drawn(t, generator, shape, dtype))
 
 

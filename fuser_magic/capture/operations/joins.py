@@ -36,7 +36,10 @@ def joined(t: Trace, arrays: Sequence[Array], axis: Any, dtype: DType | None, or
 def _shared_order(arrays: Sequence[Array]) -> list[int]:
     """The order that the pieces agree on. NumPy sorts as for a ufunc, but from the outermost axis inwards."""
     longest, rank = max(abs(stride) for array in arrays for stride in array.ghost.strides), arrays[0].ndim
-    mirrored = [(a.shape[::-1], tuple(longest + 1 - abs(s) for s in a.ghost.strides[::-1])) for a in arrays]
+    mirrored = [
+        (tuple(extent or 2 for extent in a.shape[::-1]), tuple(longest + 1 - abs(s) for s in a.ghost.strides[::-1]))
+        for a in arrays  # the empty ones have a say too
+    ]
     return [rank - 1 - axis for axis in reversed(kept_order(rank, mirrored))]
 
 

@@ -68,7 +68,7 @@ def _update(ufunc: np.ufunc, t: Trace, target: Value, operand: Value) -> Value:
         result = _operate(ufunc, t, target, operand)
         if result.values.shape != target.values.shape or not np.can_cast(result.dtype, target.dtype, "same_kind"):
             raise Stop("the result does not fit the target")
-        target.values = result.astype(target.dtype, copy=False).values
+        t.write(target.values, result.astype(target.dtype, copy=False).values.parts)
         return target
     if isinstance(target, Array) and not target.is_scalar:
         update: Callable[..., Value] = partial(power_operator, t) if ufunc is np.power else partial(t.apply, ufunc)

@@ -11,7 +11,7 @@ from fuser_magic.capture.abstract.table import PURE, operation
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Host, Parts, Stop, Symbolic, Value, current, foreseeing
 from fuser_magic.capture.operations import complex_numbers
-from fuser_magic.capture.operations.operands import as_dtype, common_dtype, is_integer
+from fuser_magic.capture.operations.operands import as_dtype, common_dtype, copy_of, is_integer
 from fuser_magic.capture.operations.ufuncs import ComplexLowering, Lowering, Ufunc
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import DType, Node
@@ -42,6 +42,8 @@ def power_operator(t: Trace, base: Value, exponent: Value, out: Value = None) ->
             with foreseeing():
                 if (np.zeros(0, base.dtype) ** t.host.known(exponent)).dtype != expected:
                     raise Stop("NumPy takes a shortcut here that changes the dtype")
+            if isinstance(base, Array) and base.dtype != expected and current(exponent) == 2 and _peeks_at_scalars():
+                base = copy_of(t, base, expected, "A", scalar=base.is_scalar)  # which is how it is laid out then
     return _power(t, operator.pow, base, exponent, out=out)
 
 
@@ -50,6 +52,7 @@ def _has_no_axes(value: Value) -> bool:
 
 
 def _peeks_at_scalars() -> bool:
+    """Whether this NumPy has the older shortcuts, which look at the value of any scalar exponent."""
     return bool((np.zeros(0, np.float32) ** np.float64(2)).dtype == np.float32)
 
 
@@ -99,7 +102,12 @@ def _takes_the_root(spelling: Any, dtype: DType, half: Any) -> bool:
 
 def _complex_lowering(spelling: Any, dtype: DType, number: Any) -> ComplexLowering:
     if number in range(_MOST_COMPLEX_FACTORS + 1):
-        return lambda b, z, _: _complex_multiplied(b, z, int(number.real))
+        count = int(number.real)
+        if not count or (spelling is operator.pow and type(number) is int and count == 2):
+            return lambda b, z, _: _complex_multiplied(b, z, count)
+        if count == 1 and spelling is operator.pow and _peeks_at_scalars():
+            return lambda b, z, _: z
+        return lambda b, z, _: _unsigned_at_zero(b, z, _complex_multiplied(b, z, count))
     if spelling is operator.pow and (type(number), number) == (int, -1):
         return lambda b, z, _: complex_numbers.reciprocal(b, z)
     if spelling is operator.pow and (type(number), number) == (float, 0.5):
@@ -109,12 +117,15 @@ def _complex_lowering(spelling: Any, dtype: DType, number: Any) -> ComplexLoweri
 
 def _complex_multiplied(b: GraphBuilder, z: Parts, count: int) -> Parts:
     one: Parts = b.constant(1, z[0].dtype), b.constant(0, z[0].dtype)
-    is_zero = b.apply("bitwise_and", *(b.apply("equal", part, 0) for part in z))
     product = one if count not in (1, 2, 3) else None
     for bit in range(count.bit_length()):
         z = complex_numbers.square(b, z) if bit else z
         if count >> bit & 1:
             product = complex_numbers.multiply(b, product, z) if product else z
-    if product is None or count < 3:
-        return product or one
-    return tuple(b.apply("where", is_zero, 0, part) for part in product)  # NumPy drops the signs of a zero base
+    return product or one
+
+
+def _unsigned_at_zero(b: GraphBuilder, base: Parts, result: Parts) -> Parts:
+    """NumPy's general complex power drops the signs of a zero base."""
+    is_zero = b.apply("bitwise_and", *(b.apply("equal", part, 0) for part in base))
+    return tuple(b.apply("where", is_zero, 0, part) for part in result)

@@ -14,7 +14,7 @@ import numpy as np
 
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Method, Stop, Value
+from fuser_magic.capture.abstract.values import Array, Boundary, Method, Stop, Value
 from fuser_magic.capture.operations.operands import as_axis, common_shape, converted, quietly
 from fuser_magic.graph.layout import kept_order
 from fuser_magic.graph.nodes import FLOAT16, TINY, Pick
@@ -38,6 +38,8 @@ def _contracted(t: Trace, arrays: Sequence[Array], labels: Sequence[str], kept: 
         extents, strides = dict(zip(own, array.shape)), dict(zip(own, array.ghost.strides))
         if any(extents[label] != extent for label, extent in zip(own, array.shape)):
             raise Stop("a repeated label names axes of different lengths")
+        if len(extents) < len(own) and t.fallible:
+            raise Boundary("every index is checked before a diagonal of the result is taken")
         shape, picks = tuple(extents.get(label, 1) for label in space), [Pick(space.index(label)) for label in own]
         picks = [pick if extent > 1 else Pick(None) for pick, extent in zip(picks, array.shape)]
         factors.append(t.new(tuple(t.builder.view(part, shape, picks) for part in converted(t, array, dtype))))
@@ -74,7 +76,7 @@ def einsum(t: Trace, subscripts: str, /, *operands: Value) -> Array:
 
 @operation(FAMILY, np.matmul, operator.matmul)
 def matmul(t: Trace, a: Value, b: Value, /) -> Array:
-    if not (isinstance(a, Array | list) and isinstance(b, Array | list)):
+    if {type(a), type(b)} not in ({Array}, {Array, list}):
         raise Stop(FOR_BLAS)
     a, b = t.array(a), t.array(b)
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
@@ -125,6 +127,16 @@ def vecdot(t: Trace, a: Array, b: Array, /, *, axis: int = -1) -> Value:
     outer = _HIDDEN[: max(a.ndim, b.ndim) - 1]
     labels = [(outer + "k")[-x.ndim :] for x in (a, b)]
     return _contracted(t, [t.apply(Method(np.ndarray, "conj"), a), b], labels, outer, in_c_order=True)
+
+
+@operation(FAMILY, np.polyval)
+def polyval(t: Trace, p: Array, x: Array) -> Value:
+    if p.ndim != 1 or not 0 < p.size <= TINY or not x.ndim:
+        raise Stop(f"it fuses for an array of points, and up to {TINY} coefficients")
+    y = t.apply(np.zeros_like, x)
+    for place in range(p.size):
+        y = y * x + p[place, ...]
+    return y
 
 
 @operation(FAMILY, np.outer)

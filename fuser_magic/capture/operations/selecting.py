@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -111,17 +110,17 @@ def isclose(t: Trace, a: Array, b: Value, rtol: Value = 1e-5, atol: Value = 1e-8
     for tolerance in rtol, atol:
         if type(current(tolerance)) not in (int, float) or not t.host.truth(t.host.call(math.isfinite, tolerance)):
             raise Stop("a tolerance is not a plain, finite number")
+    if not a.ndim:
+        raise Stop("its first operand has no axes")
     if type(current(b)) in (int, float):  # it stays a weak Python number, and so does the bound
-        b, host = t.host.call(float, b), t.host
-        bound = host.call(operator.add, atol, host.call(operator.mul, rtol, host.call(abs, b)))
+        b = t.host.call(float, b)
+        is_finite = t.host.truth(t.host.call(math.isfinite, b))
+        finite = b if is_finite else 0.0
     else:
         b = t.array(b)
         b = b if b.dtype.kind in "fc" else b.astype(np.float64)
-        bound = atol + rtol * abs(b)
-    if not a.ndim:
-        raise Stop("its first operand has no axes")
-    is_finite = t.apply(np.isfinite, b)
-    finite: Any = b if not isinstance(b, Array) and t.host.truth(is_finite) else t.apply(np.where, is_finite, b, 0)
+        finite = t.apply(np.where, is_finite := t.apply(np.isfinite, b), b, 0)
+    bound = t.apply(operator.add, atol, t.apply(operator.mul, rtol, t.apply(abs, finite)))
     close = (abs(a - finite) <= bound) & is_finite | (a == b)
     return close | t.apply(np.isnan, a) & t.apply(np.isnan, b) if equal_nan else close
 
