@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from html import escape
 
-from IPython.display import DisplayHandle
+from IPython.display import DisplayHandle, display
 
 from fuser_magic.display.show import notebook_kernel
 
@@ -22,12 +22,11 @@ class Progress:
             return
         self._due, fraction = time.monotonic() + 0.2, min(fraction, 1.0)
         bar = f'<label><progress value="{fraction:.2f}"></progress> {escape(label)}</label>'
-        publish = self._handle.update if self._handle else self._first_handle().display
-        publish({"text/html": bar, "text/plain": f"{label}: {fraction:.0%}"}, raw=True)
-
-    def _first_handle(self) -> DisplayHandle:
-        self._handle = DisplayHandle()
-        return self._handle
+        bundle = {"text/html": bar, "text/plain": f"{label}: {fraction:.0%}"}
+        if self._handle:
+            self._handle.update(bundle, raw=True)
+        else:
+            self._handle = display(bundle, raw=True, display_id=True)
 
     def __enter__(self) -> Progress:
         return self

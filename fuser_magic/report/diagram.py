@@ -69,6 +69,7 @@ class Diagram:
         self.sequence: list[tuple[Box, Box]] = []  # the end of one stretch of code, and the start of the next
         self._kernels = kernels
         stretches = _in_order(record)
+        self._is_one_stretch = len(stretches) == 1
         self.omitted = len(stretches[_MOST_STRETCHES:])
         before: Launched | Unfused | None = None
         for stretch in stretches[:_MOST_STRETCHES]:
@@ -106,6 +107,8 @@ class Diagram:
         results = [node for node in outputs if node in names and not isinstance(node, Write)]
         read = {operand for node in region.graph.nodes for operand in node.operands} if len(results) > 1 else set()
         wanted = [names[node][0] for node in results if node not in read]
+        # Other stretches have results of their own, which an `-o` of these alone would unbind.
+        change = f"`-o {','.join(wanted)}`" if self._is_one_stretch and len(wanted) < 9 else "an `-o` without it"
         made: dict[Node, Box] = {}
 
         def box_of(node: Node) -> Box | None:
@@ -126,7 +129,7 @@ class Diagram:
                     names_of(node, names), op, _type(node), storage, region.source, node.origin, why
                 )
                 if node in read and node in results and wanted and not region.source.function:
-                    box.advice = f"If `{box.name}` is not needed later, `-o {','.join(wanted[:8])}` saves this store."
+                    box.advice = f"If `{box.name}` is not needed later, {change} saves this store."
                 box.cluster = cluster
                 cluster.boxes.append(box)
             made[node].reads = list(dict.fromkeys([*made[node].reads, *reads]))

@@ -56,14 +56,19 @@ def _add_box(dot: graphviz.Digraph, box: Box) -> None:
 
 
 def _heading(cluster: Cluster, *more: str) -> str:
-    reason = textwrap.wrap(f"apart: {cluster.reason}".replace("`", ""), 44) if cluster.reason else []
-    return _label(f"{cluster.kernel.name} · {cluster.kernel.scheduler}", *more, *reason, bold=True)
+    return _label(f"{cluster.kernel.name} · {cluster.kernel.scheduler}", *more, bold=True)
+
+
+def _boundary(cluster: Cluster, width: int) -> list[str]:
+    return textwrap.wrap(f"apart because {cluster.reason}".replace("`", ""), width) if cluster.reason else []
 
 
 def _add_open(dot: graphviz.Digraph, cluster: Cluster) -> None:
     with dot.subgraph(name=f"cluster_{cluster.id}") as inside:
         style = {"style": "rounded,filled", "color": f"{_BLUE}80", "fillcolor": f"{_BLUE}0d"}
         inside.attr(id=cluster.id, label=_heading(cluster), labeljust="l", margin="12", **style)
+        if lines := _boundary(cluster, 26):  # a node of its own, since edges run through a cluster's label
+            inside.node(f"{cluster.id}_why", _label("", *lines), shape="plain")
         for box in cluster.boxes:
             _add_box(inside, box)
 
@@ -72,7 +77,7 @@ def _add_collapsed(dot: graphviz.Digraph, cluster: Cluster) -> None:
     size = (
         f"{figures.counted(len(cluster.boxes), 'operation')}, {figures.place(cluster.lines, cluster.source.function)}"
     )
-    label = _heading(cluster, size, f"stores {cluster.stores}".replace("`", ""))
+    label = _heading(cluster, size, f"stores {cluster.stores}".replace("`", ""), *_boundary(cluster, 44))
     dot.node(cluster.id, label, id=cluster.id, **{**_STYLES["stored"], "shape": "box3d", "penwidth": "1"})
 
 
@@ -104,7 +109,8 @@ def _add_edges(dot: graphviz.Digraph, diagram: Diagram, shown: dict[Box, str]) -
 def _label(title: str, *details: str, bold: bool = False) -> str:
     first = f"<b>{_text(title)}</b>" if bold else _text(title)
     rest = "".join(f'<tr><td><font point-size="10">{_text(detail)}</font></td></tr>' for detail in details if detail)
-    return f'<<table border="0" cellspacing="0" cellpadding="1"><tr><td>{first}</td></tr>{rest}</table>>'
+    rows = f"<tr><td>{first}</td></tr>{rest}" if title else rest
+    return f'<<table border="0" cellspacing="0" cellpadding="1">{rows}</table>>'
 
 
 def _text(text: str) -> str:

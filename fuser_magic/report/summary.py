@@ -38,8 +38,8 @@ def headline(report: Report) -> list[str]:
         phrases.append(f"{figures.rounded(comparison.speedup)}x {report.baseline}'s speed")
     if report.bytes_saved:
         phrases.append(f"{figures.size(report.bytes_saved)} less memory traffic")
-    if record.unfused:
-        phrases.append(f"not fused: {figures.listed(dict.fromkeys(each.op for each in record.unfused), 3)}")
+    if ops := dict.fromkeys(op for each in record.unfused for op in each.op.split(", ")):
+        phrases.append(f"not fused: {figures.listed(ops, 3)}")
     elif kernels and not record.note:
         phrases.append("all fused")
     return phrases

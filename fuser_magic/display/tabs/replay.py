@@ -117,7 +117,7 @@ class _Film:
 
     def _frame(self, outcome: str, sentence: str, role: str = "", is_placed: bool = False) -> dict[str, Any]:
         plain, sides = self.plain, self._sides
-        frame = {
+        frame: dict[str, Any] = {
             "outcome": outcome,
             "sentence": sentence,
             "changed": role,

@@ -15,11 +15,13 @@ function measure({ frames, axes }: Replay, place: number) {
   const [columns, column] = [domains[place].map(lastColumn), box + 2 * REACH];
   const middle = EDGE + columns[0] * column + box + GAP / 2;
   const width = middle + GAP / 2 + box + columns[1] * column + EDGE;
+  const most = Math.max(...domains.map(([ours, theirs]) => lastColumn(ours) + lastColumn(theirs)));
+  const widest = width + (most - columns[0] - columns[1]) * column;
   const at = (side: number, spot: Spot) => ({
     x: side ? width - EDGE - box / 2 - spot.column * column : EDGE + box / 2 + spot.column * column,
     y: TOP + spot.row * ROW,
   });
-  return { box, domains: domains[place], spots, middle, width, height: TOP + (rows - 0.5) * ROW + 8, at };
+  return { box, domains: domains[place], spots, middle, width, widest, height: TOP + (rows - 0.5) * ROW + 8, at };
 }
 
 /** Axes that are linked share a letter. */
@@ -39,7 +41,7 @@ function curve(from: { x: number; y: number }, to: { x: number; y: number }) {
 }
 
 export function Histories({ replay, place }: { replay: Replay; place: number }) {
-  const { box, domains, spots, middle, width, height, at } = measure(replay, place);
+  const { box, domains, spots, middle, width, widest, height, at } = measure(replay, place);
   const [hovered, hover] = useState<string>();
   const frame = replay.frames[place];
   const letter = letters(frame.links);
@@ -91,7 +93,7 @@ export function Histories({ replay, place }: { replay: Replay; place: number }) 
           <rect x={-box / 2} y={-BOX_HEIGHT / 2} width={box} height={BOX_HEIGHT} rx={5} />
           <text y={4}>{replay.axes[axis]}</text>
           <text class="fm-tag" y={22}>
-            {tags.filter(Boolean).join(" ")}
+            {tags.filter(Boolean).join(", ")}
           </text>
           {letter.has(axis) && (
             <g class="fm-letter" transform={`translate(${(side ? 1 : -1) * (box / 2 - 1)} ${1 - BOX_HEIGHT / 2})`}>
@@ -107,7 +109,7 @@ export function Histories({ replay, place }: { replay: Replay; place: number }) 
   const links = frame.links.filter(([ours, theirs]) => producer?.loop.includes(ours) && consumer.loop.includes(theirs));
   const cut = TOP + ((computeAt ?? 0) - 0.5) * ROW + 4;
   return (
-    <div class="fm-histories">
+    <div class="fm-histories" style={{ flexBasis: `${Math.max(480, widest * 0.88)}px` }}>
       <svg
         viewBox={`0 0 ${width} ${height}`}
         style={{ maxWidth: `${width * 1.15}px`, minWidth: `${width * 0.72}px` }}
