@@ -103,10 +103,9 @@ def _takes_the_root(spelling: Any, dtype: DType, half: Any) -> bool:
 def _complex_lowering(spelling: Any, dtype: DType, number: Any) -> ComplexLowering:
     if number in range(_MOST_COMPLEX_FACTORS + 1):
         count = int(number.real)
-        if not count or (spelling is operator.pow and type(number) is int and count == 2):
+        is_short = count <= 2 and np.isrealobj(number) if _peeks_at_scalars() else type(number) is int and count == 2
+        if not count or (spelling is operator.pow and is_short):
             return lambda b, z, _: _complex_multiplied(b, z, count)
-        if count == 1 and spelling is operator.pow and _peeks_at_scalars():
-            return lambda b, z, _: z
         return lambda b, z, _: _unsigned_at_zero(b, z, _complex_multiplied(b, z, count))
     if spelling is operator.pow and (type(number), number) == (int, -1):
         return lambda b, z, _: complex_numbers.reciprocal(b, z)
