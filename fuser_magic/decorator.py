@@ -66,7 +66,9 @@ def _fusing(function: Callable[..., Any], options: Options) -> Callable[..., Any
                 line = getattr(getattr(function, "__code__", None), "co_firstlineno", 0)
                 reason = f"the function ran as it is, since {prepared}"
                 session.note_unfused(None, source, line, source.function, reason, 0.0)
-            result = plan_call(session, twin, args, kwargs) if options.dry_run else twin(*args, **kwargs)
+            if options.dry_run:
+                return plan_call(session, twin, args, kwargs)
+            result = twin(*args, **kwargs)
         finally:
             RUNNING.reset(token)
             session.end(perf_counter() - started)

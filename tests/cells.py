@@ -148,7 +148,7 @@ def assert_same(want, have, case, where):
         assert have == want, f"{where}: {have!r}, expected {want!r}"
     elif isinstance(want, np.random.Generator):
         assert_same(want.bit_generator.state, have.bit_generator.state, case, where)
-    elif isinstance(want, SimpleNamespace) or type(want).__module__ == "__main__" and hasattr(want, "__dict__"):
+    elif isinstance(want, SimpleNamespace) or (type(want).__module__ == "__main__" and hasattr(want, "__dict__")):
         assert_same(vars(want), vars(have), case, where)
 
 
@@ -160,7 +160,9 @@ def assert_same_array(want, have, case, where):
     assert layout(have) == layout(want), where
     if want.dtype.kind in "fc" and not case.get("exact"):
         largest = np.abs(want[np.isfinite(want)]).max(initial=0)
-        np.testing.assert_allclose(have, want, 0, case.get("atol", 200 * np.finfo(want.dtype).eps * largest), err_msg=where)
+        np.testing.assert_allclose(
+            have, want, 0, case.get("atol", 200 * np.finfo(want.dtype).eps * largest), err_msg=where
+        )
         return
     np.testing.assert_array_equal(have, want, where)
     if want.dtype.kind == "f":

@@ -72,7 +72,9 @@ class Cell(Routine):
         if options.dry_run:
             session.note = self._plan(session, namespace, filename)
         elif options.schedule:  # an illegal one must raise before anything has run
-            self._plan(Session(replace(options, dry_run=True, time=False, strict=False)), namespace, filename, persist=True)
+            self._plan(
+                Session(replace(options, dry_run=True, time=False, strict=False)), namespace, filename, persist=True
+            )
         temporaries = () if options.dry_run else self.droppable | (self._state - namespace.keys())
         token = RUNNING.set(session)
         try:

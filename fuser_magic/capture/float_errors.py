@@ -39,7 +39,7 @@ _settings = _numpys_variable()
 @functools.lru_cache(maxsize=16)
 def _mode_of(settings: object) -> FloatMode:
     actions = dict(np.geterr())
-    others = {actions[kind] for kind in _MESSAGES}  # type: ignore[literal-required]
+    others = {actions[kind] for kind in _MESSAGES}
     return FloatMode(actions, others == {"ignore"}, not others <= {"ignore", "warn"}, actions["under"] != "ignore")
 
 

@@ -32,9 +32,19 @@ class Frame:
     _step = 0
 
     def __init__(
-        self, session: Session, routine: Routine, namespace: dict[str, Any], variables: Sequence[str], cells: Sequence[CellType]
+        self,
+        session: Session,
+        routine: Routine,
+        namespace: dict[str, Any],
+        variables: Sequence[str],
+        cells: Sequence[CellType],
     ) -> None:
-        self.session, self.routine, self.source, self.sites = session, routine, routine.source, session.sites_of(routine)
+        self.session, self.routine, self.source, self.sites = (
+            session,
+            routine,
+            routine.source,
+            session.sites_of(routine),
+        )
         self.namespace, self.variables, self.cells = namespace, variables, cells
         self.values: dict[int, Any] = {}  # of steps, until the step that uses each takes it
         self.take, self.peek, self.holds = self.values.pop, self.values.__getitem__, self.values.__setitem__
@@ -98,6 +108,9 @@ class Frame:
         loop.next_batch()
         self.watching = loop.watching
         return True
+
+    def gives_up(self) -> bool:
+        return self.session.loops[-1].is_scalar
 
     def batch(self) -> Iterable[Any]:
         return self.session.loops[-1].batch

@@ -49,7 +49,7 @@ class Observer:
 
     def before_step(self, index: int, values: dict[int, Any], is_clear: bool) -> None:
         self._suspect, step = None, self._routine.steps[index]
-        if is_clear and not self._declined or not step.operands:
+        if (is_clear and not self._declined) or not step.operands:
             return
         indices = list(map(self._routine.statement(index).indices.__getitem__, step.operands))
         operands = [values[place] for place in indices]

@@ -27,7 +27,13 @@ class Plan:
         self.loop: int | None = None  # the loop that it can take many turns of at once
         self.elsewhere: frozenset[str] = frozenset()  # names that a schedule may use for other regions
         self.ending: Ending | None = None  # kept only until --time has used it, since it holds the user's arrays
-        namespace: dict[str, Any] = {**region.constants, "plan": self, "errstate": np.errstate, "admit": admit, "launch": launch}
+        namespace: dict[str, Any] = {
+            **region.constants,
+            "plan": self,
+            "errstate": np.errstate,
+            "admit": admit,
+            "launch": launch,
+        }
         exec(compile(_source_of(region), "<fuser_magic plan>", "exec"), namespace)
         self.run: Callable[[Frame], bool] = namespace["run"]
         """False if a guard fails. Otherwise the steps are done, or the frame knows that Python is to do them."""

@@ -52,8 +52,10 @@ class Policy:
             return ""
         else:
             runs = max(self._latest_entries, math.prod(loop.expected_turns for loop in session.loops))
-        plan.heat += gain if plan in self._weighed else gain * runs
+        is_new, plan.heat = not plan.heat, plan.heat + (gain if plan in self._weighed else gain * runs)
         self._weighed.add(plan)
+        if is_new and region.has_variable_views:  # its guards may never pass again
+            return NOT_HOT
         credit = _CREDIT if gain > _CLEAR_WIN * region.unfused_seconds else 0.5
         return "" if max(plan.heat, gain * runs) * credit > estimate_compiling(region.graph) else NOT_HOT
 

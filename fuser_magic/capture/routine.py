@@ -89,8 +89,8 @@ class Function(Routine):
         self._cells = [code.co_freevars.index(name) for name in self.code.co_freevars]
 
     def _compile(self, definition: Definition, code: CodeType, variables: list[str]) -> CodeType:
-        template = f"def outer({', '.join(code.co_freevars)}):\n def inner(): frame = {PLACEHOLDER!r}.start(lambda: [{', '.join(variables)}])"
-        module = ast.parse(template)
+        start = f"frame = {PLACEHOLDER!r}.start(lambda: [{', '.join(variables)}])"
+        module = ast.parse(f"def outer({', '.join(code.co_freevars)}):\n def inner(): {start}")
         for node in ast.walk(module):
             ast.copy_location(node, definition)
         inner: Any = module.body[0].body[0]  # type: ignore[attr-defined]
@@ -139,7 +139,9 @@ def _bare(parameters: ast.arguments) -> ast.arguments:
     def plain(parameter: Any) -> Any:
         return parameter and ast.copy_location(ast.arg(parameter.arg), parameter)
 
-    first, middle, last = (list(map(plain, group)) for group in (parameters.posonlyargs, parameters.args, parameters.kwonlyargs))
+    first, middle, last = (
+        list(map(plain, group)) for group in (parameters.posonlyargs, parameters.args, parameters.kwonlyargs)
+    )
     return ast.arguments(first, middle, plain(parameters.vararg), last, [None] * len(last), plain(parameters.kwarg), [])
 
 

@@ -91,7 +91,7 @@ class Session:
         self.compile_seconds += time.perf_counter() - started
 
     def excuse(self, error: Exception) -> str:
-        """The reason to give for a fault of ours, after which the original code runs. Raises what must not be hidden."""
+        """What to say of a fault of ours, after which the original code runs. Raises what must not be hidden."""
         is_users = isinstance(error, ScheduleError) or self.options.schedule is not None
         if isinstance(error, RecursionError) and not is_users:
             return "the code nests too deeply to be compiled"

@@ -36,7 +36,7 @@ def shortcut_after(session: Session, routine: Function, function: FunctionType) 
         f"if float_mode() is not mode{' or warnings_raise()' * region.writes}: return False",
         *guarded(region, region.allocations),
         "tally = new_tally()",
-        f"if faults := run({listed(region.arrays)}, {listed(region.scalars)}, tally, {session.options.threads}, {mode.is_quiet}):",
+        f"if faults := run({listed(region.arrays)}, {listed(region.scalars)}, tally, threads, {mode.is_quiet}):",
         "    if is_for_numpy_to_raise(faults): return False",
         "    warn_of(faults, plan.source.filename, namespace)",
         "Session.last = options, plan, tally",
@@ -50,11 +50,11 @@ def shortcut_after(session: Session, routine: Function, function: FunctionType) 
 
     text = re.sub(r"cells\[(\d+)\]\.cell_contents", variable, "\n".join(indented(body)))
     text = re.sub(r"\bvalues\[(\d+)\]", r"step\1", text)
-    namespace = region.constants | {
-        **{f.__name__: f for f in (float_mode, warnings_raise, is_for_numpy_to_raise, warn_of, Session, np.errstate)},
-        **{"mode": mode, "plan": plan, "options": session.options, "run": plan.program.run, "new_tally": plan.program.new_tally},
-        **{"namespace": function.__globals__, "cells": [closure.get(name, CellType()) for name in routine.variables]},
-    }
+    helpers = float_mode, warnings_raise, is_for_numpy_to_raise, warn_of, Session, np.errstate
+    namespace: dict[str, Any] = region.constants | {helper.__name__: helper for helper in helpers}
+    namespace.update(mode=mode, plan=plan, options=session.options, threads=session.options.threads)
+    namespace.update(run=plan.program.run, new_tally=plan.program.new_tally, namespace=function.__globals__)
+    namespace.update(cells=[closure.get(name, CellType()) for name in routine.variables])
     heading = re.sub(r"\w+", rf"{_PREFIX}\g<0>", ast.unparse(routine.parameters))
     exec(compile(f"def shortcut({heading}):\n{text}", "<fuser_magic plan>", "exec"), namespace)
     shortcut: FunctionType = namespace["shortcut"]

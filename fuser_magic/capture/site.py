@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from fuser_magic.capture.frame import Frame
 
 _MOST_PLANS = 12
-_FREE_TRACES, _FREE_TRACES_IF_FORCED = 4, 64
-_PATIENCE = 30  # past those, tracing gets one part in this many of the time
+_FREE_TRACES, _FREE_TRACES_IF_FORCED = 3, 64
+_PATIENCE = 50  # past those, tracing gets one part in this many of the time
 
 
 class Site:
@@ -30,6 +30,8 @@ class Site:
 
     def may_trace(self, frame: Frame) -> bool:
         free = _FREE_TRACES_IF_FORCED if frame.session.options.forces else _FREE_TRACES
+        if frame.session.loops and self.plans and self.plans[0].region.work and not self.plans[0].is_ready:
+            free = 0  # the work was too small, and the next turn's will hardly be larger
         return self._traces < free or frame.runs_once or time.perf_counter() > self._not_before
 
     def trace(self, frame: Frame) -> Plan:

@@ -75,8 +75,8 @@ def _measure(
     progress: Callable[[float], None],
     clock: Callable[[], float],
 ) -> tuple[list[float], Any]:
-    deadline, seconds = time.perf_counter() + budget, []
-    first = None
+    deadline, first = time.perf_counter() + budget, None
+    seconds: list[float] = []
     while len(seconds) < _MOST_RUNS and (not seconds or time.perf_counter() < deadline):
         progress(1 - (deadline - time.perf_counter()) / budget)
         run, started = prepare(), clock()

@@ -16,12 +16,14 @@ ENDLESS = object()
 
 _FIRST_LOOK, _FIRST_LOOK_IF_FORCED, _LATER_LOOK, _WHILE_USEFUL = 4, 256, 2, 64
 _FIRST_REST, _LONGEST_REST = 64, 1 << 16
+_SCALAR_TURN = 1e-6  # seconds; too short to hold array work
 _SLOW_TURN = 1e-3  # seconds; watching costs such a turn next to nothing
 
 
 class Loop:
     def __init__(self, session: Session, iterable: Any, watching: bool) -> None:
         self.watching, self.is_done = watching, False
+        self.is_scalar = False
         self.batch: Iterable[Any] = ()
         self._session = session
         self._iterator = None if iterable is ENDLESS else iter(iterable)
@@ -44,6 +46,7 @@ class Loop:
             first_look = _FIRST_LOOK_IF_FORCED if session.options.forces else _FIRST_LOOK
             self._size = first_look if self.watching else _LONGEST_REST
         elif not self.watching:
+            self.is_scalar = now - self._started < _SCALAR_TURN * self._size
             self.watching, self._size = True, _LATER_LOOK
         elif session.policy.launches != self._launches or session.options.strict:
             self._size = _WHILE_USEFUL

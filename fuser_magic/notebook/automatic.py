@@ -34,11 +34,17 @@ class Autofuse(ast.NodeTransformer):
         text, self._text = self._text, None  # magics such as %time parse code too, and that is not the cell
         if text is None or not isinstance(node, ast.Module) or not self._may_gain(node, text):
             return node
-        waits = self._shell.should_run_async(text, transformed_cell=ast.unparse(node)) if "await" in text or "async" in text else False
+        waits = (
+            self._shell.should_run_async(text, transformed_cell=ast.unparse(node))
+            if "await" in text or "async" in text
+            else False
+        )
         return ast.parse(f"{'await ' * waits}{MAGICS}.run_automatically({text!r}, {waits})")
 
     def _may_gain(self, module: ast.Module, text: str) -> bool:
-        running = [part for statement in module.body if not isinstance(statement, _DEFINITIONS) for part in ast.walk(statement)]
+        running = [
+            part for statement in module.body if not isinstance(statement, _DEFINITIONS) for part in ast.walk(statement)
+        ]
         if text.lstrip().startswith("%%") or not any(isinstance(part, _OPERATIONS) for part in running):
             return False
         if "%fuse" in text or "%autofuse" in text or self._shell.user_ns is not self._shell.user_global_ns:

@@ -38,9 +38,9 @@ class FuserMagics(Magics):
         names = "quiet", "time", "device", "threads", "fast_math", "force", "strict", "static"
         return {name: getattr(self, name) for name in names} | arguments.parse(line)
 
-    @no_var_expand  # type: ignore[untyped-decorator]
-    @needs_local_scope  # type: ignore[untyped-decorator]
-    @line_cell_magic  # type: ignore[untyped-decorator]
+    @no_var_expand
+    @needs_local_scope
+    @line_cell_magic
     def fuse(self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
         """Run NumPy or CuPy code as fused, compiled kernels. The code does what it did without the magic.
 
@@ -94,7 +94,7 @@ class FuserMagics(Magics):
             hide_our_frames(error)
             raise
 
-    @line_magic  # type: ignore[untyped-decorator]
+    @line_magic
     def autofuse(self, line: str) -> None:
         """`%autofuse on` fuses every later cell where it pays, with a one-line report. `%autofuse off` ends that."""
         word = line.partition("#")[0].strip().lower()
@@ -109,7 +109,7 @@ class FuserMagics(Magics):
             self._autofuse.remove()
             self._autofuse = None
 
-    @line_magic  # type: ignore[untyped-decorator]
+    @line_magic
     def fuse_cache(self, line: str) -> None:
         """Show the cache of compiled kernels, or empty it with `%fuse_cache clear`."""
         action = line.strip().lstrip("-").lower()

@@ -17,7 +17,9 @@ SOFTMAX = "e = np.exp(x - x.max(-1, keepdims=True))\ny = e / e.sum(-1, keepdims=
 
 
 @pytest.mark.parametrize("rows", [500, 5000])
-@pytest.mark.parametrize("cell", [SOFTMAX, "t = x * 2\ny = t * t + x", "t = x * x\ny = t.sum(axis=0)", "y = (x * x).sum()"])
+@pytest.mark.parametrize(
+    "cell", [SOFTMAX, "t = x * 2\ny = t * t + x", "t = x * x\ny = t.sum(axis=0)", "y = (x * x).sum()"]
+)
 def test_a_warm_cell_allocates_its_results_and_little_else(notebook, cell, rows):
     notebook.run(f"x = rng.random(({rows}, 1000))")
     assert len(notebook.fuse("-o y", cell)["kernels"]) == 1
@@ -79,7 +81,13 @@ def test_numba_in_the_same_process(notebook):
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the process's size and files from /proc")
 def test_a_long_session_stays_flat(notebook):
     notebook.run("def f(v):\n    return np.sort(v * 2) + 1")
-    cells = [SOFTMAX, "y = f(x) * {n}.0e-9", "for _ in range(20):\n    x *= 0.5\n    x += 1", "y = x + missing", "n = {n}"]
+    cells = [
+        SOFTMAX,
+        "y = f(x) * {n}.0e-9",
+        "for _ in range(20):\n    x *= 0.5\n    x += 1",
+        "y = x + missing",
+        "n = {n}",
+    ]
     count, sizes = int(os.environ.get("FUSER_MAGIC_SOAK", 400)), []
     for n in range(count):
         notebook.shell.user_ns["x"] = np.ones((30 + n % 40, 300))
@@ -91,7 +99,14 @@ def test_a_long_session_stays_flat(notebook):
             gc.collect()
             with open("/proc/self/statm") as pages:
                 resident = int(pages.read().split()[1]) * os.sysconf("SC_PAGESIZE")
-            sizes.append((resident, threading.active_count(), len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))))
+            sizes.append(
+                (
+                    resident,
+                    threading.active_count(),
+                    len(os.listdir("/proc/self/task")),
+                    len(os.listdir("/proc/self/fd")),
+                )
+            )
     print(sizes)
     assert sizes[1][0] - sizes[0][0] < 20e6 and sizes[1][1:] == sizes[0][1:]
     assert fuser_magic.last_report() is not None

@@ -29,7 +29,16 @@ def x(notebook):
 
 @pytest.mark.parametrize(
     "options",
-    ["-o a,b", "-o a, b", "-o a , b", "-o a -o b", "-o a,b,", "-o 'a b'", "-o a,b  # results", "-o\u00a0a,b \u2014force"],
+    [
+        "-o a,b",
+        "-o a, b",
+        "-o a , b",
+        "-o a -o b",
+        "-o a,b,",
+        "-o 'a b'",
+        "-o a,b  # results",
+        "-o\u00a0a,b \u2014force",
+    ],
 )
 def test_names_as_people_type_them(notebook, x, options):
     notebook.fuse(options, "t = x * 2\na = t + 1\nb = t - 1")
@@ -55,13 +64,17 @@ def test_a_wrong_option_runs_nothing(notebook, x, options, message):
     assert "t" not in notebook.names
 
 
-@pytest.mark.parametrize("cell", ["  y = x * 2 + 1\n", "\n\ny = x * 2 + 1\r\n", ">>> y = x * 2 + 1", "y = x * 2 + 1 # \x0c é"])
+@pytest.mark.parametrize(
+    "cell", ["  y = x * 2 + 1\n", "\n\ny = x * 2 + 1\r\n", ">>> y = x * 2 + 1", "y = x * 2 + 1 # \x0c é"]
+)
 def test_cells_as_people_paste_them(notebook, x, cell):
     assert len(notebook.fuse("", cell)["kernels"]) == 1
     np.testing.assert_array_equal(notebook["y"], x * 2 + 1)
 
 
-@pytest.mark.parametrize("line", ["-q y = x * 2 + 1", "-q -o y --threads 1 t = x * 2; y = t + 1", "-q y = -x * -2 + len([1])"])
+@pytest.mark.parametrize(
+    "line", ["-q y = x * 2 + 1", "-q -o y --threads 1 t = x * 2; y = t + 1", "-q y = -x * -2 + len([1])"]
+)
 def test_the_line_form(notebook, x, line):
     notebook.run(f"%fuse {line}")
     np.testing.assert_array_equal(notebook["y"], x * 2 + 1)
@@ -184,7 +197,9 @@ def test_it_stacks_with_other_magics(notebook, x, lines):
 def test_every_expression_shows_if_the_shell_is_set_so(notebook, x, monkeypatch):
     shown = []
     monkeypatch.setattr(notebook.shell, "ast_node_interactivity", "all")
-    monkeypatch.setattr(notebook.shell.displayhook, "write_format_data", lambda data, *rest: shown.append(data["text/plain"]))
+    monkeypatch.setattr(
+        notebook.shell.displayhook, "write_format_data", lambda data, *rest: shown.append(data["text/plain"])
+    )
     notebook.run("%%fuse -q\n1 + 1\ny = x * 2\n3")
     assert shown == ["2", "3"]
 

@@ -37,35 +37,37 @@ WINDOWS = [
     ["[::2]", "[1::2]", f"[:{N // 2}]", f"[k:k + {N // 2}]"],
 ]
 
+# All this arithmetic is exact under the promise, so the comparison is bit for bit.
+VALUES = """({x} + {y}) ; ({x} - {y} / 4) ; ({x} * 0.5) ; (k - {x}) ; np.maximum({x}, {y}) ; mix({x}, {y}) ; {x}.copy()
+; np.where({x} > 0, {y}, 1) ; ({x} - {y}.max()) ; np.roll({x}, 1, -1) ; ({x} + a[1, 2]) ; ({full} + 1){window}"""
+STATEMENTS = """{place} = {full} ; {place} = {full} / 2 ; {place} = {other}{turn} ; {place}, {other} = {other}, {full}
+; {target}[...] = {part} ; {target}[...] = {part} / 4 ; {target}[...] += {part} / 8 ; {place} *= 0.5 ; {target}[:] = k
+; {place}[{other} > 1] = 0 ; {place}[{place} < 0] += 2 ; np.add({part}, 1, out={target}) ; {place}[1, 2] = 5
+; v = {target};v -= 1 ; kept.append({target}) ; push({place}, {full}) ; {place} = noisy({other}) + {full}"""
+HEADS = "for _ in range(2): ; for _ in range(21): ; for k in range(1, 10): ; if k > 2: ; if a.max() > 7:"
+REALIASINGS = "b = a ; box.q = box.p ; c, d = e, e.T ; a, k = a.copy(), 5"
+
 
 class Writer:
-    """All its arithmetic is exact under the promise, so the comparison is bit for bit."""
-
     def __init__(self, chance):
         self.pick, self.chance = chance.choice, chance.random
+
+    def one_of(self, forms, **parts):
+        return self.pick(forms.split("; ")).strip().format(**parts)
 
     def value(self, windows, depth=2):
         if not depth or self.chance() < 0.2:
             return self.pick(PLACES) + self.pick(windows)
-        x, y = self.value(windows, depth - 1), self.value(windows, depth - 1)
-        return self.pick([
-            *(f"({x} + {y})", f"({x} - {y} / 4)", f"({x} * 0.5)", f"(k - {x})", f"np.maximum({x}, {y})", f"mix({x}, {y})"),
-            *(f"np.where({x} > 0, {y}, 1)", f"({x} - {y}.max())", f"np.roll({x}, 1, -1)", f"{x}.copy()", f"({x} + a[1, 2])"),
-            f"({self.value(WINDOWS[0], depth - 1)} + 1){self.pick(windows)}",
-        ])  # fmt: skip
+        x, y, full = (self.value(of, depth - 1) for of in (windows, windows, WINDOWS[0]))
+        return self.one_of(VALUES, x=x, y=y, full=full, window=self.pick(windows))
 
     def statement(self, depth):
-        windows, place, other = self.pick(WINDOWS), self.pick(PLACES), self.pick(PLACES)
-        target, part, full = place + self.pick(windows), self.value(windows), self.value(WINDOWS[0])
         if depth and self.chance() < 0.2:
-            heads = ["for _ in range(2):", "for _ in range(21):", "for k in range(1, 19, 1 + 8):", "if k > 2:", "if a.max() > 7:"]
-            return [self.pick(heads), *(f"    {line}" for line in self.block(self.pick([1, 1, 2, 3]), depth - 1))]
-        return [self.pick([
-            *(f"{place} = {full}", f"{place} = {full} / 2", f"{place} = {other}{self.pick(WINDOWS[0])}", f"{place}, {other} = {other}, {full}"),
-            *(f"{target}[...] = {part}", f"{target}[...] = {part} / 4", f"{target}[...] += {part} / 8", f"{place} *= 0.5", f"{target}[:] = k"),
-            *(f"{place}[{other} > 1] = 0", f"{place}[{place} < 0] += 2", f"np.add({part}, 1, out={target})", f"{place}[1, 2] = 5"),
-            *(f"v = {target}; v -= 1", f"kept.append({target})", f"push({place}, {full})", f"{place} = noisy({other}) + {full}"),
-        ])]  # fmt: skip
+            return [self.one_of(HEADS), *(f"    {line}" for line in self.block(self.pick([1, 1, 2, 3]), depth - 1))]
+        windows, place = self.pick(WINDOWS), self.pick(PLACES)
+        names = {"place": place, "other": self.pick(PLACES), "target": place + self.pick(windows)}
+        values = {"part": self.value(windows), "full": self.value(WINDOWS[0]), "turn": self.pick(WINDOWS[0])}
+        return [self.one_of(STATEMENTS, **names, **values)]
 
     def block(self, length, depth):
         return [line for _ in range(length) for line in self.statement(depth)]
@@ -79,9 +81,14 @@ def test_random_programs():
     @given(st.integers(0, 2**48))
     def check(number):
         writer = Writer(random.Random(number))
-        case = {"setup": SETUP, "cell": "\n".join(writer.block(writer.pick([2, 3, 5]), 1)), "exact": True, "any_order": True}
+        case = {
+            "setup": SETUP,
+            "cell": "\n".join(writer.block(writer.pick([2, 3, 5]), 1)),
+            "exact": True,
+            "any_order": True,
+        }
         if writer.chance() < 0.3:  # the second run meets other aliases
-            case["again"] = writer.pick(["b = a", "box.q = box.p", "c, d = e, e.T", "a, k = a.copy(), 5"])
+            case["again"] = writer.one_of(REALIASINGS)
         try:
             record = notebook.check(case).record
         except BaseException as error:

@@ -38,7 +38,7 @@ class Overlap(enum.Enum):
 
 def overlap_of(first: Ghost, second: Ghost) -> Overlap:
     try:
-        if not np.shares_memory(first, second, MOST_OVERLAP_WORK):  # type: ignore[call-arg]
+        if not np.shares_memory(first, second, MOST_OVERLAP_WORK):  # type: ignore[arg-type]
             return Overlap.DISJOINT
     except np.exceptions.TooHardError:
         return Overlap.PARTIAL

@@ -141,7 +141,8 @@ class Accesses:
 
     def write_nodes(self) -> dict[Write, Access]:
         nodes = {}
-        for target, parts, self.builder.origin in self.writes:
+        for target, parts, origin in self.writes:
+            self.builder.origin = origin
             overlaps = {node: overlap_of(target.ghost, read.ghost) for node, read in self.inputs.items()}
             replaces = next((node for node in overlaps if overlaps[node] is Overlap.IDENTICAL), None)
             others = tuple(node for node in overlaps if overlaps[node] is not Overlap.DISJOINT and node is not replaces)

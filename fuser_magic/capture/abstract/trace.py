@@ -297,10 +297,13 @@ class Trace:
         if isinstance(value, Wrapper):
             value.take_name(name, is_inner)
         elif isinstance(value, Array) and isinstance(value.memory, Temporary) and value.size:
+            value.label = value.label if is_inner and value.label else name
             for node, suffix in zip(value.parts, (".real", ".imag") if value.dtype.kind == "c" else ("",)):
                 self.names.setdefault(node, {}).setdefault(name + suffix, is_inner)
         elif isinstance(value, Array) and not value.label:
             value.label = name
+        elif isinstance(value, Host) and not self.host.labels.get(value):
+            self.host.labels[value] = name
 
 
 def _check_supported(shape: Sequence[int], dtype: DType) -> None:

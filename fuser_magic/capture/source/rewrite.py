@@ -38,7 +38,7 @@ def can_be_skipped(node: ast.stmt) -> bool:
 class Rewriter:
     def __init__(self, frame: ast.expr, in_function: bool) -> None:
         self._frame, self._in_function = frame, in_function
-        self._at: dict[str, int] = {}  # the place in the source that new nodes get
+        self._at: dict[str, Any] = {}  # the place in the source that new nodes get
         self._loops = 0
         self.deferred: list[ast.Lambda] = []
 
@@ -142,7 +142,11 @@ class Rewriter:
         def batch(body: list[ast.stmt]) -> list[ast.stmt]:
             return [ast.For(target, self._ask("batch"), body, [ast.Continue(**at)], **at)]
 
-        either = self._if(self._get("watching"), batch([self._do("new_turn"), *watched]), batch(written))
+        unwatched = batch(written)
+        if isinstance(node, ast.While):  # even counting its turns would show, if they are only a few scalar operations
+            to_the_end = ast.While(node.test, node.body, self._native_statement(Leave()), **at)
+            unwatched = [self._if(self._ask("gives_up"), [to_the_end], unwatched)]
+        either = self._if(self._get("watching"), batch([self._do("new_turn"), *watched]), unwatched)
         index = statement.steps[-1].index
         batches = ast.While(self._ask("has_turns"), [either, ast.Break(**at)], orelse, **at)
         guarded = ast.Try([batches], [], [], [self._do("end_loop")], **at)

@@ -96,7 +96,7 @@ def steps_of(root: ast.expr | ast.stmt) -> list[Step]:
 
 def _augmented_steps(node: ast.AugAssign) -> list[Step]:
     target, parts = node.target, operands_of(node.target)
-    old = ast.Name(target.id, ast.Load()) if isinstance(target, ast.Name) else Reread(target)  # type: ignore[call-arg]
+    old = ast.Name(target.id, ast.Load()) if isinstance(target, ast.Name) else Reread(target)  # type: ignore[arg-type]
     new = ast.copy_location(InPlace(ast.copy_location(old, target), node.op, node.value), node)
     return [
         *(step for part in parts for step in steps_of(part)),
@@ -108,7 +108,7 @@ def _augmented_steps(node: ast.AugAssign) -> list[Step]:
 
 
 def operands_of(node: ast.AST) -> list[ast.expr]:
-    """The parts that are always evaluated first, and once. The rest, such as the branches of `a if b else c`, are not."""
+    """The parts that are always evaluated first, and once. The branches of `a if b else c`, say, are not."""
     parts: Sequence[ast.expr | None] = ()
     match node:
         case ast.BinOp(left, _, right) | ast.Compare(left, [_], [right]) | ast.Subscript(left, right):

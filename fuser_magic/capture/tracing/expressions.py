@@ -63,6 +63,7 @@ class Expressions:
         return self.values[node]
 
     def visit(self, node: ast.expr | ast.stmt) -> None:
+        self.t.actions += 1
         method = getattr(self, f"_{type(node).__name__}", None)
         if method is None:
             raise Stop(f"Python's {type(node).__name__} is not captured")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fuser_magic.capture.abstract.trace import Performed
 from fuser_magic.capture.abstract.values import Array, Selection, leaves
-from fuser_magic.fusion.reads import cost_of
+from fuser_magic.fusion.costs import cost_of
 from fuser_magic.graph.nodes import Graph
 
 # In seconds.

@@ -15,7 +15,7 @@ from fuser_magic.capture.abstract.values import Host, Stop, Value
 
 DELETED = object()
 _CONTENTS = "cell_contents"
-_PLAIN_LOOKUPS = object.__getattribute__, types.ModuleType.__getattribute__, types.SimpleNamespace.__getattribute__
+_PLAIN = object, tuple, type, types.ModuleType, types.SimpleNamespace
 
 
 class Place(NamedTuple):
@@ -28,6 +28,9 @@ class Place(NamedTuple):
     def identity(self) -> tuple[int, Hashable]:
         holder = self.holder.value
         return id(holder if self.is_item or not hasattr(holder, "__dict__") else vars(holder)), self.key
+
+
+_HARMLESS_DESCRIPTORS = types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod, type(Place.key)
 
 
 class Places:
@@ -83,25 +86,12 @@ class Places:
 
     def attribute(self, holder: Host, name: str, *, storing: bool = False) -> Place:
         """Only where getting or setting it runs none of anyone's code."""
-        owner, kind = holder.value, type(holder.value)
-        found = inspect.getattr_static(owner, name, DELETED)
-        of_class = inspect.getattr_static(kind, name, None)
-        is_slot = isinstance(of_class, types.MemberDescriptorType)
-        if storing:
-            is_plain = kind.__setattr__ in (object.__setattr__, types.SimpleNamespace.__setattr__)
-            is_plain &= (
-                is_slot or (hasattr(owner, "__dict__") and not hasattr(of_class, "__set__"))
-            ) and kind.__module__ != "builtins"
-        else:
-            is_own = found is not of_class and not isinstance(owner, type)
-            is_method = isinstance(found, types.FunctionType | staticmethod | classmethod)
-            is_field = is_slot or type(found).__name__ == "_tuplegetter"
-            is_plain = found is not DELETED or Place(holder, name, False).identity in self.stores
-            is_plain &= is_own or is_method or is_field or not hasattr(type(found), "__get__")
-            is_plain &= kind.__getattribute__ in (*_PLAIN_LOOKUPS, tuple.__getattribute__, type.__getattribute__)
-        if not is_plain:
-            raise Stop(f"the attribute `{name}` of a {kind.__name__} is not a plain one")
-        return Place(holder, name, is_item=False)
+        owner, place = holder.value, Place(holder, name, is_item=False)
+        if not (_is_plainly_set if storing else _is_plainly_got)(owner, name):
+            raise Stop(f"the attribute `{name}` of a {type(owner).__name__} is not a plain one")
+        if not (storing or place.identity in self.stores) and inspect.getattr_static(owner, name, DELETED) is DELETED:
+            raise Stop(f"a {type(owner).__name__} has no plain attribute `{name}`")
+        return place
 
     def item(self, holder: Host, key: Value) -> Place:
         """Of a dict or a list, by a key that later runs must share."""
@@ -124,6 +114,22 @@ class Places:
                 if not (first.holder.fixed and second.holder.fixed):
                     relation = "is" if first.holder.value is second.holder.value else "is not"
                     self.host.require(f"{first.holder.name} {relation} {second.holder.name}")
+
+
+def _is_plainly_set(owner: Any, name: str) -> bool:
+    kind: Any = type(owner)
+    of_class = inspect.getattr_static(kind, name, None)
+    is_slot = isinstance(of_class, types.MemberDescriptorType)
+    has_room = is_slot or (hasattr(owner, "__dict__") and not hasattr(of_class, "__set__"))
+    return has_room and kind.__module__ != "builtins" and kind.__setattr__ in [plain.__setattr__ for plain in _PLAIN]
+
+
+def _is_plainly_got(owner: Any, name: str) -> bool:
+    kind: Any = type(owner)
+    found = inspect.getattr_static(owner, name, None)
+    is_own = not isinstance(owner, type) and found is not inspect.getattr_static(kind, name, None)
+    is_harmless = isinstance(found, _HARMLESS_DESCRIPTORS) or not hasattr(type(found), "__get__")
+    return (is_own or is_harmless) and kind.__getattribute__ in [plain.__getattribute__ for plain in _PLAIN]
 
 
 @dataclass

@@ -39,6 +39,7 @@ class Region:
     scalars: list[str] = field(default_factory=list)
     effects: list[str] = field(default_factory=list)
     writes: bool = False
+    has_variable_views: bool = False  # such as `a[:k]`
     on_gpu: bool = False  # its arrays are CuPy's
     unfused_seconds: float = 0.0  # a guess at NumPy's time for one run
     gain: float = 0.0  # the seconds that one run should save
@@ -85,6 +86,7 @@ class Ending:
             region.arrays = [a.host.name if isinstance(a, Existing) else self.results[a] for a in self.positions]
             region.scalars = [t.scalars[scalar].name for scalar in graph.scalars]
             region.swaps = swaps_between_turns(self.places, self.positions)
+            region.has_variable_views = bool(t.accesses.used_by_host - t.accesses.peeked)
             region.reads = frozenset(self.places.names_loaded)
         region.unfused_seconds = estimate_unfused(t.performed, graph)
         region.gain = region.unfused_seconds - estimate_fused(graph)
@@ -147,16 +149,9 @@ class Ending:
             node = contents = interleaved(t.builder, array.parts)
             if node in placements or isinstance(node, Input | Scalar | Constant | View):
                 node = t.builder.distinct_copy(node)
-            given = tuple(t.names.get(contents, ())) or tuple(
-                n.removesuffix(".real") for n in t.names.get(array.parts[0], ())
-            )
-            if given and node not in names:
-                names[node] = given if contents not in placements else given[-1:]
-                names[contents] = (
-                    tuple(name for name in names.get(contents, ()) if name not in names[node])
-                    if node is not contents
-                    else given
-                )
+            if array.label and node not in names:  # a copy takes the name over from what it copies
+                names[contents] = tuple(name for name in names.get(contents, ()) if name != array.label)
+                names[node] = (array.label,)
             outputs.append(Output(node, as_real(array.ghost)[2]))
             place(node, array)
         for write, target in t.accesses.write_nodes().items():
@@ -173,10 +168,11 @@ class Ending:
             place(source, memory, memory.offset_of(ghost))
             names[source] = (label,) if label else ()
         scalars = tuple(node for node in t.scalars if node in needed)
-        names |= {node: (label,) for node in scalars if (label := self.host.labels.get(t.scalars[node]))}
-        return Graph(
-            inputs, scalars, tuple(outputs), {n: given for n, given in names.items() if given and n in needed}
-        ), placements
+        names |= {
+            node: (self.host.labels[t.scalars[node]],) for node in scalars if self.host.labels.get(t.scalars[node])
+        }
+        names = {node: given for node, given in names.items() if given and node in needed}
+        return Graph(inputs, scalars, tuple(outputs), names), placements
 
 
 def _is_zero(node: Node) -> bool:

@@ -7,7 +7,7 @@ import operator
 import sys
 from collections.abc import Sequence
 
-from fuser_magic.capture.abstract.values import Host, Stop, Trivial, Value
+from fuser_magic.capture.abstract.values import Host, Stop, Trivial, Value, current
 from fuser_magic.capture.source.steps import steps_of
 from fuser_magic.capture.tracing.calls import Returned
 from fuser_magic.capture.tracing.expressions import MOST_UNROLLED, Expressions
@@ -30,6 +30,7 @@ class Evaluator(Expressions):
                 evaluator.visit(step.node)
 
     def assign(self, target: ast.expr, value: Value) -> None:
+        self.t.actions += 1
         match target:
             case ast.Name(name):
                 self.t.name(value, name, is_inner=not self.scope.is_running)
@@ -118,6 +119,8 @@ class Evaluator(Expressions):
         self.execute(node.body if self.truth(self.of(node.test)) else node.orelse)
 
     def _For(self, node: ast.For) -> None:
+        if type(sequence := current(self.of(node.iter))) in (range, list, tuple) and sequence[MOST_UNROLLED:]:
+            raise Stop("the loop is too long to unroll")  # before its length is guarded
         items, before = self.t.items(self.of(node.iter)), len(self.t.builder)
         if len(items) > MOST_UNROLLED or (isinstance(self.of(node.iter), list) and _appends(node)):
             raise Stop("the loop is too long to unroll")

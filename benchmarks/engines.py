@@ -1,0 +1,97 @@
+"""How each engine runs a cell. Each builder returns a call that runs it once and gives the kept values."""
+
+import ast
+import textwrap
+from types import FunctionType
+
+import numpy as np
+
+PRELUDE = "import numpy as np\nrng = np.random.default_rng(0)\n"
+
+
+def shell_with(setup):
+    from IPython.core.interactiveshell import InteractiveShell
+
+    shell = InteractiveShell.instance()
+    shell.extension_manager.load_extension("fuser_magic")
+    shell.run_cell(PRELUDE + setup, store_history=True).raise_error()
+    return shell
+
+
+def fuse(case):
+    shell = shell_with(case["setup"])
+    space, inputs = shell.user_ns, set(shell.user_ns)
+
+    def run():
+        shell.run_cell_magic("fuse", "-q -o " + ",".join(case["keep"]), case["cell"])
+        # New results leave the namespace, as they leave a peer's function.
+        return [space[name] if name in inputs else space.pop(name) for name in case["keep"]]
+
+    return run
+
+
+class Peer:
+    """The cell as a function of the arrays that it names."""
+
+    def __init__(self, case, body):
+        self.keep, self.space = case["keep"], {}
+        exec(PRELUDE + case["setup"], self.space)
+        named = {node.id for node in ast.walk(ast.parse(case["cell"])) if isinstance(node, ast.Name)}
+        self.inputs = {name: self.space[name] for name in sorted(named) if isinstance(self.space.get(name), np.ndarray)}
+        lines = textwrap.indent(f"{body}\nreturn {', '.join(self.keep)},", "    ")
+        exec(f"def work({', '.join(self.inputs)}):\n{lines}", self.space)
+        self.work = self.space["work"]
+
+    def runner(self, work, steps=1):
+        def run():
+            state = dict(self.inputs)
+            for _ in range(steps):
+                values = work(*(state[name] for name in self.inputs))
+                state.update(zip(self.keep, values))
+            return values
+
+        return run
+
+
+def numpy(case):
+    peer = Peer(case, case["cell"])
+    return peer.runner(peer.work)
+
+
+def numexpr(case):
+    import numexpr
+
+    peer = Peer(case, case["numexpr"])
+    peer.space["ne"] = numexpr
+    return peer.runner(peer.work)
+
+
+def numba(case):
+    from numba import njit
+
+    peer = Peer(case, case["cell"])
+    peer.space.update({name: njit(value) for name, value in peer.space.items() if isinstance(value, FunctionType)})
+    return peer.runner(njit(parallel=True, error_model="numpy")(peer.work))
+
+
+def jax(case):
+    import jax.scipy.special
+
+    jax.config.update("jax_enable_x64", True)
+    peer = Peer(case, case.get("jax", case["cell"]))
+    peer.space.update(np=jax.numpy, jax=jax, erf=jax.scipy.special.erf)
+    peer.inputs = jax.block_until_ready({name: jax.numpy.asarray(array) for name, array in peer.inputs.items()})
+    run = peer.runner(jax.jit(peer.work))
+    return lambda: jax.block_until_ready(run())
+
+
+def torch(case):
+    import torch
+
+    loop = ast.parse(case["cell"]).body[0]
+    peer = Peer(case, "\n".join(map(ast.unparse, loop.body)) if "steps" in case else case["cell"])
+    peer.space["erf"] = lambda values: torch.erf(torch.from_numpy(values)).numpy()
+    return peer.runner(torch.compile(peer.work), case.get("steps", 1))
+
+
+ENGINES = {engine.__name__: engine for engine in (numpy, numexpr, numba, jax, torch, fuse)}
