@@ -59,7 +59,8 @@ class Cluster:
     @property
     def stores(self) -> str:
         stored = (box for box in self.boxes if box.storage == "stored")
-        return figures.listed(f"`{box.name}`" if box.name else f"the {box.op}" for box in stored)
+        words = [f"`{box.name}`" if box.name else f"the {box.op}" for box in stored]
+        return " and ".join(words) if len(words) == 2 else figures.listed(words)
 
 
 class Diagram:

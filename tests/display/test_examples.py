@@ -18,5 +18,6 @@ def test_an_example_fuses_and_plots(path):
     assert any("image/png" in output.get("data", {}) for output in outputs)
     for cell in cells:
         if cell.source.startswith("%%fuse") and " -q" not in cell.source.splitlines()[0]:
-            (report,) = cell.outputs
-            assert "Nothing fused" not in report.data["text/plain"], cell.source
+            texts = [output.get("data", {}).get("text/plain", "") for output in cell.outputs]
+            (report,) = (text for text in texts if text.startswith("fuse: "))
+            assert "Nothing fused" not in report and "stderr" not in str(cell.outputs), cell.source
