@@ -22,7 +22,7 @@ from fuser_magic.capture.abstract.paths import ViewStep
 from fuser_magic.capture.abstract.values import Array, Boundary, Ghost, Host, Parts, Stop
 from fuser_magic.capture.devices import ghost_of, is_on_gpu
 from fuser_magic.graph.builder import GraphBuilder
-from fuser_magic.graph.nodes import DType, Input, Node, Origin, Pick, Shape, Write
+from fuser_magic.graph.nodes import DType, Input, Node, Origin, Shape, Write
 
 
 @dataclass(eq=False)
@@ -75,6 +75,15 @@ class Access(NamedTuple):
     ghost: Ghost
     label: str
 
+    @property
+    def components(self) -> list[Access]:
+        """A complex array is two real ones, so that an update of it reads each in step with the write."""
+        if self.ghost.dtype.kind != "c":
+            return [self]
+        return [
+            Access(self.memory, getattr(self.ghost, p), self.label and f"{self.label}.{p}") for p in ("real", "imag")
+        ]
+
 
 class PendingWrite(NamedTuple):
     target: Access
@@ -98,16 +107,15 @@ class Accesses:
     def read(self, memory: Existing, array: Array) -> Parts:
         if (write := self._pending_write_to(memory, array.ghost)) is not None:
             return write.parts
-        shape, dtype, strides = as_real(array.ghost)
-        key = memory, memory.offset_of(array.ghost), shape, dtype, strides
+        return tuple(map(self._input, Access(memory, array.ghost, array.label).components))
+
+    def _input(self, access: Access) -> Input:
+        shape, dtype, strides = as_real(access.ghost)
+        key = access.memory, access.memory.offset_of(access.ghost), shape, dtype, strides
         if key not in self._known:
             self._known[key] = Input(shape, dtype, (), self.builder.origin, strides)
-            self.inputs[self._known[key]] = Access(memory, array.ghost, array.label)
-        node = self._known[key]
-        if array.dtype.kind != "c":
-            return (node,)
-        axes = list(map(Pick, range(array.ndim)))
-        return tuple(self.builder.view(node, array.shape, [*axes, Pick(None, part)]) for part in range(2))
+            self.inputs[self._known[key]] = access
+        return self._known[key]
 
     def peek(self, memory: Existing, view: Ghost) -> None:
         if self._pending_write_to(memory, view):
@@ -141,13 +149,13 @@ class Accesses:
 
     def write_nodes(self) -> dict[Write, Access]:
         nodes = {}
-        for target, parts, origin in self.writes:
+        for whole, parts, origin in self.writes:
             self.builder.origin = origin
-            overlaps = {node: overlap_of(target.ghost, read.ghost) for node, read in self.inputs.items()}
-            replaces = next((node for node in overlaps if overlaps[node] is Overlap.IDENTICAL), None)
-            others = tuple(node for node in overlaps if overlaps[node] is not Overlap.DISJOINT and node is not replaces)
-            value = interleaved(self.builder, parts)
-            nodes[self.builder.write(value, as_real(target.ghost)[2], replaces, others)] = target
+            for target, value in zip(whole.components, parts):
+                overlaps = {node: overlap_of(target.ghost, read.ghost) for node, read in self.inputs.items()}
+                replaces = next((node for node in overlaps if overlaps[node] is Overlap.IDENTICAL), None)
+                others = tuple(n for n in overlaps if overlaps[n] is not Overlap.DISJOINT and n is not replaces)
+                nodes[self.builder.write(value, element_strides(target.ghost), replaces, others)] = target
         return nodes
 
     def guard_overlaps(self, host: HostProgram) -> None:
@@ -169,7 +177,7 @@ class Accesses:
 
     def _assumes_the_worst(self, written: Existing, other: Existing) -> bool:
         """Whether `other` is only read, before any write, and the kernels already allow for any overlap."""
-        targets = [write.target for write in self.writes]
+        targets = [target for write in self.writes for target in write.target.components]
         return not (self._used[other] or any(target.memory is other for target in targets)) and all(
             overlap_of(target.ghost, read.ghost) is Overlap.PARTIAL
             for target in targets
@@ -179,7 +187,7 @@ class Accesses:
 
 
 def as_real(ghost: Ghost) -> tuple[Shape, DType, Shape]:
-    """Shape, dtype and strides as the graph sees them: a complex array is a real one with a last axis of 2."""
+    """Shape, dtype and strides as the graph sees a result: a complex one is a real one with a last axis of 2."""
     if ghost.dtype.kind != "c":
         return ghost.shape, ghost.dtype, element_strides(ghost)
     return (*ghost.shape, 2), ghost.real.dtype, (*(2 * stride for stride in element_strides(ghost)), 1)

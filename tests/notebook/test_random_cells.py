@@ -73,7 +73,7 @@ class Writer:
         return [line for _ in range(length) for line in self.statement(depth)]
 
 
-def test_random_programs():
+def test_random_cells():
     counts = Counter()
 
     @seed(0)
