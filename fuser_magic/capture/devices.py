@@ -37,6 +37,7 @@ _MAKERS = "zeros", "ones", "empty", "full", "arange", "linspace", "eye", "identi
 _CHOOSE_AN_ORDER = *_CONVERSIONS, "astype", "copy", "zeros", "ones", "empty", "full"  # CuPy's other results are in C's
 _TAKE_SEQUENCES = operator.getitem, operator.setitem
 _NOT_IN_CUPY = "where", "initial", "mean"  # keywords
+_LAUNCH_SECONDS = 10e-6
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -165,6 +166,11 @@ def allocate_on_gpu(
     cupy = sys.modules["cupy"]
     array = cupy.ndarray(shape, dtype)
     return array if strides is None else cupy.ndarray(shape, dtype, array.data, strides)
+
+
+def launches_saved(operations: int) -> float:
+    """A guess, in seconds. CuPy launches a kernel for each operation, and a plan costs about as much as three."""
+    return _LAUNCH_SECONDS * (operations - 3)
 
 
 def zeros_on_gpu(shape: Shape, dtype: DType) -> Any:

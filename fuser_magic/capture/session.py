@@ -128,7 +128,9 @@ class Session:
         ]
         launched += self.deferred.values()
         times = self.seconds, self.capture_seconds, self.compile_seconds
-        copies = sum(getattr(tally, "copy_seconds", 0.0) for tally in self.tallies.values())
+        copies = sum(
+            getattr(tally, "copy_seconds", 0.0) for plan, tally in self.tallies.items() if not plan.region.on_gpu
+        )
         return RunRecord(
             self.source,
             launched,

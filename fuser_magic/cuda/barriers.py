@@ -47,15 +47,14 @@ class _Barriers:
                 repeats = not statement.parallel.divides_tasks and self._race(accesses, accesses)
                 statement = replace(statement, body=[*body, Barrier()] if repeats else body)
             elif isinstance(statement, Store) and accesses:  # of threads that hold one value, the first stores it
-                firsts = (ONE - thread.index for thread in self._alike(statement))
+                firsts = (ONE - thread.index for thread in self._absent_from(statement.index, *statement.mask))
                 statement = replace(statement, mask=(*statement.mask, *firsts))
             result.append(statement)
             pending += accesses
         return result
 
-    def _alike(self, access: _Access) -> list[Thread]:
-        """The axes along which threads touch the same element."""
-        return [thread for thread in self._threads if thread not in access.index.variables]
+    def _absent_from(self, *indices: Index) -> list[Thread]:
+        return [thread for thread in self._threads if not any(thread in index.variables for index in indices)]
 
     def _race(self, earlier: Iterable[_Access], later: Collection[_Access]) -> bool:
         return any(
@@ -68,10 +67,15 @@ class _Barriers:
 
     def _have_one_owner(self, first: _Access, second: _Access) -> bool:
         """Whether the two deal the elements out among the threads in the same way."""
-        is_known = not (isinstance(first, Gather) or isinstance(second, Gather) or self._alike(first))
-        return is_known and first.index.rewritten(_unnamed) == second.index.rewritten(_unnamed)
+        if isinstance(first, Gather) or isinstance(second, Gather) or self._absent_from(first.index):
+            return False
+        writes = [access.buffer.node for access in (first, second) if isinstance(access.buffer.node, Write)]
+        is_shifted = any(access.buffer.node in write.overlaps for write in writes for access in (first, second))
+        return not is_shifted and first.index.rewritten(_unnamed) == second.index.rewritten(_unnamed)
 
 
 def _unnamed(atom: Atom) -> Index | None:
-    is_counter = isinstance(atom, Variable) and not isinstance(atom, Thread | Lane)
-    return Variable(f"up to {atom.extent}", atom.extent).index if is_counter and isinstance(atom, Variable) else None
+    """Loops of one extent count alike, whatever their counters are called."""
+    if isinstance(atom, Variable) and not isinstance(atom, Thread | Lane):
+        return Variable(f"up to {atom.extent}", atom.extent).index
+    return None

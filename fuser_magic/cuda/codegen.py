@@ -11,9 +11,10 @@ from typing import TypeAlias
 
 from fuser_magic.cuda.barriers import may_alias, with_barriers
 from fuser_magic.cuda.helpers import helpers_for
-from fuser_magic.cuda.indices import needs_wide_indices, spelled
+from fuser_magic.cuda.indices import needs_wide_indices
 from fuser_magic.cuda.names import Names
 from fuser_magic.cuda.operations import type_of
+from fuser_magic.cuda.spelling import written_out
 from fuser_magic.cuda.statements import Body, indented
 from fuser_magic.graph.nodes import Node, Scalar
 from fuser_magic.loops.ir import Buffer, Gather, Kernel, Load, Phase, Store, walk
@@ -101,21 +102,21 @@ class CudaKernel:
         phase = replace(phase, body=with_barriers(phase.body, threads))
         aligned = {b for b in (*self.kernel.arrays, *self.kernel.scratch) if b.role not in ("private", "tile")}
         body = [self._scratch(buffer, names) for buffer in _buffers_of(phase) if buffer not in aligned]
-        body += Body(phase, threads, names, aligned.difference(self.misaligned)).lines(phase.body)
-        yield f"// Grid: {spelled(phase.tasks)}. Block: {' x '.join(str(t.count) for t in threads) or 1}."
+        body += Body(phase, threads, names, aligned.difference(self.misaligned)).lines()
+        yield f"// Grid: {written_out(phase.tasks)}. Block: {' x '.join(str(t.count) for t in threads) or 1}."
         yield f'extern "C" __global__ void __launch_bounds__({math.prod(self.block)}) {symbol}('
         yield ",\n".join(indented(parameters))
         yield ") {"
         yield from (f"    const index_t {thread} = threadIdx.{thread.name[1]};" for thread in threads)
         if re.search(r"\bthread\b", "\n".join(body)):
             strides = [math.prod(inner.count for inner in threads[:place]) for place in range(len(threads))]
-            yield f"    const int thread = {spelled(sum((t.index * s for t, s in zip(threads, strides)), ZERO))};"
+            yield f"    const int thread = {written_out(sum((t.index * s for t, s in zip(threads, strides)), ZERO))};"
         yield from indented(body)
         yield "}"
 
     def _scratch(self, buffer: Buffer, names: Names) -> str:
         assert buffer.size is not None
-        element, name, size = type_of(buffer.dtype), names.of(buffer, buffer.name), spelled(buffer.size)
+        element, name, size = type_of(buffer.dtype), names.of(buffer, buffer.name), written_out(buffer.size)
         if buffer not in self.in_device_memory:
             return f"{'__shared__ ' * (buffer.role == 'tile')}{element} {name}[{size}];"
         owner = "(long long)blockIdx.x" + f" * {math.prod(self.block)} + thread" * (buffer.role == "private")

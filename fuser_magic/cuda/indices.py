@@ -1,39 +1,12 @@
-"""Indices and guards as CUDA C++, and what the plan's sizes prove about them."""
+"""What the plan's sizes prove about indices and guards."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
 
-from fuser_magic.loops.ir import Kernel, Mask, indices_of
+from fuser_magic.loops.ir import Kernel, indices_of
 from fuser_magic.symbolic import ONE, ZERO, Atom, Compound, Index, Indicator, Lane, Variable, maximum, minimum
-
-
-def spelled(index: Index) -> str:
-    return index.format(_spelled_atom)
-
-
-def _spelled_atom(atom: Atom) -> str:
-    if isinstance(atom, Indicator):
-        return f"({condition((atom.guard,))})"
-    if not isinstance(atom, Compound):
-        return "lane" if isinstance(atom, Lane) else atom.name
-    if atom.operator == "//" and atom.left.bounds[0] >= 0:
-        return f"({_enclosed(atom.left)} / {_enclosed(atom.right)})"
-    function = {"//": "divide_down", "min": "least", "max": "most"}[atom.operator]
-    return f"{function}({spelled(atom.left)}, {spelled(atom.right)})"
-
-
-def _enclosed(index: Index) -> str:
-    return spelled(index) if index.atom or index.constant is not None else f"({spelled(index)})"
-
-
-def condition(mask: Mask) -> str:
-    def comparison(guard: Index) -> str:
-        lesser = Index({monomial: -scale for monomial, scale in guard.terms.items() if scale < 0})
-        return f"{spelled(lesser)} < {spelled(guard + lesser)}"
-
-    return " && ".join(map(comparison, mask))
 
 
 def lane_of(index: Index) -> Lane | None:

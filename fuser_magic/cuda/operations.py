@@ -47,12 +47,12 @@ def literal(number: np.generic) -> str:
         return f"float16{{{bits}}}"
     if dtype.kind == "b":
         return str(number).lower()
-    if dtype.kind != "f":
-        return f"({type_of(dtype)}){number if abs(int(number.item())) < 1 << 31 else bits + 'ull'}"  # type: ignore[arg-type]
+    if not isinstance(number, np.floating):
+        return f"({type_of(dtype)}){number if abs(number.item()) < 1 << 31 else bits + 'ull'}"
     if not np.isfinite(number):
         return f"__longlong_as_double({bits}ull)" if dtype == FLOAT64 else f"__uint_as_float({bits}u)"
-    text = repr(number.item()) if dtype == FLOAT64 else np.format_float_scientific(number, trim="0")  # type: ignore[call-overload]
-    text = text if dtype == FLOAT64 else f"{float(text)!r}f"  # the shortest digits that give this float
+    shortest = float(np.format_float_scientific(number))  # the fewest digits that give this number in its own type
+    text = f"{shortest!r}{'' if dtype == FLOAT64 else 'f'}"
     return f"({text})" if text.startswith("-") else text
 
 

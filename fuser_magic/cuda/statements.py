@@ -7,10 +7,11 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import reduce
 
 from fuser_magic.cuda import indices
-from fuser_magic.cuda.indices import at_first_lane, spelled, step_per_lane
+from fuser_magic.cuda.indices import at_first_lane, step_per_lane
 from fuser_magic.cuda.lanes import LaneLoop, in_lane_loops, lanes_of, uses_of
 from fuser_magic.cuda.names import Names
 from fuser_magic.cuda.operations import applied, combiner, converted, literal, type_of
+from fuser_magic.cuda.spelling import Spelling
 from fuser_magic.loops.ir import (
     BEGIN,
     END,
@@ -33,6 +34,7 @@ from fuser_magic.loops.ir import (
     Statement,
     Store,
     Value,
+    indices_of,
     walk,
 )
 from fuser_magic.symbolic import ZERO, Thread, minimum
@@ -54,8 +56,13 @@ class Body:
             for value in uses_of(statement):
                 self._users.setdefault(value, []).append(statement)
         self._arrays: set[Value] = set()  # the vectors that outlive their lane loop
+        self._spelling = Spelling()
 
-    def lines(self, block: Block) -> Iterator[str]:
+    def lines(self) -> list[str]:
+        lines = list(self._block(self._phase.body))
+        return [*self._spelling.counts(), *lines]
+
+    def _block(self, block: Block) -> Iterator[str]:
         for item in in_lane_loops(block, self._is_wide):
             if isinstance(item, LaneLoop):
                 yield from self._lane_loop(item)
@@ -86,11 +93,11 @@ class Body:
         if verb == "load":
             yield self._array(value)
         mask = _simplified(access.mask)
-        wanted = indices.condition(tuple(guard for guard in mask if guard.lanes == 1))
+        wanted = self._spelling.condition(tuple(guard for guard in mask if guard.lanes == 1))
         if counts := [at_first_lane(guard) for guard in mask if guard.lanes > 1]:
-            count = spelled(reduce(minimum, counts))
+            count = self._spelling.of(reduce(minimum, counts))
             verb, wanted = f"{verb}_first", f"{wanted} ? {count} : 0" if wanted else count
-        address = f"&{self._names.of(access.buffer)}[{spelled(at_first_lane(access.index))}]"
+        address = f"&{self._names.of(access.buffer)}[{self._spelling.of(at_first_lane(access.index))}]"
         yield f"{verb}({', '.join(filter(None, (name, address, wanted)))});"
 
     def _lane_loop(self, loop: LaneLoop) -> Iterator[str]:
@@ -114,11 +121,13 @@ class Body:
             return literal(value.value)
         if isinstance(value, Argument):
             return self._names.of(value.scalar)
+        if isinstance(value, Apply) and value.op == "copy" and value.lanes == 1:
+            return self._use(value.operands[0])
         return self._name(value) + "[lane]" * (value in self._arrays)
 
     def _statement(self, statement: Statement) -> Iterator[str]:
         match statement:
-            case Number() | Argument():
+            case Number() | Argument() | Apply(op="copy", lanes=1):
                 pass
             case Value():
                 if isinstance(statement, Fold) and (term := statement.operands[0]).lanes == 1:
@@ -128,8 +137,8 @@ class Body:
                 line = f"  // line {statement.origin.line}" if statement.origin and not self._names.anonymous else ""
                 yield f"{declared}{self._use(statement)} = {self._expression(statement)};{line}"
             case Store(buffer, index, mask, value):
-                assignment = f"{self._names.of(buffer)}[{spelled(index)}] = {self._use(value)};"
-                yield f"if ({_condition(mask)}) {assignment}" if mask else assignment
+                assignment = f"{self._names.of(buffer)}[{self._spelling.of(index)}] = {self._use(value)};"
+                yield f"if ({self._spelling.condition(mask)}) {assignment}" if mask else assignment
             case For():
                 yield from self._block_of_grid(statement) if statement.parallel.divides_tasks else self._loop(statement)
             case Flag(condition, fault):
@@ -142,15 +151,17 @@ class Body:
     def _block_of_grid(self, loop: For) -> Iterator[str]:
         counter, tasks = loop.variable, self._phase.tasks
         start, stop = (indices.with_sizes(end, {BEGIN: ZERO, END: tasks}) for end in (loop.start, loop.stop))
-        tests = [f"{counter} >= {spelled(start)}"] * (start != 0) + [f"{counter} < {spelled(stop)}"] * (stop != tasks)
+        limits = (">=", start, ZERO), ("<", stop, tasks)
+        tests = [f"{counter} {relation} {self._spelling.of(end)}" for relation, end, whole in limits if end != whole]
         declaration = f"const index_t {counter} = blockIdx.x;"
+        used = (index for statement in walk(loop.body) for index in indices_of(statement))
+        body = [*self._spelling.unmerge(counter, used), *self._block(loop.body)]
         if tests or sum(isinstance(s, For) and s.parallel.divides_tasks for s in walk(self._phase.body)) > 1:
             yield f"if ({declaration} {' && '.join(tests) or 'true'}) {{"
-            yield from indented(self.lines(loop.body))
+            yield from indented(body)
             yield "}"
         else:
-            yield declaration
-            yield from self.lines(loop.body)
+            yield from (declaration, *body)
 
     def _loop(self, loop: For) -> Iterator[str]:
         turns, counter = (loop.stop - loop.start).constant, loop.variable
@@ -159,22 +170,26 @@ class Body:
             yield "#pragma unroll"
         else:
             yield f"#pragma unroll {4 if is_innermost and len(loop.body) <= _LONGEST_REPEATED else 1}"
-        yield f"for (index_t {counter} = {spelled(loop.start)}; {counter} < {spelled(loop.stop)}; ++{counter}) {{"
-        yield from indented(self.lines(loop.body))
+        start, stop = map(self._spelling.of, (loop.start, loop.stop))
+        yield f"for (index_t {counter} = {start}; {counter} < {stop}; ++{counter}) {{"
+        yield from indented(self._block(loop.body))
         yield "}"
 
     def _expression(self, value: Value) -> str:
         match value:
             case Load() | Gather():
-                place, tests = spelled(value.index), [_condition(value.mask)] if value.mask else []
+                place, tests = (
+                    self._spelling.of(value.index),
+                    [self._spelling.condition(value.mask)] if value.mask else [],
+                )
                 if isinstance(value, Gather):
                     place, tests = f"{place} + {self._use(value.offset)}", [*tests, self._use(value.in_range)]
                 element = f"{self._names.of(value.buffer)}[{place}]"
                 return f"{' && '.join(tests)} ? {element} : {literal(value.dtype.type(0))}" if tests else element
             case Position():
-                return spelled(value.index)
+                return self._spelling.of(value.index)
             case Holds():
-                return _condition(value.mask)
+                return self._spelling.condition(value.mask)
             case Fold(op=op, operands=(term,)):
                 lanes = self._name(term) if term.lanes > 1 else self._names.of((value, term))
                 return f"fold_lanes({lanes}, {combiner(op, value.dtype)})"
@@ -198,7 +213,3 @@ class Body:
 
 def _simplified(mask: Mask) -> Mask:
     return tuple(map(indices.without_lanes_if_alike, mask))
-
-
-def _condition(mask: Mask) -> str:
-    return indices.condition(_simplified(mask))

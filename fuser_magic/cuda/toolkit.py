@@ -48,8 +48,9 @@ def compiled(source: str, target: str, *, fast_math: bool = False, more: tuple[s
             nvrtc.compileProgram(program, (f"--gpu-architecture={target}", "--std=c++17", *options, *more))
         except nvrtc.NVRTCError as error:
             raise RuntimeError(f"NVRTC refuses a kernel: {error}\n{nvrtc.getProgramLog(program)}") from None
+        # CuPy drops the last byte, a zero, which in a cubin is part of the file.
         code = nvrtc.getCUBIN(program) if target.startswith("sm_") else nvrtc.getPTX(program)
-        return code, nvrtc.getProgramLog(program)
+        return code + b"\0", nvrtc.getProgramLog(program)
     finally:
         nvrtc.destroyProgram(program)
 

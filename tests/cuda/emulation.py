@@ -13,6 +13,7 @@ from unittest import mock
 
 import pytest
 
+_SANITIZER_OPTIONS = "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:redzone=64:symbolize=0"
 _compiled = set()
 
 
@@ -33,7 +34,7 @@ def _worker(log_folder):
         pytest.skip("g++ has no AddressSanitizer")
     settings = {
         "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": f"detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:redzone=64:symbolize=0:log_path={log_folder}/sanitizer",
+        "ASAN_OPTIONS": f"{_SANITIZER_OPTIONS}:log_path={log_folder}/sanitizer",
     }
     with mock.patch.dict(os.environ, settings):
         pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)

@@ -193,7 +193,7 @@ class Device:
 
 class Module:
     def load(self, code):
-        self.source = code.decode()
+        self.source = code.decode().rstrip("\0")
 
     def get_function(self, name):
         return lambda grid, block, arguments: host_gpu.launch(self.source, name, grid, block, arguments)

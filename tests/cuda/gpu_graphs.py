@@ -39,11 +39,12 @@ OTHER_SHAPES = [
     ("work_after_a_join", (5, 30, 700)),
 ]
 
-_ON_BOOLS = ["bitwise_and", "bitwise_or", "bitwise_xor", "invert", "less", "less_equal", "equal", "not_equal", "minimum", "maximum"]
-_ON_INTEGERS = (
-    _ON_BOOLS + ["add", "subtract", "multiply", "negative", "absolute", "floor_divide", "remainder", "fmod", "left_shift", "right_shift"]
-)
-_EXACT_ON_FLOATS = ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "fmod", "sqrt", "negative", "absolute", "copysign", "floor", "ceil", "trunc", "rint", "less", "less_equal", "equal", "not_equal", "isnan", "isinf", "isfinite", "signbit"]
+_COMPARISONS = "less", "less_equal", "equal", "not_equal"
+_ARITHMETIC = "add", "subtract", "multiply", "negative", "absolute", "floor_divide", "remainder", "fmod"
+_ON_BOOLS = *_COMPARISONS, "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "minimum", "maximum"
+_ON_INTEGERS = *_ON_BOOLS, *_ARITHMETIC, "left_shift", "right_shift"
+_ROUNDINGS, _TESTS = ("floor", "ceil", "trunc", "rint"), ("isnan", "isinf", "isfinite", "signbit")
+_EXACT_ON_FLOATS = *_COMPARISONS, *_ARITHMETIC, *_ROUNDINGS, *_TESTS, "divide", "sqrt", "copysign"
 _NOT_ON_FLOATS = {*_ON_INTEGERS, "cast", "checked", "copy", "where", "multiply_high"} - {"minimum", "maximum"}
 _OTHERS_ON_FLOATS = sorted(PRIMITIVES.keys() - _NOT_ON_FLOATS - {*_EXACT_ON_FLOATS})
 

@@ -12,11 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 HERE = Path(__file__).parent
-FLAGS = ["-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-ffp-contract=off", "-fno-strict-aliasing", "-fcf-protection=none"]
-CHECKED = (
-    "-fsanitize=address,alignment,signed-integer-overflow,shift,integer-divide-by-zero",
-    "-fno-sanitize-recover=all",
-)
+FLAGS = "-std=c++17", "-shared", "-fPIC", "-pipe", "-ffp-contract=off", "-fno-strict-aliasing", "-fcf-protection=none"
+SANITIZERS = "address,alignment,signed-integer-overflow,shift,integer-divide-by-zero"
+CHECKED = f"-fsanitize={SANITIZERS}", "-fno-sanitize-recover=all"
 TRACED = "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"
 ACCESS = np.dtype([(field, np.int64) for field in ("block", "thread", "address", "bytes", "is_store")])
 
@@ -64,10 +62,11 @@ def _for_the_host(source, number):
     instruction = r'asm\("(\S+) %0, %1;" : "=."\((\S+)\) : "."\((\S+)\)\);'
     source = re.sub(instruction, lambda found: f"{found[2]} = {found[1].replace('.', '_')}({found[3]});", source)
     entries = "".join(
-        f'extern "C" bool m{number}_{name}(void** a, const int* s) {{ return call(device::m{number}::{name}, a, s); }}\n'
+        f'extern "C" bool m{number}_{name}(void** a, const int* s) {{ return call(m{number}::{name}, a, s); }}\n'
         for name in re.findall(r"(phase\d+)\(", source)
     )
-    return f"namespace device::m{number} {{\n{source.replace('extern ' + chr(34) + 'C' + chr(34), '')}}}\n{entries}"
+    source = source.replace('extern "C"', "")
+    return f"namespace device {{ namespace m{number} {{\n{source}}}\n{entries}}}\n"
 
 
 def build(sources):

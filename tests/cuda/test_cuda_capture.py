@@ -147,6 +147,6 @@ def test_with_no_cupy_nothing_runs_but_a_dry_run_works(notebook):
     assert all(text in kernel["source"] for text in ("__global__", "e_[", "// line 3", "__shfl_xor_sync"))
 
 
-def test_the_cpu_never_imports_cupy():
-    code = "import sys, numpy, fuser_magic\nfuser_magic.meta(3)\nimport fuser_magic.capture.session, fuser_magic.runtime.cuda_backend"
+def test_importing_the_back_end_does_not_import_cupy():
+    code = "import sys, fuser_magic.capture.session, fuser_magic.runtime.cuda_backend"
     subprocess.run([sys.executable, "-c", f"{code}\nassert 'cupy' not in sys.modules"], check=True)

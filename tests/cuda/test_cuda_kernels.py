@@ -55,11 +55,11 @@ def test_random_graphs():
 
 def random_schedules():
     traces, programs = {}, {}
-    for seed in seeds(16):
+    for seed in *seeds(14), 36, 142:  # the last two store under a resize, and over a shifted input
         with contextlib.suppress(ScheduleError):
             trace = RandomGraph(seed, seed % 4 == 0).trace
             programs[seed], traces[seed] = program_of(trace, RandomGpuSchedule(seed)), trace
-    assert len(traces) >= len(seeds(16)) / 3
+    assert len(traces) >= len(seeds(14)) / 3
     check_together(traces, programs)
 
 

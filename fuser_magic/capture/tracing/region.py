@@ -12,7 +12,7 @@ from fuser_magic.capture.abstract.memory import Existing, as_real, interleaved
 from fuser_magic.capture.abstract.meta import meta_like
 from fuser_magic.capture.abstract.values import Array, Bound, Escape, Transient, Value
 from fuser_magic.capture.adapters import Wrapper
-from fuser_magic.capture.devices import allocate_on_gpu, zeros_on_gpu
+from fuser_magic.capture.devices import allocate_on_gpu, launches_saved, zeros_on_gpu
 from fuser_magic.capture.tracing.gain import estimate_fused, estimate_unfused
 from fuser_magic.capture.tracing.places import DELETED, Places
 from fuser_magic.capture.tracing.repetition import swaps_between_turns
@@ -90,6 +90,7 @@ class Ending:
             region.reads = frozenset(self.places.names_loaded)
         region.unfused_seconds = estimate_unfused(t.performed, graph)
         region.gain = region.unfused_seconds - estimate_fused(graph)
+        region.gain += launches_saved(len(region.work)) if region.on_gpu else 0
         return region
 
     def _spell(self, value: Value) -> str:
