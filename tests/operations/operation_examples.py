@@ -307,5 +307,7 @@ EXAMPLES = {
     "draws": _examples(
         "rng.random(9)  rng.random((3, 5), 'f4')  rng.uniform(-1, h, (n, 2))  rand_like(a.real * 1.0, rng)", "f"
     )
-    + _examples("rng.random()  rng.random(0)  rng.random(3, int)  rng.uniform(1, 0, 3)  rng.uniform(abs(v), 9)", ""),
+    + _examples(
+        "rng.random()  rng.random(0)  rng.random(3, int)  rng.uniform(1, 0, 3)  rng.uniform(abs(v.real), 9)", ""
+    ),
 }
