@@ -5,6 +5,8 @@ Pointers are written with their pointee (`float*`), the one spelling that every 
 
 from __future__ import annotations
 
+import functools
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,6 +24,7 @@ BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
 _FLOAT_TYPES = {2: "half", 4: "float", 8: "double"}
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     scalar = _FLOAT_TYPES[dtype.itemsize] if dtype.kind == "f" else f"i{_bits(dtype)}"
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
@@ -34,6 +37,8 @@ def _bits(dtype: DType) -> int:
 def _literal(number: float, dtype: DType) -> str:
     if dtype.kind != "f":
         return str(int(number))
+    if dtype.itemsize == 8:
+        return f"0x{struct.pack('>d', number).hex().upper()}"
     with np.errstate(over="ignore"):
         rounded = dtype.type(number)
     if dtype.itemsize == 2:
@@ -52,7 +57,7 @@ def _operator(floating: str, signed: str, unsigned: str, *, flip: bool = False) 
     return apply
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Value:
     """A scalar or vector in a register. The dtype carries the signedness that LLVM's types lack."""
 
@@ -142,6 +147,10 @@ class Value:
         text = f"select {self}, {model.like(if_true)}, {model.like(if_false)}"
         return self.function.value(text, model.dtype, model.lanes)
 
+    def opaque(self) -> Value:
+        """The same integer, by way of an empty instruction that LLVM cannot see through."""
+        return self.function.value(f'call {self.type} asm "", "=r,0"({self}) nounwind readnone', self.dtype)
+
     def any(self) -> Value:
         if self.lanes == 1:
             return self
@@ -160,7 +169,8 @@ class Value:
         if len(picks) == 1:
             text = f"extractelement {first if picks[0] < self.lanes else other}, i32 {picks[0] % self.lanes}"
         else:
-            text = f"shufflevector {first}, {other}, <{len(picks)} x i32> <{', '.join(f'i32 {p}' for p in picks)}>"
+            order = f"<i32 {', i32 '.join(map(str, picks))}>" if any(picks) else "zeroinitializer"
+            text = f"shufflevector {first}, {other}, <{len(picks)} x i32> {order}"
         return self.function.value(text, self.dtype, len(picks))
 
     def _as_vector(self) -> str:
@@ -175,6 +185,7 @@ class Module:
         self.target = target
         self.functions: list[Function] = []
         self.globals: dict[str, str] = {}  # declarations and constant tables, by symbol
+        self.results: dict[str, Value] = {}  # of the functions that are called apart
 
     def function(self, signature: str) -> Function:
         self.functions.append(Function(self, signature))
@@ -217,7 +228,9 @@ class Function:
     def constant(self, number: float, dtype: DTypeLike, lanes: int = 1) -> Value:
         dtype = np.dtype(dtype)
         literal = _literal(number, dtype)
-        if lanes > 1:
+        if lanes > 1 and not literal.strip("0xH"):
+            literal = "zeroinitializer"
+        elif lanes > 1:
             literal = f"<{', '.join([f'{type_name(dtype)} {literal}'] * lanes)}>"
         return Value(self, literal, dtype, lanes)
 
@@ -241,9 +254,24 @@ class Function:
         self.module.globals.setdefault(symbol, f"declare {result} @{symbol}({', '.join(types)})")
         return f"call {result} @{symbol}({', '.join(map(str, operands))})"
 
+    def call_apart(self, symbol: str, compute: Callable[[list[Value]], Value], operands: Sequence[Value]) -> Value:
+        """Calls a function that computes this, which the module defines once however often it is called."""
+        if symbol not in self.module.results:
+            callee = Function(self.module, "")
+            parameters = [Value(callee, f"%p{n}", v.dtype, v.lanes) for n, v in enumerate(operands)]
+            result = self.module.results[symbol] = compute(parameters)
+            callee.emit(f"ret {result}")
+            callee._signature = f"internal {result.type} @{symbol}({', '.join(map(str, parameters))}) noinline"
+            self.module.globals[symbol] = str(callee)
+        result = self.module.results[symbol]
+        return self.call(symbol, operands, result.dtype, result.lanes)
+
     def alloca(self, element: str, count: int = 1) -> str:
         """A pointer to stack memory for `count` elements."""
         array, first = self.fresh("%stack"), self.fresh("%first")
+        if count == 1:
+            self._allocas.append(f"  {first} = alloca {element}")
+            return first
         self._allocas.append(f"  {array} = alloca [{count} x {element}], align 64")
         self._allocas.append(f"  {first} = bitcast [{count} x {element}]* {array} to {element}*")
         return first
@@ -291,11 +319,14 @@ class Function:
 
     @contextmanager
     def count(self, start: Value, stop: Operand, stem: str = "loop") -> Iterator[Value]:
-        counter = self.variable(start)
-        with self.loop_while(lambda: counter.get() < stop, stem):
-            position = counter.get()
-            yield position
-            counter.set(self.value(f"add nsw {position}, 1", start.dtype))
+        """Written with its test at the bottom, as LLVM would otherwise have to rewrite it."""
+        counter, body, after = self.variable(start), self.fresh(stem), self.fresh(f"{stem}.end")
+        self.emit(f"br {start < stop}, label %{body}, label %{after}")
+        self.start_block(body)
+        yield (position := counter.get())
+        counter.set(following := self.value(f"add nsw {position}, 1", start.dtype))
+        self.emit(f"br {following < stop}, label %{body}, label %{after}")
+        self.start_block(after)
 
 
 @dataclass(frozen=True)

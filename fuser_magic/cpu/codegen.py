@@ -6,7 +6,8 @@ The workspace is the calling thread's own.
 from __future__ import annotations
 
 import operator
-from functools import reduce
+from collections import Counter
+from functools import partial, reduce
 
 import numpy as np
 
@@ -22,9 +23,12 @@ from fuser_magic.cpu.math.division import Prepared, prepare
 from fuser_magic.cpu.memory import Memory, Region, from_stored, stored_dtype
 from fuser_magic.cpu.pointers import Pointer
 from fuser_magic.cpu.target import Target
+from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.loops import ir
 from fuser_magic.symbolic import Size
 
+_FEW_ACCESSES = 8
+_MOST_INLINED, _WORTH_A_CALL = 16, 16  # more copies of a function that costs so much become calls
 _DIVISIONS = ("floor_divide", "remainder", "fmod")
 
 
@@ -39,6 +43,13 @@ def generate(kernel: ir.Kernel, target: Target, *, fast_math: bool = False) -> s
     return str(module)
 
 
+def _is_tight(body: ir.Block) -> bool:
+    """Whether the loop gains from a running pointer for each address. Finding those can take LLVM half its time."""
+    accesses = [statement for statement in body if isinstance(statement, ir.Load | ir.Store)]
+    is_plain = not any(isinstance(statement, ir.For) for statement in body) and not any(a.mask for a in accesses)
+    return is_plain and len(accesses) <= _FEW_ACCESSES
+
+
 class _Phase:
     def __init__(self, module: Module, symbol: str, kernel: ir.Kernel, layout: list[FrameWord], fast: bool) -> None:
         self.function = module.function(f"i64 @{symbol}(i64* %frame, i64 %begin, i64 %end, i64 %workspace)")
@@ -46,6 +57,7 @@ class _Phase:
         self.indices = Indices(self.function)
         self.values: dict[ir.Value, Value] = {}
         self.prepared: dict[ir.Value, Prepared] = {}
+        self.copies: Counter[str] = Counter()
         self.status = self.function.variable(self.function.constant(0, INDEX))
         self.alarms: dict[tuple[DType, int], Variable] = {}  # each is NaN once it has seen a value that is not finite
         frame = Pointer(self.function, "%frame", INDEX)
@@ -70,6 +82,7 @@ class _Phase:
         return Region(origin, workspace.like(0), self.indices.value(buffer.size))
 
     def finish(self, body: ir.Block) -> None:
+        self.copies.update(value.op for value in ir.walk(body) if isinstance(value, ir.Apply))
         for watch in ir.walk(body):
             if isinstance(watch, ir.Watch) and (kind := (watch.value.dtype, watch.value.lanes)) not in self.alarms:
                 self.alarms[kind] = self.function.variable(self.function.constant(0, *kind))
@@ -97,7 +110,7 @@ class _Phase:
                     case ir.For(variable, start, stop, body):
                         self._prepare_divisors(body)
                         with self.function.count(self.indices.value(start), self.indices.value(stop)) as counter:
-                            self.indices.define(variable, counter)
+                            self.indices.define(variable, counter if _is_tight(body) else counter.opaque())
                             self._block(body)
                     case ir.When(condition, body):
                         with self.function.when(self._operand(condition).any(), rare=True), self.indices.scope():
@@ -167,4 +180,7 @@ class _Phase:
         relaxed = self.fast_math and value.origin is not None
         if relaxed and op == "divide" and last.lanes < value.lanes:
             op, operands[1] = "multiply", (1 / self._operand(last)).splat(value.lanes)
-        return operations.apply(op, operands, last.dtype, value.dtype, relaxed=relaxed)
+        compute = partial(operations.apply, op, source=last.dtype, result=value.dtype, relaxed=relaxed)
+        if self.copies[op] > _MOST_INLINED and PRIMITIVES[op].cost >= _WORTH_A_CALL and op not in _DIVISIONS:
+            return self.function.call_apart(f"{op}.{last.dtype.name}.{value.lanes}", compute, operands)
+        return compute(operands)

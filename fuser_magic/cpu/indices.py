@@ -32,7 +32,8 @@ def in_lane(index: Index, position: int) -> Index:
 
 def fixed_offsets(index: Index) -> list[int] | None:
     """Each lane's distance from the first, if those are all constant and small."""
-    offsets = [(in_lane(index, lane) - in_lane(index, 0)).constant for lane in range(index.lanes)]
+    relative = index - in_lane(index, 0)
+    offsets = [in_lane(relative, lane).constant for lane in range(index.lanes)]
     near = [offset for offset in offsets if offset is not None and abs(offset) < 2 * index.lanes]
     return near if near == offsets else None
 

@@ -17,6 +17,27 @@ LLVM_VERSION = llvm.llvm_version_info
 # The loader adds a table of imports that it has not counted. This makes it reserve a page of data, where that fits.
 _ROOM_FOR_IMPORTS = "@room = global i8 0\n"
 
+_SAMPLE = """
+define void @double_each(<16 x float>* %data, i64 %count) {
+entry:
+  %counter = alloca i64
+  store i64 0, i64* %counter
+  br label %loop
+loop:
+  %position = load i64, i64* %counter
+  %address = getelementptr <16 x float>, <16 x float>* %data, i64 %position
+  %value = load <16 x float>, <16 x float>* %address
+  %twice = fadd <16 x float> %value, %value
+  store <16 x float> %twice, <16 x float>* %address
+  %following = add i64 %position, 1
+  store i64 %following, i64* %counter
+  %continues = icmp slt i64 %following, %count
+  br i1 %continues, label %loop, label %end
+end:
+  ret void
+}
+"""
+
 # LLVM's contexts and target machines are not safe to share between threads, nor to fork while in use.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -52,7 +73,6 @@ def _passes(builder: Any) -> Any:
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
-    passes.add_loop_rotate_pass()
     return passes
 
 
@@ -72,6 +92,12 @@ def _prepared(source: str, target: Target, optimise: bool) -> Any:
 def object_code(source: str, target: Target, *, optimise: bool = True) -> bytes:
     with lock:
         return bytes(_machine(target, optimise).emit_object(_prepared(source, target, optimise)))
+
+
+@functools.cache
+def warm_up(target: Target) -> None:
+    """The first use of the optimiser pages in much of LLVM. This does that while the user's next cell runs."""
+    threading.Thread(target=object_code, args=(_SAMPLE, target), name="fuser_magic warm-up").start()
 
 
 def assembly(source: str, target: Target) -> str:

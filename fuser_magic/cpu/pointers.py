@@ -10,7 +10,7 @@ import numpy as np
 from fuser_magic.cpu.builder import INDEX, DType, Function, Operand, Value, type_name
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Pointer:
     function: Function
     name: str
@@ -41,7 +41,7 @@ class Pointer:
         if not isinstance(offset, Value):
             return self + self.function.constant(offset, INDEX) if offset else self
         name = self.function.assign(f"getelementptr {type_name(self.dtype)}, {self}, {offset}")
-        return replace(self, name=name, lanes=offset.lanes)
+        return Pointer(self.function, name, self.dtype, offset.lanes)
 
     @property
     def address(self) -> Value:

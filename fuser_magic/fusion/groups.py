@@ -99,6 +99,7 @@ class _Grouping:
         self.graph, self.reach, self.parts = graph, stages.reach, stages.parts
         self.hazards = Hazards(self.reach)
         self.outputs: dict[Node, Shape] = {output.node: output.strides for output in graph.outputs}
+        self.layouts = self.hazards.temporary_strides() | self.outputs
 
     def merged(self) -> list[Group]:
         members: list[list[Node]] = []
@@ -169,7 +170,7 @@ class _Grouping:
 
     def _strides(self, arrays: Iterable[Node]) -> dict[Node, Shape]:
         return {
-            node: node.strides if isinstance(node, Input) else self.outputs.get(node) or dense_strides(node.shape)
+            node: node.strides if isinstance(node, Input) else self.layouts.get(node) or dense_strides(node.shape)
             for node in arrays
         }
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from fuser_magic.fusion.disjoint_sets import DisjointSets
 from fuser_magic.fusion.reads import Reach
 from fuser_magic.graph.links import Links
-from fuser_magic.graph.nodes import Iota, Join, Node, Part, Roll, Shape, result_axes
+from fuser_magic.graph.nodes import Iota, Join, Node, Part, Reshape, Roll, Shape, View, result_axes
 
 Dim: TypeAlias = int
 """A dimension of the group: axes of different stages that are one and the same."""
@@ -34,10 +34,21 @@ class LoopSpace:
     strides: Mapping[Node, Shape]  # of the nodes that live in memory
 
     def all_dims(self, stage: Node) -> set[Dim]:
-        return {dim for dim in self.dims[stage] if dim is not None}
+        return self._all_dims[stage]
 
     def kept(self, stage: Node) -> set[Dim]:
-        return {dim for axis in result_axes(stage) if (dim := self.dims[stage][axis]) is not None}
+        return self._kept[stage]
+
+    @cached_property
+    def _all_dims(self) -> dict[Node, set[Dim]]:
+        return {stage: {dim for dim in dims if dim is not None} for stage, dims in self.dims.items()}
+
+    @cached_property
+    def _kept(self) -> dict[Node, set[Dim]]:
+        return {
+            stage: {dim for axis in result_axes(stage) if (dim := dims[axis]) is not None}
+            for stage, dims in self.dims.items()
+        }
 
     def reduced(self, stage: Node) -> set[Dim]:
         return self.all_dims(stage) - self.kept(stage)
@@ -56,8 +67,8 @@ class LoopSpace:
     @cached_property
     def swept(self) -> set[Dim]:
         """Dimensions that the group reduces in one pass, with only work on the totals to follow."""
-        candidates = (self.reduced(stage) for stage in reversed(list(self.dims)))
-        return next((dims for dims in candidates if dims and self._is_one_pass(dims)), set())
+        candidates = dict.fromkeys(frozenset(self.reduced(stage)) for stage in reversed(list(self.dims)))
+        return next((dims for dims in map(set, candidates) if dims and self._is_one_pass(dims)), set())
 
     def _is_one_pass(self, dims: set[Dim]) -> bool:
         totals: set[Node] = set()
@@ -95,14 +106,14 @@ class LoopSpace:
 
     @cached_property
     def broken(self) -> set[Dim]:
-        """Dimensions along which a join changes piece, or a roll wraps around."""
+        """Dimensions along which a join changes piece, a roll wraps around, or elements repeat."""
         return {
             dim
             for stage, dims in self.dims.items()
             for node, ways in self.reach[stage].inlined.items()
-            if isinstance(node, Join | Roll)
+            for axis in _broken_axes(node)
             for links in ways
-            if (link := links[node.axis]) and not link.others and (dim := dims[link.axis]) is not None
+            if (link := links[axis]) and not link.others and (dim := dims[link.axis]) is not None
         }
 
     @cached_property
@@ -115,6 +126,13 @@ class LoopSpace:
                 votes[dim] += weight * math.log2(abs(stride) or 1)
                 weights[dim] += weight
         return [vote / weight for vote, weight in zip(votes, weights)]
+
+
+def _broken_axes(node: Node) -> list[int]:
+    if isinstance(node, Reshape) and isinstance(view := node.operands[0], View):
+        picked = {pick.axis for pick in view.picks}
+        return [ours[-1] for theirs, ours in node.blocks if len(theirs) > 1 and not picked.issuperset(theirs)]
+    return [node.axis] if isinstance(node, Join | Roll) else []
 
 
 def _access(stage: Node, node: Node, links: Links, dims: Sequence[Dim | None], strides: Shape) -> Access:

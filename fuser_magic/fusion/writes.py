@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from fuser_magic.fusion.reads import Reach
+from fuser_magic.graph.layout import span
 from fuser_magic.graph.links import same_axes
-from fuser_magic.graph.nodes import Node, Write
+from fuser_magic.graph.nodes import Node, Shape, Write
 
 
 class Hazards:
@@ -44,6 +45,15 @@ class Hazards:
             for reader, in_step in readers:
                 if not in_step and write in self._waits_for.get(reader, ()):
                     yield reader.operands[0]
+
+    def temporary_strides(self) -> dict[Node, Shape]:
+        """A temporary is laid out as its target is, where that wastes little, so that it can stand in for that."""
+        return {
+            write.operands[0]: write.strides
+            for write in self.readers
+            if isinstance(write, Write) and min(write.strides, default=0) >= 0
+            if span(write.shape, write.strides) < 1.5 * write.size
+        }
 
     def in_order(self) -> list[list[Node]]:
         """Writes that wait for each other, as in a swap, come together."""

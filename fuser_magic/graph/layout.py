@@ -15,6 +15,11 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     return tuple(strides)
 
 
+def span(shape: Shape, strides: Shape) -> int:
+    """How many elements lie between an array's lowest and its highest, gaps included."""
+    return 1 + sum((extent - 1) * abs(stride) for extent, stride in zip(shape, strides))
+
+
 def memory_order(strides: Shape) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 

@@ -85,25 +85,29 @@ class _Lowering:
                 self._compute(item)
                 continue
             starting = [s for s in item.stages if s in self.accumulators and s.first_reduction == item.depth]
-            for stage in starting:
-                self._for_each_total(stage, item.depth, partial(self.accumulators[stage].clear, self.emitter))
+            self._for_each_total(starting, item.depth, self._clear)
             guards = frozenset.intersection(*(self._guards_at(stage, item.depth) for stage in item.stages))
             self._loop(item.stages, item.depth, guards, partial(self._items, item.body))
-            for stage in starting:
-                self._for_each_total(stage, item.depth, partial(self._finish, stage))
+            self._for_each_total(starting, item.depth, self._finish)
 
     def _guards_at(self, stage: Stage, depth: int) -> frozenset[Index]:
         """Outside its first reduction loop, a total must be made even if all its terms are masked."""
         indexing = self.indexing[stage]
         return indexing.result_guards if depth < stage.first_reduction else indexing.all_guards
 
-    def _for_each_total(self, stage: Stage, depth: int, action: Callable[[], None]) -> None:
-        depth = next((d for d in range(depth, len(stage.loops)) if not stage.loops[d].is_reduction), -1)
-        if depth < 0:
-            action()
-        else:
-            inner = partial(self._for_each_total, stage, depth + 1, action)
-            self._loop([stage], depth, self.indexing[stage].result_guards, inner, may_peel=False)
+    def _for_each_total(self, stages: Sequence[Stage], depth: int, action: Callable[[Stage], None]) -> None:
+        """Stages that share a loop to add up their totals also share one to clear or finish them."""
+        sharing: dict[tuple[int, Variable, frozenset[Index]], list[Stage]] = {}
+        for stage in stages:
+            inner = next((d for d in range(depth, len(stage.loops)) if not stage.loops[d].is_reduction), None)
+            if inner is None:
+                action(stage)
+            else:
+                loop = inner, self.counters[stage][inner], self.indexing[stage].result_guards
+                sharing.setdefault(loop, []).append(stage)
+        for (inner, _, guards), members in sharing.items():
+            body = partial(self._for_each_total, members, inner + 1, action)
+            self._loop(members, inner, guards, body, may_peel=False)
 
     def _loop(
         self,
@@ -179,6 +183,9 @@ class _Lowering:
             self._write(stage, accumulator.folded(self.emitter, accumulator.masked(self.emitter, value)))
         else:
             self._write(stage, value)
+
+    def _clear(self, stage: Stage) -> None:
+        self.accumulators[stage].clear(self.emitter)
 
     def _finish(self, stage: Stage) -> None:
         self._write(stage, self.accumulators[stage].total(self.emitter))

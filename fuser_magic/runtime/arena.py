@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from fuser_magic.graph.nodes import Node
+from fuser_magic.graph.layout import span
+from fuser_magic.graph.nodes import Node, Shape
 from fuser_magic.loops.ir import Buffer, Kernel
 
 _ALIGNMENT = 128
@@ -25,11 +26,11 @@ def scratch_bytes(buffer: Buffer) -> int:
     return aligned(buffer.size.value * buffer.dtype.itemsize)
 
 
-def lay_out(kernels: Sequence[Kernel], placed: Container[Node]) -> Arena:
+def lay_out(kernels: Sequence[Kernel], placed: Container[Node], strides: Mapping[Node, Shape]) -> Arena:
     needs: list[dict[Node | Buffer, int]] = [
         {
             **{
-                b.node: aligned(b.node.size * b.dtype.itemsize)
+                b.node: aligned(span(b.node.shape, strides[b.node]) * b.dtype.itemsize)
                 for b in kernel.arrays
                 if b.node and b.node not in placed
             },

@@ -26,6 +26,7 @@ _PEEL_BELOW = {64: 24, 32: 120, 16: 200}
 class CpuBackend:
     def prepare(self) -> None:
         driver()
+        jit.warm_up(host())
 
     def schedule(self, group: Group) -> Schedule:
         return schedule_for_cpu(group, host().vector_bytes)

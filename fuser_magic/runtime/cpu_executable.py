@@ -16,6 +16,7 @@ from fuser_magic.graph.nodes import DType, Graph, Node
 from fuser_magic.loops.ir import ALARM, Fault
 from fuser_magic.runtime import cpu_code
 from fuser_magic.runtime.backend import Placement
+from fuser_magic.runtime.double_buffers import DoubleBuffering
 from fuser_magic.runtime.launch_table import LaunchTable
 from fuser_magic.runtime.planning import PlannedKernel, Variant
 from fuser_magic.runtime.threads import default_threads
@@ -40,18 +41,18 @@ class CpuExecutable:
         self._tally_type = ctypes.c_int64 * (_FIELDS * len(kernels))
         self._threads = min(default_threads(), MOST_THREADS)
         self._table: LaunchTable | None = None
+        buffering = DoubleBuffering.of(kernels, placements)
+        self._buffered = buffering and (buffering, CpuExecutable(graph, buffering.kernels, buffering.placements))
 
-    def _variants(self, for_repeat: bool) -> Sequence[Variant]:
-        if for_repeat:
-            return [planned.diagnosing for planned in self._kernels]
+    def _variants(self) -> Sequence[Variant]:
         return self._table.variants if self._table else [planned.first_variant for planned in self._kernels]
 
     def is_cached(self, for_repeat: bool = False) -> bool:
         held = self._table.variants if self._table else ()
-        return all(variant in held or cpu_code.is_cached(variant) for variant in self._variants(for_repeat))
+        return all(variant in held or cpu_code.is_cached(variant) for variant in self._variants())
 
     def load(self, for_repeat: bool = False) -> None:
-        self._table_of(self._variants(for_repeat))
+        self._table_of(self._variants())
 
     def _table_of(self, variants: Sequence[Variant]) -> LaunchTable:
         table = self._table
@@ -74,18 +75,14 @@ class CpuExecutable:
         threads: int | None = None,
         quiet: bool = False,
     ) -> Sequence[Fault]:
-        table = self._table or self._table_of(self._variants(for_repeat=False))
+        table = self._table or self._table_of(self._variants())
         status = self._drive(table, arrays, scalars, tally, threads, 0 if quiet else ALARM)
         if not status:
             return ()
         statuses = _take_statuses(tally)
         if quiet or not status & ALARM:
             return _faults(table, statuses, quiet)
-        # Nothing is overwritten yet, so the run starts again, and the kernel that raised the alarm asks why.
-        alarmed = next(position for position, status in enumerate(statuses) if status & ALARM)
-        for position in range(alarmed + 1):
-            tally[position * _FIELDS + _LAUNCHES] -= 1
-        self._table_of([*table.variants[:alarmed], *self._variants(for_repeat=True)[alarmed:]])
+        self._heed_alarm(table, statuses, tally)
         return self.run(arrays, scalars, tally, threads)
 
     def repeat(
@@ -98,10 +95,30 @@ class CpuExecutable:
         threads: int | None = None,
         quiet: bool = False,
     ) -> Sequence[Fault]:
-        table = self._table_of(self._variants(for_repeat=not quiet))
+        if self._buffered and self._buffered[0].suits(arrays, turns, swaps):
+            buffering, shorter = self._buffered
+            arrays, swaps = buffering.with_spares(arrays, turns), [*swaps, *buffering.spares.items()]
+            return shorter.repeat(arrays, scalars, tally, turns, swaps, threads, quiet)
+        table, launched = self._table or self._table_of(self._variants()), tally[_LAUNCHES]
         slots = [table.first_array_slot + position for pair in swaps for position in pair]
-        status = self._drive(table, arrays, scalars, tally, threads, 0, max(turns, 0), slots)
-        return _faults(table, _take_statuses(tally), quiet) if status else ()
+        status = self._drive(table, arrays, scalars, tally, threads, 0 if quiet else ALARM, max(turns, 0), slots)
+        if not status:
+            return ()
+        statuses = _take_statuses(tally)
+        faults = _faults(table, statuses, quiet)
+        if quiet or not status & ALARM:
+            return faults
+        self._heed_alarm(table, statuses, tally)
+        done = tally[_LAUNCHES] - launched
+        later = self.repeat(_swapped(arrays, swaps if done % 2 else ()), scalars, tally, turns - done, swaps, threads)
+        return list(dict.fromkeys((*faults, *later)))
+
+    def _heed_alarm(self, table: LaunchTable, statuses: Sequence[int], tally: Tally) -> None:
+        """The turn has overwritten nothing yet, so it will start again, with kernels that ask what went wrong."""
+        alarmed = next(position for position, status in enumerate(statuses) if status & ALARM)
+        for position in range(alarmed + 1):
+            tally[position * _FIELDS + _LAUNCHES] -= 1
+        self._table_of([*table.variants[:alarmed], *(planned.diagnosing for planned in self._kernels[alarmed:])])
 
     def _drive(
         self,
@@ -122,6 +139,11 @@ class CpuExecutable:
         sums, slots = ctypes.addressof(tally), len(swapped)
         request = self._pack(table.address, id(arrays), count, id(arena), sums, threads, alarm, turns, slots, *scalars)
         return table.drive(request + struct.pack(f"<{slots}Q", *swapped) if swapped else request)
+
+
+def _swapped(arrays: tuple[Any, ...], swaps: Sequence[tuple[int, int]]) -> tuple[Any, ...]:
+    places = {here: there for pair in swaps for here, there in (pair, pair[::-1])}
+    return tuple(arrays[places.get(place, place)] for place in range(len(arrays)))
 
 
 def _take_statuses(tally: Tally) -> list[int]:

@@ -28,6 +28,7 @@ from fuser_magic.graph.nodes import Node, Scalar
 from fuser_magic.loops.ir import Fault, Kernel
 from fuser_magic.runtime.arena import lay_out, scratch_bytes
 from fuser_magic.runtime.backend import Placement
+from fuser_magic.runtime.collector import collector_paused
 from fuser_magic.runtime.cpu_code import driver, library_of
 from fuser_magic.runtime.planning import Variant
 from fuser_magic.symbolic import Size
@@ -39,6 +40,7 @@ _FEWEST_CHUNKS = 16
 class LaunchTable:
     """It never changes, and keeps the code that it points to alive."""
 
+    @collector_paused()
     def __init__(
         self, variants: Sequence[Variant], scalars: Sequence[Scalar], placements: Mapping[Node, Placement]
     ) -> None:
@@ -49,7 +51,8 @@ class LaunchTable:
         self.first_array_slot = FIRST_SCALAR_SLOT + len(scalars)
         self.array_count = max((placement.array + 1 for placement in placements.values()), default=0)
         kernels = [variant.kernel for variant in variants]
-        self._arena, self._workspace_bytes = lay_out(kernels, placements), 0
+        strides = {node: steps for variant in variants for node, steps in variant.strides.items()}
+        self._arena, self._workspace_bytes = lay_out(kernels, placements, strides), 0
         self._words = self._assemble(kernels, list(map(self._recipe, variants)))
         self.address = self._words.buffer_info()[0]
         self.needs_arena = bool(self._arena.size or self._workspace_bytes)

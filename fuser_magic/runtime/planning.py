@@ -14,6 +14,7 @@ from fuser_magic.loops.faults import with_checks
 from fuser_magic.loops.ir import Kernel
 from fuser_magic.loops.printer import print_kernel
 from fuser_magic.runtime.backend import ProgramOptions, backend_for
+from fuser_magic.runtime.collector import collector_paused
 from fuser_magic.schedule.manual import schedule_by_hand
 from fuser_magic.schedule.nesting import Nest, nest
 
@@ -73,6 +74,7 @@ class PlannedKernel:
         return backend_for(self.device).assembly(self)
 
 
+@collector_paused()
 def plan_kernels(graph: Graph, options: ProgramOptions) -> list[PlannedKernel]:
     backend, kernels, can_rerun = backend_for(options.device), [], True
     for group in [single_group(graph)] if options.schedule else find_groups(graph):

@@ -20,8 +20,7 @@ class Program:
     """Making one only plans, and raises `ScheduleError` for an illegal schedule. Any number of threads may run it.
 
     is_cached(for_repeat=False): whether `load` would compile nothing.
-    load(for_repeat=False): compiles or finds the kernels. `run` and `repeat` do it if need be, and what
-        `repeat` needs serves `run` too.
+    load(for_repeat=False): compiles or finds the kernels. `run` and `repeat` do it if need be.
     new_tally(), read(tally): a tally adds up `(launches, seconds)` for each kernel, over the runs of one thread.
     run(arrays, scalars, tally, threads=None, quiet=False): returns the faults that the data raised. With `quiet`
         only an "error" is looked for. An error ends the run after the kernel that finds it.

@@ -9,7 +9,7 @@ from fuser_magic.domains import IterDomain, Parallel
 from fuser_magic.fusion.costs import CACHED_BYTES, cost_behind
 from fuser_magic.fusion.groups import Group
 from fuser_magic.fusion.space import Dim, LoopSpace
-from fuser_magic.graph.nodes import Elementwise, Node, View
+from fuser_magic.graph.nodes import TINY, Elementwise, Node, View
 from fuser_magic.schedule.cpu_tiling import BLOCK, Piece, Tiling, by_run, choose_tiling, is_float_sum
 from fuser_magic.schedule.propagation import Origins, Propagator
 from fuser_magic.schedule.schedule import Schedule
@@ -17,6 +17,7 @@ from fuser_magic.schedule.stencil import keep_rows, rows_worth_keeping
 from fuser_magic.schedule.tensor import Tensor
 
 _WORTH_KEEPING = 12  # the cost past which loading a value beats computing it again
+_WORTH_KEEPING_AHEAD = 6  # the same for one row that every row uses, such as the means of columns
 
 
 def schedule_for_cpu(group: Group, vector_bytes: int) -> Schedule:
@@ -29,7 +30,7 @@ def schedule_for_cpu(group: Group, vector_bytes: int) -> Schedule:
         return schedule
     propagator = Propagator(schedule)
     for space, tiling in zip(group.sections, tilings):
-        _choose_buffers(schedule, space)
+        _choose_buffers(schedule, space, tiling)
         apply_tiling(propagator, space, tiling)
     for space, tiling in zip(group.sections, tilings):
         for stage in space.dims:
@@ -113,7 +114,7 @@ def _reduce_in_levels(tensor: Tensor, tiling: Tiling) -> None:
         level.parallelize(0, Parallel.THREADS)
 
 
-def _choose_buffers(schedule: Schedule, space: LoopSpace) -> None:
+def _choose_buffers(schedule: Schedule, space: LoopSpace, tiling: Tiling) -> None:
     """Keeps the values that cost more to compute again than to load, where the buffer stays in cache."""
     stored = {*space.dims, *schedule.group.sources}
     computed = dict.fromkeys(node for stage in space.dims for node in space.reach[stage].inlined)
@@ -130,10 +131,21 @@ def _choose_buffers(schedule: Schedule, space: LoopSpace) -> None:
     rows = space.volume(space.outer) if space.revisited else 0
     for node in computed:
         tensor, size = schedule.by_node[node], node.size * node.dtype.itemsize
-        ahead, by_row = (
-            node in repeated and node not in from_stages and size <= CACHED_BYTES,
-            size <= CACHED_BYTES * rows,
-        )
-        if (ahead or by_row) and isinstance(node, Elementwise) and cost_behind(node, stored) > _WORTH_KEEPING:
-            tensor.may_persist = by_row
-            tensor.has_own_loops |= ahead
+        ahead = node in repeated and node not in from_stages and size <= CACHED_BYTES
+        by_row = size <= CACHED_BYTES * rows
+        if (ahead or by_row) and isinstance(node, Elementwise):
+            least = _WORTH_KEEPING_AHEAD if ahead and _varies_by_lane(node, space, tiling) else _WORTH_KEEPING
+            if cost_behind(node, stored) > least:
+                tensor.may_persist = by_row
+                tensor.has_own_loops |= ahead
+
+
+def _varies_by_lane(node: Node, space: LoopSpace, tiling: Tiling) -> bool:
+    """Along a vector axis that has a loop, out of which nothing could then hoist it."""
+    vector = tiling.pieces[-1].run
+    return space.volume(vector) > TINY and any(
+        link and dims[link.axis] in vector
+        for stage, dims in space.dims.items()
+        for links in space.reach[stage].inlined.get(node, ())
+        for link in links
+    )

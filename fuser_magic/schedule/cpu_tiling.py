@@ -22,6 +22,8 @@ _CHUNK = 32  # blocks in one thread's share of a long contiguous reduction
 _CHUNK_OF_ROWS = 8  # the same, when each term is a row
 _ENOUGH_TASKS = 64
 _MOST_UNROLLED_COST = 700
+_COST_OF_TOTALS = 12
+_MANY_ACCESSES = 12
 _STRIP_BYTES = 8192  # of the columns whose totals stay in the first-level cache
 _REVISITED_BYTES = 1 << 19
 _TILE_ROWS, _TILE_COLUMNS = 128, 512
@@ -81,7 +83,6 @@ class _Chooser:
         self.itemsize = max(max(node.dtype.itemsize for node in (stage, *stage.operands)) for stage in computed)
         self.itemsize = max(self.itemsize, 4 if any(node.dtype.kind == "f" for node in computed) else 1)
         self.register_lanes = vector_bytes // self.itemsize
-        self.cost = sum(space.reach[stage].cost + 1 for stage in self.stages)
 
     def tiling(self) -> Tiling:
         if not self.runs:
@@ -128,12 +129,25 @@ class _Chooser:
         chosen: list[Run] = []
         for run in reversed(self.runs):
             inside = not self._is_outer(run) or self.runs.index(run) > self.runs.index(vector)
-            copies = math.prod(map(self._extent, (run, *chosen)))
-            fits = copies <= 64 and (copies <= 4 or copies * self.cost <= _MOST_UNROLLED_COST)
+            copies = max(self._copies(stage, (run, *chosen)) for stage in self.stages)
+            fits = copies <= 64 and (copies <= 4 or self._added_code((run, *chosen)) <= _MOST_UNROLLED_COST)
             chooses = run[0] in self.space.broken and copies <= 64  # unrolled, each copy computes only its own piece
             if run != vector and self._is_tiny(run) and ((inside and fits) or chooses):
                 chosen.insert(0, run)
         return sorted(chosen, key=self._rank)
+
+    def _copies(self, stage: Node, unrolled: Iterable[Run]) -> int:
+        return math.prod(self._extent(run) for run in unrolled if run[0] in self.space.dims[stage])
+
+    def _added_code(self, unrolled: Sequence[Run]) -> int:
+        """Each copy of a long reduction has totals of its own to clear, carry and combine."""
+        total = 0
+        for stage in self.stages:
+            totals = _COST_OF_TOTALS if self.space.volume(self.space.reduced(stage)) > LONGEST_PLAIN_SUM else 0
+            kept = [run for run in unrolled if run[0] in self.space.kept(stage)]
+            total += (self._copies(stage, unrolled) - 1) * (self.space.reach[stage].cost + 1)
+            total += (self._copies(stage, kept) - 1) * totals
+        return total
 
     def _rank(self, run: Run) -> int:
         """The more stages iterate a run, the further out it goes, so that what they hand on stays small."""
@@ -146,10 +160,11 @@ class _Chooser:
         return sorted(rolled, key=lambda run: (self._rank(run), run == vector))
 
     def _lanes(self, vector: Run, unrolled: Sequence[Run]) -> int:
-        """Two registers at a time hide latency, unless unrolling does that already or the run is short."""
+        """Two registers at a time hide latency, unless a long body does that already or the run is short."""
         if self._is_tiny(vector):
             return self._extent(vector)
-        doubled = not unrolled and self.itemsize > 1 and self._extent(vector) >= 8 * self.register_lanes
+        is_long = unrolled or len(self.space.accesses) > _MANY_ACCESSES
+        doubled = not is_long and self.itemsize > 1 and self._extent(vector) >= 8 * self.register_lanes
         return min(64, self.register_lanes * (2 if doubled else 1))
 
     def _cost_of_vectorising(self, vector: Run) -> float:
@@ -202,7 +217,7 @@ class _Chooser:
         if self._is_tiny(vector) or not all(vector[0] in self.space.kept(stage) for stage in self.stages):
             return 1
         streams = any(
-            self._stride(a, vector) == 1 and self._stride(a, run) for a in self.space.accesses for run in inner
+            self._stride(a, vector) == 1 and self._stride(a, run) > TINY for a in self.space.accesses for run in inner
         )
         outside = math.prod(map(self._extent, order[: order.index(vector)]))
         few_long_rows = 1 < outside < _ENOUGH_TASKS // 4 and self._extent(vector) > 1 << 16

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fuser_magic.fusion.groups import find_groups, single_group
+from fuser_magic.graph.layout import span
 from fuser_magic.loops.faults import with_checks
 from fuser_magic.loops.interpreter import interpret
 from fuser_magic.loops.ir import ALARM
@@ -22,7 +23,7 @@ def plan(graph, schedule=None, vector_bytes=64):
 
 
 def strided(node, strides):
-    memory = np.full(node.size, 55, node.dtype)
+    memory = np.full(span(node.shape, strides), 55, node.dtype)
     return np.lib.stride_tricks.as_strided(memory, node.shape, [stride * node.dtype.itemsize for stride in strides])
 
 
