@@ -54,6 +54,7 @@ def test_reductions_go_through_dask(notebook):
         ("y = a * 2; a[0] = 1; z = a * 2", "setitem"),
         ("y = np.cumsum(a * 2, axis=0)", "cumsum"),
         ("y = a * 2; np.add(a, 1, out=y)", "arguments"),
+        ("y = a * 2; np.add(y, 1, y); np.add(a, 1, a)", "arguments"),
         ("y = a + da.ones(7)", ""),
         ("x += a", ""),
     ],

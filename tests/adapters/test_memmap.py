@@ -35,7 +35,7 @@ def test_reductions_fuse(notebook, setup):
 
 
 @pytest.mark.parametrize(
-    "cell", ["y = m.astype(float); z = m.copy()", "y = np.roll(m, 1) + 1", "y = m[[1, 2]]; z = m[True]"]
+    "cell", ["y = m.astype(float); z = m.copy()", "y = np.roll(m, 1); z = m.argmax(0)", "y = m[[1, 2]]; z = m[True]"]
 )
 def test_what_gives_a_memmap_again_is_left_to_numpy(notebook, setup, cell):
     check(notebook, setup, cell, reason="")

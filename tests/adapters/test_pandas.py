@@ -67,6 +67,7 @@ def test_inexact_work_fuses(notebook, cell):
         ("other = s[:50]; y = s * other + 1", "align"),
         ("y = df.nullable * 2 + 1", "dtype Int64"),
         ("y = df.i.astype('Int64')", "dtype Int64"),
+        ("y = np.exp(s, x)", "arguments"),
         ("y = divmod(s, 2)", "divmod"),
         ("y = s * 2; y.attrs['a'] = 1; z = y + 1; df.attrs['b'] = 2; w = df.a; v = w * 2", ""),
         ("y = df.text + 'y'", "dtype"),

@@ -85,8 +85,10 @@ class Lazy(Wrapper):
             return self.ask(function, *known(args[1:]), **{key: known(value) for key, value in kwargs.items()})
         by_numpy = _AS_NUMPY.get(function, function)
         is_ufunc = by_numpy in UFUNCS or isinstance(by_numpy, np.ufunc)
-        if kwargs or not (is_ufunc or by_numpy in _ELEMENTWISE):
+        writes = function in IN_PLACE and isinstance(args[0], Array)
+        if kwargs or writes or not (is_ufunc or by_numpy in _ELEMENTWISE):
             self.refuse(function)
+        self.refuse_positional_out(by_numpy, args)
         return self._elementwise(function, by_numpy, [self._operand(arg) for arg in args])
 
     def ask(self, function: Any, /, *args: Value, of: Host | None = None, **kwargs: Value) -> Value:
@@ -178,9 +180,8 @@ def _mapped(fused: Fused, dtype: Any, *operands: Any) -> Any:
     rank = max(map(np.ndim, operands))
     indexed = [(value, None if type(value) in NUMBERS else tuple(range(rank - value.ndim, rank))) for value in operands]
     blank = np.empty((0,) * rank, dtype)
-    return da.blockwise(
-        fused, tuple(range(rank)), *(part for pair in indexed for part in pair), meta=blank, token="fused"
-    )
+    blockwise: Any = da.blockwise
+    return blockwise(fused, tuple(range(rank)), *(part for pair in indexed for part in pair), meta=blank, token="fused")
 
 
 def _report(frame: Frame, plan: Plan, planned: partial[Launched]) -> None:

@@ -14,7 +14,7 @@ from xarray.core.options import OPTIONS
 
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Method, Property, Stop, Symbolic, Value, foreseeing
-from fuser_magic.capture.adapters.labels import provided, silenced
+from fuser_magic.capture.adapters.labels import silenced
 from fuser_magic.capture.adapters.wrapper import member_name
 from fuser_magic.capture.operations.operators import UFUNCS
 from fuser_magic.graph.nodes import DType
@@ -27,11 +27,6 @@ def rule_for(function: Any) -> Callable[..., Value] | None:
     if (function in UFUNCS and function is not divmod) or (isinstance(function, np.ufunc) and function.nout == 1):
         return partial(_as_numpy, function)
     return None if isinstance(function, Property) else _RULES.get(member_name(function) or function)
-
-
-def may_raise(function: Any, dtype: DType) -> bool:
-    """A negative power of an integer is an error even where warnings are ignored."""
-    return function in (operator.pow, operator.ipow) and dtype.kind != "f"
 
 
 def _as_numpy(function: Any, t: Trace, dtype: DType, *operands: Value) -> Value:
@@ -117,17 +112,17 @@ def _count(t: Trace, data: Array, axis: tuple[int, ...]) -> Value:
 
 def _skipping_nan(t: Trace, name: str, data: Array, axis: tuple[int, ...], spread: dict[str, Any]) -> Value:
     """Where a slice holds only NaN, xarray gives NaN with no warning, except in `var` and `std`."""
-    is_accelerated = any(
+    is_accelerated = any(  # those libraries give no warnings
         OPTIONS.get(f"use_{lib}") and importlib.util.find_spec(lib) for lib in ("bottleneck", "numbagg")
     )
     if name in ("var", "std"):
-        result = t.perform(getattr(np, f"nan{name}"), data, axis, **spread)
-        return t.perform(provided, t.perform(np.isfinite, result), result) if is_accelerated else result
+        with silenced(t, is_accelerated):
+            return t.perform(getattr(np, f"nan{name}"), data, axis, **spread)
     if name in ("min", "max"):
         missing, beyond = t.perform(np.isnan, data), np.inf if name == "min" else -np.inf
         extreme = t.perform(getattr(np, name), t.perform(np.where, missing, beyond, data), axis)
         return t.perform(np.where, t.perform(np.all, missing, axis), np.nan, extreme)
-    with silenced(t, is_accelerated):  # those libraries give no warnings
+    with silenced(t, is_accelerated):
         total = t.perform(np.nanprod if name == "prod" else np.nansum, data, axis)
     if name != "mean":
         return total

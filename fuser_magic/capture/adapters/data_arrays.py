@@ -101,6 +101,7 @@ class DataArray(Labelled):
 
     def _elementwise(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> DataArray:
         t, rule = self.trace, values.rule_for(function)
+        self.refuse_positional_out(function, args)
         self.check_arguments(rule, function, None, *args, **kwargs)
         assert rule
         if member_name(function) != "astype" and any(map(callable, map(current, (*args, *kwargs.values())))):
@@ -110,8 +111,7 @@ class DataArray(Labelled):
             self.refuse(function)
         operands = [self._lined_up(value, shadow.value.dims) for value in args]
         options = {key: self._lined_up(value, shadow.value.dims) for key, value in kwargs.items()}
-        is_silent = shadow.value.data.is_silent and not values.may_raise(function, shadow.value.dtype)
-        with silenced(t, is_silent and not any(map(_is_lazy, operands))):
+        with silenced(t, shadow.value.data.is_silent and not any(map(_is_lazy, operands))):
             return self._result(rule(t, shadow.value.dtype, *operands, **options), shadow)
 
     def _lined_up(self, operand: Value, dims: Sequence[Hashable]) -> Value:
@@ -156,7 +156,7 @@ class DataArray(Labelled):
         shadow = self._rehearsed(function, (target, operand), {})
         if target.host and _summary(shadow.value) != before:
             raise Stop("the update adds coordinates")
-        with silenced(t, not values.may_raise(function, target.data.dtype)):
+        with silenced(t):
             t.perform(function, target.data, self._lined_up(operand, shadow.value.dims))
         return target
 

@@ -17,7 +17,7 @@ from fuser_magic.capture.abstract.trace import MOST_NODES, Trace
 from fuser_magic.capture.abstract.values import Array, Boundary, Foreseen, Host, Stop, Value, current
 from fuser_magic.capture.adapters.wrapper import Spell, Wrapper, check_is_settled
 from fuser_magic.graph.builder import GraphBuilder
-from fuser_magic.graph.nodes import Origin
+from fuser_magic.graph.nodes import DType, Node, Origin
 
 
 class NeedsAligning(Exception):
@@ -119,6 +119,17 @@ class _Silent(Origin):
         return False
 
 
+class _SilentBuilder(GraphBuilder):
+    """What would be an exception stays one."""
+
+    def apply(self, op: str, *operands: Node | float, dtype: DType | None = None) -> Node:
+        are_integers = all(isinstance(operand, Node) and operand.dtype.kind == "i" for operand in operands)
+        self.origin = (Origin if op == "checked" or (op == "power" and are_integers) else _Silent)(*self.origin)
+        node = super().apply(op, *operands, dtype=dtype)
+        self.origin = _Silent(*self.origin)
+        return node
+
+
 _silent_builders: weakref.WeakKeyDictionary[Trace, GraphBuilder] = weakref.WeakKeyDictionary()
 
 
@@ -127,7 +138,7 @@ def silenced(t: Trace, is_wanted: bool = True) -> Iterator[None]:
     """As under `np.errstate(all="ignore")`. A builder apart keeps these nodes from being shared with ones that warn."""
     usual = t.builder
     if is_wanted:
-        t.builder = _silent_builders.setdefault(t, GraphBuilder())
+        t.builder = _silent_builders.setdefault(t, _SilentBuilder())
         t.builder.origin = _Silent(*usual.origin)
     try:
         if len(t.builder) > MOST_NODES:

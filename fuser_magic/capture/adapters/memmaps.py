@@ -1,4 +1,4 @@
-"""`np.memmap`. Arithmetic on one gives plain arrays, but its views and copies are memmaps again."""
+"""`np.memmap`. Arithmetic on one gives plain arrays, but its views, copies and `argmax` are memmaps again."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fuser_magic.capture.abstract.memory import Existing
-from fuser_magic.capture.abstract.table import TABLE
+from fuser_magic.capture.abstract.table import TABLE, name_of
 from fuser_magic.capture.abstract.values import Array, Escape, Host, Stop, Symbolic, Value, leaves
 from fuser_magic.capture.adapters.wrapper import Spell, Wrapper, member_name
 from fuser_magic.capture.operations.operators import IN_PLACE, UFUNCS
@@ -30,14 +30,14 @@ class Mapped(Wrapper):
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         t, name = self.trace, member_name(function)
-        family = TABLE[function].family if function in TABLE else ""
+        is_reduced = function in TABLE and TABLE[function].family == "Reductions" and "arg" not in name_of(function)
         is_indexed = function is operator.getitem and args[0] is self
         has_arrays = any(isinstance(leaf, Symbolic) for leaf in leaves(args[1:]))
         if (is_indexed and not has_arrays) or function is np.asarray or name in ("T", "transpose"):
             return self._view(function, *args, **kwargs)
         is_copied = name in ("astype", "copy") and args[0] is self
         is_plain = isinstance(function, np.ufunc) or function in _GIVE_PLAIN_RESULTS or name in _PLAIN_MEMBERS
-        if not (is_plain or is_copied or is_indexed or family == "Reductions"):
+        if not (is_plain or is_copied or is_indexed or is_reduced):
             self.refuse(function)
         result = t.perform(function, *map(_unwrapped, args), **{key: _unwrapped(v) for key, v in kwargs.items()})
         for operand in (*args, *kwargs.values()):

@@ -27,14 +27,23 @@ class Series(Labelled):
 
     def existing_data(self) -> Array:
         assert self.host
-        dtype = self.trace.host.call(getattr, self.host, "dtype")
+        host = self.trace.host
+        dtype = host.call(getattr, self.host, "dtype")
         if not (isinstance(dtype.value, np.dtype) and dtype.value.kind in "biuf"):
             raise Stop(f"pandas handles a Series of dtype {dtype.value} itself")
-        data: Array = self.trace.lift(self.trace.host.call(getattr, self.host, "values"))
+        if host.truth(host.fetch(f"{host.constant(pd.isna)}(1e999)", pd.isna(np.inf))):
+            raise Stop("pandas is set to take infinity for a missing value")
+        data: Array = self.trace.lift(host.call(getattr, self.host, "values"))
         return data
 
     def existing_shadow(self) -> Host:
-        return rehearse(self.trace, type, _stand_in, self.host, self.index.name, self.data.dtype)
+        """Series that share an index have shadows that share one, since pandas then takes shorter ways."""
+        t, dtype = self.trace, self.data.dtype
+        for other in t.wrappers.values():
+            if isinstance(other, Series) and "shadow" in vars(other) and other.index.value is self.index.value:
+                t.host.require(f"{other.index.name} is {self.index.name}")
+                return rehearse(t, type, _stand_in, self.host, dtype, other.shadow)
+        return rehearse(t, type, _stand_in, self.host, dtype, self.index.name)
 
     @cached_property
     def index(self) -> Host:
@@ -59,6 +68,7 @@ class Series(Labelled):
             return t.perform(function, *map(data_of, args))
         if function in IN_PLACE:
             return self._update(function, *args)
+        self.refuse_positional_out(function, args)
         self.check_arguments(rule := rule_for(function), function, *args, **kwargs)
         assert rule
         series = [operand for operand in operands if isinstance(operand, Series)]
@@ -108,7 +118,7 @@ class Series(Labelled):
         if data.dtype != shadow.value.dtype:
             if not goes_to_numexpr(t, data.size):
                 raise Stop(f"pandas gives {shadow.value.dtype} here, where NumPy gives {data.dtype}")
-            result.shadow = rehearse(t, type, _stand_in, shadow, index.name, data.dtype)
+            result.shadow = rehearse(t, type, _stand_in, shadow, data.dtype, shadow)
         return result
 
     def _as_ndarray(self, function: Any) -> Value:
@@ -158,8 +168,10 @@ def _is_one_column(frame: Any, key: Any) -> bool:
     return bool(columns.nlevels == 1 and key in columns and isinstance(columns.get_loc(key), int))
 
 
-def _stand_in(series: Any, index_name: str, dtype: Any) -> Any:
-    return _series(np.ones(1, dtype), pd.RangeIndex(1, name=index_name), series)
+def _stand_in(series: Any, dtype: Any, indexed: Any) -> Any:
+    """`indexed` is a shadow whose index it is to share, or the name for a new one."""
+    index = pd.RangeIndex(1, name=indexed) if isinstance(indexed, str) else indexed.index
+    return _series(np.ones(1, dtype), index, series)
 
 
 def _series(data: Any, index: Any, model: Any) -> Any:

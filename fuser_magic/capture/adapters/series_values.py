@@ -63,7 +63,7 @@ def _arithmetic(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
         raise Stop("pandas has rules of its own for arithmetic on booleans")
     left, right = _for_numexpr(t, function, _weakened(t, left, right), _weakened(t, right, left))
     is_integral = all(_dtype_of(t, operand).kind != "f" for operand in (left, right))
-    with silenced(t, not (function is operator.pow and is_integral)):  # a negative exponent is still an error
+    with silenced(t):
         result = t.perform(function, left, right)
     if function in _DIVISIONS and result.dtype != FLOAT64 and (is_integral or function is operator.floordiv):
         if isinstance(right, Array):  # a zero among the divisors makes the whole result float64

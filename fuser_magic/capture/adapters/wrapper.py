@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
@@ -58,6 +58,11 @@ class Wrapper(Symbolic):
 
     def refuse(self, function: Any) -> NoReturn:
         raise Stop(f"`{name_of(function)}` of {self.noun} does not fuse, or not with these arguments")
+
+    def refuse_positional_out(self, function: Any, args: Sequence[Value]) -> None:
+        most = function.nin if isinstance(function, np.ufunc) else {"clip": 3, "round": 2}.get(name_of(function))
+        if most and len(args) > most:
+            self.refuse(function)
 
     def ask(self, function: Any, /, *args: Value, of: Host | None = None, **kwargs: Value) -> Value:
         """Has the plan apply to the real object a function that computes nothing, as picking a column does."""
