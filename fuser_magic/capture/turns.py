@@ -8,12 +8,15 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from fuser_magic.capture.session import Session
 
 ENDLESS = object()
 """What a `while` loop iterates over."""
 
+_SIZED = range, list, tuple, dict, set, str
 _FIRST_LOOK, _FIRST_LOOK_IF_FORCED, _LATER_LOOK, _WHILE_USEFUL = 4, 256, 2, 64
 _FIRST_REST, _LONGEST_REST = 64, 1 << 16
 _SCALAR_TURN = 1e-6  # seconds; too short to hold array work
@@ -26,11 +29,10 @@ class Loop:
         self.is_scalar = False
         self.batch: Iterable[Any] = ()
         self._session = session
-        self._iterator = None if iterable is ENDLESS else iter(iterable)
-        self._is_range = type(iterable) is range
-        self._is_sized = type(iterable).__module__ in ("builtins", "numpy") and hasattr(iterable, "__len__")
-        self._length = len(iterable[: 1 << 62] if self._is_range else iterable) if self._is_sized else 0
-        self._items = itertools.chain(self._iterator or (), self._note_the_end())
+        self._is_endless = iterable is ENDLESS
+        self._range = iter(iterable) if type(iterable) is range else None
+        self._length = _length_of(iterable)
+        self._items = itertools.chain(self._range or iterable, self._note_the_end())
         self._ticks: list[None] = []
         self._turns = self._size = 0
         self._rest, self._launches, self._started = _FIRST_REST, 0, 0.0
@@ -53,7 +55,7 @@ class Loop:
         elif now - self._started < _SLOW_TURN * self._size:
             self.watching, self._size, self._rest = False, self._rest, min(4 * self._rest, _LONGEST_REST)
         self._launches, self._started = session.policy.launches, now
-        if self._iterator is None:
+        if self._is_endless:
             self.batch = self._ticks = [None] * self._size
         else:
             self.batch = itertools.islice(self._items, self._size)
@@ -64,7 +66,7 @@ class Loop:
 
     def close(self) -> None:
         """Lets go of the iterator at once, as a `for` statement does."""
-        del self.batch, self._items, self._iterator
+        del self.batch, self._items
 
     @property
     def expected_turns(self) -> int:
@@ -74,8 +76,15 @@ class Loop:
     @property
     def turns_at_once(self) -> int:
         """An odd number of the turns of a range, this one first, that leaves the last for Python."""
-        left = operator.length_hint(self._iterator) if self._is_range else 0
+        left = operator.length_hint(self._range) if self._range else 0
         return left - 1 + left % 2 if left > 2 else 1
 
     def skip(self, turns: int) -> None:
-        next(itertools.islice(self._iterator or (), turns, turns), None)
+        next(itertools.islice(self._range or (), turns, turns), None)
+
+
+def _length_of(iterable: Any) -> int:
+    """0 where asking could run the user's code."""
+    if type(iterable) is np.ndarray:
+        return len(iterable) if iterable.ndim else 0
+    return len(iterable[: 1 << 62] if type(iterable) is range else iterable) if type(iterable) in _SIZED else 0

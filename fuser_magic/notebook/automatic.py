@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 import ast
+import inspect
 from typing import Any
+
+from IPython.core.inputtransformer2 import TransformerManager
 
 from fuser_magic.capture.reachable import may_lead_to_arrays
 
 MAGICS = "get_ipython().magics_manager.registry['FuserMagics']"
 _OPERATIONS = ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.AugAssign, ast.Subscript
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom
+
+
+def awaits(text: str) -> bool:
+    if "await" not in text and "async" not in text:
+        return False
+    try:
+        code = compile(TransformerManager().transform_cell(text), "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    except SyntaxError:
+        return False
+    return bool(code.co_flags & inspect.CO_COROUTINE)
 
 
 class Autofuse(ast.NodeTransformer):
@@ -34,11 +47,7 @@ class Autofuse(ast.NodeTransformer):
         text, self._text = self._text, None  # magics such as %time parse code too, and that is not the cell
         if text is None or not isinstance(node, ast.Module) or not self._may_gain(node, text):
             return node
-        waits = (
-            self._shell.should_run_async(text, transformed_cell=ast.unparse(node))
-            if "await" in text or "async" in text
-            else False
-        )
+        waits = awaits(text)
         return ast.parse(f"{'await ' * waits}{MAGICS}.run_automatically({text!r}, {waits})")
 
     def _may_gain(self, module: ast.Module, text: str) -> bool:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
+import ast
 from typing import Any
 
 from fuser_magic.notebook.arguments import option_names
-from fuser_magic.notebook.automatic import MAGICS
+from fuser_magic.notebook.automatic import MAGICS, awaits
 from fuser_magic.notebook.magics import FuserMagics
 from fuser_magic.runtime.program import prepare
 
@@ -40,9 +40,11 @@ def unload_ipython_extension(shell: Any) -> None:
 
 
 def _allow_await(lines: list[str]) -> list[str]:
-    """A magic is an ordinary call, so a cell that may use top-level `await` must be awaited instead."""
-    if len(lines) == 1 and lines[0].startswith(_CELL_MAGIC_CALL) and re.search(r"await\b|async\s+(for|with)", lines[0]):
-        return [f"await {MAGICS}.run_awaited({lines[0].removeprefix(_CELL_MAGIC_CALL)}"]
+    """A magic is an ordinary call, so a cell that uses top-level `await` must be awaited instead."""
+    if len(lines) == 1 and lines[0].startswith(_CELL_MAGIC_CALL):
+        arguments = lines[0].removeprefix(_CELL_MAGIC_CALL)
+        if awaits(ast.literal_eval(f"({arguments}")[1]):
+            return [f"await {MAGICS}.run_awaited({arguments}"]
     return lines
 
 

@@ -151,7 +151,9 @@ def test_a_dry_run_binds_nothing_and_says_where_it_stopped(notebook):
 def test_a_dry_run_writes_to_nothing_real(notebook, x):
     before = x.copy()
     notebook.run("box = {}")
-    assert notebook.fuse("--dry-run", "x *= 2\nbox['y'] = x + 1")["kernels"]
+    state = notebook["rng"].bit_generator.state
+    assert notebook.fuse("--dry-run", "x *= rng.random(x.shape)\nbox['y'] = x + 1")["kernels"]
+    assert notebook["rng"].bit_generator.state == state
     np.testing.assert_array_equal(x, before)
     assert notebook["box"] == {}
 

@@ -97,7 +97,7 @@ class HostProgram:
         """Takes a branch now, and guards that later runs take the same."""
         if isinstance(value, Symbolic):
             raise Stop("the value of an array decides what happens next")
-        if isinstance(value, Host) and not (is_plain(value.value) or type(value.value) in (tuple, list, dict)):
+        if isinstance(value, Host) and not (is_plain(value.value) or type(value.value) in (tuple, list)):
             raise Stop("the branch depends on an object whose truth is not known")
         holds = bool(value.value if isinstance(value, Host) else value)
         if isinstance(value, Host) and not value.fixed:

@@ -62,6 +62,7 @@ class Trace:
         self.preparations: list[str] = []  # lines for it to run once it is admitted, which may still return False
         self.wrappers: dict[Host, Wrapper] = {}  # of other libraries' arrays
         self.streams: dict[Host, Host] = {}  # each bit generator drawn from, with its state after the draws so far
+        self.iterated: list[Value] = []  # the tuples and lists of this region whose items have been taken
         self.step = 0  # the index of the step being traced
         self.last_write: int | None = None  # the step that last wrote to existing memory
         self.actions = 0  # counts whatever may have changed the trace
@@ -71,6 +72,7 @@ class Trace:
         self._existing: dict[Host, Array] = {}
         self._scalar_nodes: dict[Hashable, Scalar] = {}
         self._work = 0
+        self._took_elements = self._elements_changed = False
 
     def perform(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         """Applies an operation that the user wrote."""
@@ -151,16 +153,24 @@ class Trace:
         if isinstance(value, Host) and type(value.value) in (tuple, list):
             return self.host.items(value)
         if isinstance(value, Iteration):
+            self.check_items_are_current()
             items, value.items = value.items, []
             return items
         if isinstance(value, tuple | list):
+            self.iterated.append(value)
             return list(value)
         value = self.lift(value)
         if isinstance(value, Array) and value.ndim and value.shape[0] <= 64:
+            self._took_elements |= value.ndim == 1
             return [self.perform(operator.getitem, value, row) for row in range(value.shape[0])]
         if isinstance(current(value), range) and len(current(value)[:257]) <= 256:
             return list(self.host.known(value))
         raise Stop("it iterates over something that is long, or not a tuple, a list, a range or an array")
+
+    def check_items_are_current(self) -> None:
+        """`items` takes all items at once, where Python takes each when its turn comes."""
+        if self._elements_changed or self.host.lists_change:
+            raise Stop("it iterates over something that may change meanwhile")
 
     def array(self, value: Value) -> Array:
         value = self.lift(value)
@@ -264,6 +274,7 @@ class Trace:
             raise Stop("the target is read-only or empty")
         self._work += 1
         target.memory.write(target, parts)
+        self._elements_changed |= self._took_elements
         if isinstance(target.memory, Existing):
             self.last_write = self.step
 

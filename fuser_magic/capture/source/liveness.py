@@ -50,7 +50,7 @@ class Liveness:
                 return exits.returning
             case ast.Break():
                 return exits.breaking
-            case ast.Continue():
+            case ast.Continue() | Leave():
                 return exits.continuing
             case ast.If():
                 return Names().union(*(self._block(block, live, exits) for block in statement.blocks))

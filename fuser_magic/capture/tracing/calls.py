@@ -55,6 +55,8 @@ class Calls:
     ) -> Value:
         host, target = caller.t.host, current(function)
         if isinstance(function, Bound) and function.method == Method(list, "append") and len(args) == 1 and not kwargs:
+            if any(function.receiver is sequence for sequence in caller.t.iterated):
+                raise Stop("it appends to a list that is iterated over")
             return function.receiver.append(args[0])
         if isinstance(function, Bound):
             return caller.perform(node, function.method, function.receiver, *args, **kwargs)

@@ -208,6 +208,7 @@ class Expressions:
     def _bindings(self, generators: Sequence[ast.comprehension], iterable: Value, scope: Scope) -> Iterator[None]:
         first, *rest = generators
         for item in self.t.items(iterable):
+            self.t.check_items_are_current()
             inner = self.calls.evaluator(scope)
             inner.assign(first.target, item)
             if all(inner.truth(inner.of(condition)) for condition in first.ifs):

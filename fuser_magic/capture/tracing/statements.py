@@ -122,11 +122,12 @@ class Evaluator(Expressions):
         if type(sequence := current(self.of(node.iter))) in (range, list, tuple) and sequence[MOST_UNROLLED:]:
             raise Stop("the loop is too long to unroll")  # before its length is guarded
         items, before = self.t.items(self.of(node.iter)), len(self.t.builder)
-        if len(items) > MOST_UNROLLED or (isinstance(self.of(node.iter), list) and _appends(node)):
+        if len(items) > MOST_UNROLLED:
             raise Stop("the loop is too long to unroll")
         self.calls.loops += 1
         try:
             for item in items:
+                self.t.check_items_are_current()
                 self.calls.evaluator(self.scope).assign(node.target, item)
                 try:
                     self.execute(node.body)
@@ -138,7 +139,3 @@ class Evaluator(Expressions):
         finally:
             self.calls.loops -= 1
         self.execute(node.orelse)
-
-
-def _appends(loop: ast.For) -> bool:
-    return any(isinstance(node, ast.Attribute) and node.attr == "append" for node in ast.walk(loop))
