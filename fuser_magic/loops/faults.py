@@ -17,21 +17,37 @@ import numpy as np
 
 from fuser_magic.graph.nodes import BOOL
 from fuser_magic.graph.primitives import PRIMITIVES
-from fuser_magic.loops.ir import Apply, Block, Fault, Flag, Fold, For, Gather, Holds, Kernel, Number, Value, Watch, When
+from fuser_magic.loops.ir import (
+    Apply,
+    Block,
+    Fault,
+    Flag,
+    Fold,
+    For,
+    Gather,
+    Holds,
+    Kernel,
+    Mask,
+    Number,
+    Value,
+    Watch,
+    When,
+)
 
 _MOST_FAULTS = 56  # each has a bit of the status; later ones share the bit of the first of their kind
 _SILENT = ("erf", "erfc", "expit", "gammaln")  # SciPy's, which give no warnings
 _Kind: TypeAlias = Literal["divide", "over", "invalid", "error"]
 
 
-def with_checks(kernel: Kernel, *, diagnose: bool) -> Kernel:
+def with_checks(kernel: Kernel, *, diagnose: bool, screen: bool = False) -> Kernel:
+    """`screen` suits data that is full of infinity or NaN: a quick test then spares most of it the diagnosis."""
     faults: list[Fault] = []
-    phases = [replace(phase, body=_checked(phase.body, faults, diagnose)) for phase in kernel.phases]
+    phases = [replace(phase, body=_checked(phase.body, faults, diagnose, screen)) for phase in kernel.phases]
     return replace(kernel, phases=phases, faults=faults)
 
 
-def _checked(block: Block, faults: list[Fault], diagnose: bool) -> Block:
-    body = [replace(s, body=_checked(s.body, faults, diagnose)) if isinstance(s, For) else s for s in block]
+def _checked(block: Block, faults: list[Fault], diagnose: bool, screen: bool) -> Block:
+    body = [replace(s, body=_checked(s.body, faults, diagnose, screen)) if isinstance(s, For) else s for s in block]
     operations = [statement for statement in block if isinstance(statement, Apply) and statement.origin]
     checks = _Checks(body, faults)
     for operation in operations:
@@ -55,8 +71,26 @@ def _checked(block: Block, faults: list[Fault], diagnose: bool) -> Block:
         for suspect in suspects:
             for kind, condition in _float_faults(diagnosis, suspect):
                 diagnosis.flag(suspect, kind, condition)
-        body.append(When(reduce(lambda a, b: checks.apply("bitwise_or", a, b), trouble), diagnosis.block))
+        rare = _screened(diagnosis.block, suspects) if screen else diagnosis.block
+        body.append(When(checks.either(*trouble), rare))
     return body
+
+
+def _screened(diagnosis: Block, suspects: Iterable[Apply]) -> Block:
+    """Goes on to the diagnosis only if some result is worse than its operands: finite, infinite, NaN, in that order."""
+    checks = _Checks([], [])
+    alike: dict[tuple[int, Mask], list[tuple[Apply, Value]]] = {}
+    for suspect in suspects:
+        numbers, finite = _operand_tests(checks, suspect)
+        infinite = checks.both(checks.apply("invert", checks.apply("isfinite", suspect)), *finite)
+        worse = checks.either(checks.both(checks.apply("isnan", suspect), *numbers), infinite)
+        alike.setdefault((suspect.lanes, suspect.valid), []).append((suspect, worse))
+    found = []
+    for (first, worse), *others in alike.values():
+        worse = checks.either(worse, *(condition for _, condition in others))
+        found.append(checks.any_lane(checks.where_valid(first, worse, checks.number(0, worse))))
+    checks.block.append(When(checks.either(*found), diagnosis))
+    return checks.block
 
 
 def _ends(block: Block, suspects: Iterable[Value], through_sums: bool) -> list[Value]:
@@ -89,16 +123,21 @@ def _may_warn(operation: Apply) -> bool:
     return True
 
 
-def _float_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, Value]]:
-    """NaN out of numbers is invalid. Infinity out of finite numbers is a pole or an overflow."""
-    apply = checks.apply
+def _operand_tests(checks: _Checks, operation: Apply) -> tuple[list[Value], list[Value]]:
+    """For each float operand, whether it is a number, and whether it is finite."""
     operands = [operand for operand in operation.operands if operand.dtype.kind == "f"]
 
     def of_all(conditions: Iterator[Value]) -> list[Value]:
         return [checks.all_lanes(condition) if isinstance(operation, Fold) else condition for condition in conditions]
 
-    numbers = of_all(apply("invert", apply("isnan", checks.widened(operand))) for operand in operands)
-    finite = of_all(apply("isfinite", checks.widened(operand)) for operand in operands)
+    numbers = of_all(checks.apply("invert", checks.apply("isnan", operand)) for operand in operands)
+    return numbers, of_all(checks.apply("isfinite", operand) for operand in operands)
+
+
+def _float_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, Value]]:
+    """NaN out of numbers is invalid. Infinity out of finite numbers is a pole or an overflow."""
+    apply = checks.apply
+    numbers, finite = _operand_tests(checks, operation)
     yield "invalid", checks.both(apply("isnan", checks.widened(operation)), *numbers)
     infinite = checks.both(apply("isinf", checks.widened(operation)), *finite)
     pole = PRIMITIVES[operation.op].pole
@@ -162,6 +201,9 @@ class _Checks:
 
     def both(self, *conditions: Value) -> Value:
         return reduce(lambda first, second: self.apply("bitwise_and", first, second), conditions)
+
+    def either(self, *conditions: Value) -> Value:
+        return reduce(lambda first, second: self.apply("bitwise_or", first, second), conditions)
 
     def any_lane(self, condition: Value) -> Value:
         return self._add(("any", condition), Fold(BOOL, 1, "bitwise_or", (condition,), condition.lanes))

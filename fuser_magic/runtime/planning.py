@@ -47,7 +47,9 @@ class PlannedKernel:
 
     @cached_property
     def diagnosing(self) -> Variant:
-        return Variant(with_checks(self.kernel, diagnose=True), self.group.strides, self.options.fast_math)
+        """One that could have watched is needed only once the data has shown infinity or NaN, and expects more."""
+        checked = with_checks(self.kernel, diagnose=True, screen=self.can_rerun)
+        return Variant(checked, self.group.strides, self.options.fast_math)
 
     @property
     def first_variant(self) -> Variant:

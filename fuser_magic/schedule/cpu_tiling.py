@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from fuser_magic.domains import Parallel
-from fuser_magic.fusion.reads import Reach
+from fuser_magic.fusion.costs import CACHED_BYTES
 from fuser_magic.fusion.space import Access, Dim, LoopSpace
 from fuser_magic.graph.nodes import TINY, Node, Reduce
+from fuser_magic.schedule.families import family_of
 from fuser_magic.schedule.rules import LONGEST_PLAIN_SUM
 
 Run: TypeAlias = tuple[Dim, ...]
@@ -26,6 +26,7 @@ _COST_OF_TOTALS = 12
 _MANY_ACCESSES = 12
 _STRIP_BYTES = 8192  # of the columns whose totals stay in the first-level cache
 _REVISITED_BYTES = 1 << 19
+_CROSSWISE_ROWS = 8
 _TILE_ROWS, _TILE_COLUMNS = 128, 512
 
 
@@ -88,11 +89,13 @@ class _Chooser:
         if not self.runs:
             return Tiling("pointwise", (), 0, sweeps=False)
         vector = min(reversed(self.runs), key=self._cost_of_vectorising) if self.runs[1:] else self.runs[0]
-        if crosswise := self._crosswise_run(vector):
+        crosswise = self._crosswise_run(vector)
+        if crosswise and not self.reductions and self._is_outer(crosswise) and self._is_outer(vector):
             return self._transposed(vector, crosswise)
         unrolled = self._unrolled(vector)
         order = self._order(vector, unrolled)
-        lanes = self._lanes(vector, unrolled)
+        crosswise = None if unrolled else crosswise
+        lanes = min(self.register_lanes, 16) if crosswise else self._lanes(vector, unrolled)
         strip = self._strip(vector, order, lanes)
         swept = self._swept_run(order, vector, lanes * strip)
 
@@ -101,14 +104,17 @@ class _Chooser:
             factors[run] = [BLOCK]
         if swept:
             factors[swept] = [_CHUNK if swept == vector else _CHUNK_OF_ROWS, BLOCK]
+        if crosswise:  # a few of its rows go inside the vector loop, and use up each cache line of a transposed array
+            factors[crosswise].append(_CROSSWISE_ROWS)
         is_one_strip = swept and self._extent(vector) <= strip * lanes
         factors[vector] += [strip, lanes] if strip > 1 and not is_one_strip else [lanes]
         pieces = {run: _pieces(run, factors[run]) for run in self.runs}
         lane = pieces[vector].pop()._replace(parallel=Parallel.VECTOR)
         within_strip = [pieces[vector].pop()] if strip > 1 else []
+        together = [pieces[crosswise].pop()] if crosswise else [pieces[run][0] for run in unrolled]
         chunks = [pieces[swept].pop(0)] if swept else []
         loops = [*chunks, *(piece for run in order for piece in pieces[run]), *within_strip]
-        loops += [pieces[run][0]._replace(parallel=Parallel.UNROLL) for run in unrolled]
+        loops += [piece._replace(parallel=Parallel.UNROLL) for piece in together]
         threaded = 1 if swept else self._threaded(order, vector, strip)
         return Tiling(family_of(self.space, self.runs), (*loops, lane), threaded, sweeps=bool(swept))
 
@@ -190,14 +196,17 @@ class _Chooser:
 
     def _crosswise_run(self, vector: Run) -> Run | None:
         """The run that a large array is contiguous along, where that is not the vector run."""
-        if self.reductions or self._is_tiny(vector):
+        if self._is_tiny(vector):
             return None
         for access in self.space.accesses:
             for run in self.runs:
                 crosses = self._stride(access, run) == 1 and self._stride(access, vector) > TINY
-                if crosses and not self._is_tiny(run) and self._is_outer(run) and self._is_outer(vector):
+                if crosses and not self._is_tiny(run) and not (self.reductions and self._fits_cache(access)):
                     return run
         return None
+
+    def _fits_cache(self, access: Access) -> bool:
+        return self.space.volume(access.strides) * access.node.dtype.itemsize <= CACHED_BYTES
 
     def _transposed(self, vector: Run, crosswise: Run) -> Tiling:
         """Tiles that fit the cache, walked a few rows at a time, which are transposed in registers."""
@@ -257,30 +266,8 @@ class _Chooser:
         return count
 
 
-def family_of(space: LoopSpace, runs: Sequence[Run]) -> str:
-    reductions = [stage for stage in space.dims if isinstance(stage, Reduce)]
-    if not reductions:
-        return "stencil" if any(_reads_neighbours(space.reach[stage]) for stage in space.dims) else "pointwise"
-    if any(_reduces_a_result(space, stage) for stage in reductions):
-        return "nested reduction"
-    if space.revisited:
-        return "persistent"
-    if not space.outer:
-        return "full reduction"
-    return "inner reduction" if runs[-1][0] in space.reduced(reductions[0]) else "outer reduction"
-
-
 def is_float_sum(node: Node) -> bool:
     return isinstance(node, Reduce) and node.op == "add" and node.dtype.kind == "f"
-
-
-def _reads_neighbours(reach: Reach) -> bool:
-    ways = Counter(node for node, _ in reach.reads)
-    return any(ways[node] > 1 and any(link and not link.whole for link in links) for node, links in reach.reads)
-
-
-def _reduces_a_result(space: LoopSpace, stage: Node) -> bool:
-    return any(isinstance(p, Reduce) and space.kept(p) & space.reduced(stage) for p in space.producers(stage))
 
 
 def _pieces(run: Run, factors: Sequence[int]) -> list[Piece]:

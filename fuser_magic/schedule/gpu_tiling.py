@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from fuser_magic.domains import Parallel
 from fuser_magic.fusion.space import Access, LoopSpace
 from fuser_magic.graph.nodes import TINY, Reduce
-from fuser_magic.schedule.cpu_tiling import Piece, Run, Tiling, coalesce, family_of
+from fuser_magic.schedule.cpu_tiling import Piece, Run, Tiling, coalesce
+from fuser_magic.schedule.families import family_of
 
 WARP = 32
 TILE = 32  # the side of the square that a block transposes
