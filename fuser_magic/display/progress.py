@@ -13,7 +13,7 @@ from fuser_magic.display.show import notebook_kernel
 class Progress:
     """Call it with a label and a fraction. It shows nothing until `patience` seconds have passed, and clears itself."""
 
-    def __init__(self, patience: float = 1.0) -> None:
+    def __init__(self, patience: float = 2.0) -> None:
         self._due = time.monotonic() + patience
         self._handle: DisplayHandle | None = None
 

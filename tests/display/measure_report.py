@@ -23,7 +23,7 @@ def report_seconds(cell, repeats):
 """
 CELLS = [
     f"{SETUP}\n{TIMER}",
-    f"print(f'softmax: the report adds {{report_seconds({SOFTMAX!r}, 21) * 1e3:.1f}} ms')",
+    f"print('softmax: the report adds %.1f ms' % (1e3 * report_seconds({SOFTMAX!r}, 21)))",
     f"get_ipython().run_cell_magic('fuse', '-q -o y --dry-run', {THOUSAND_OPERATIONS!r})",
     "show(fuser_magic.last_report())",
 ]
