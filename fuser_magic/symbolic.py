@@ -136,6 +136,8 @@ class Index:
         added = other.terms if isinstance(other, Index) else {(): int(other)} if other else {}
         if not added:
             return self
+        if not self.terms and sign == 1:
+            return Index.of(other)
         terms = self.terms.copy()
         for monomial, scale in added.items():
             terms[monomial] = terms.get(monomial, 0) + sign * scale
@@ -257,11 +259,24 @@ class Index:
 
     def slope(self, variable: Variable) -> Index | None:
         """How much this grows per step of `variable`, or None if not by a fixed amount."""
-        slope, rest = self._divide_terms(variable.index)
-        return None if variable in slope.variables | rest.variables else slope
+        slope = {}
+        for monomial, scale in self._terms_with({variable}).items():
+            others = tuple(atom for atom in monomial if variable not in atom.variables)
+            if len(others) != len(monomial) - 1 or variable not in monomial:
+                return None
+            slope[others] = scale
+        return Index(slope)
+
+    def _terms_with(self, variables: set[Variable]) -> dict[Monomial, int]:
+        return {m: scale for m, scale in self.terms.items() for atom in m if not variables.isdisjoint(atom.variables)}
 
     def substitute(self, values: Mapping[Variable, int]) -> Index:
-        return self if self.variables.isdisjoint(values) else self.rewritten(values.get)  # type: ignore[arg-type]
+        if not (changing := self._terms_with(set(values))):
+            return self
+        kept = self.terms.copy()
+        for monomial in changing:
+            del kept[monomial]
+        return Index(kept) + Index(changing).rewritten(values.get)  # type: ignore[arg-type]
 
     def rewritten(self, rule: Rule) -> Index:
         """Applies `rule` to the atoms that vary, from the outside in."""

@@ -42,9 +42,10 @@ class Indices:
     def __init__(self, function: Function) -> None:
         self.function = function
         self._known: dict[Index | Atom | tuple[Mask, str], Value] = {}
+        self._depths: dict[Atom, int] = {}  # greater for the counters of inner loops
 
     def define(self, atom: Atom, value: Value) -> None:
-        self._known[atom] = value
+        self._known[atom], self._depths[atom] = value, len(self._known)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -65,12 +66,11 @@ class Indices:
         if index.offset:
             return self.value(index - index.offset) + index.offset
         # Terms of outer loops come first, so that LLVM can move their sum out of the inner ones.
-        depths = {atom: depth for depth, atom in enumerate(self._known) if atom in index.variables}
         products = []
         for monomial, scale in index.ordered_terms():
             factors = sorted(map(self._atom, monomial), key=lambda factor: factor.lanes)
             product = reduce(lambda a, b: a.splat(b.lanes) * b, factors)
-            depth = max((depths.get(v, 0) for atom in monomial for v in atom.variables), default=-1)
+            depth = max((self._depths.get(v, 0) for atom in monomial for v in atom.variables), default=-1)
             products.append((product.lanes, depth, product if scale == 1 else product * scale))
         terms = [product for *_, product in sorted(products, key=lambda entry: entry[:2])]
         return reduce(lambda a, b: a.splat(b.lanes) + b, terms)

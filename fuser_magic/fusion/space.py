@@ -157,21 +157,22 @@ def line_up(stages: Sequence[Node], reach: Mapping[Node, Reach], strides: Mappin
             sets.join(first, second)
 
     inside = set(stages)
-    wholes = [
+    wholes = dict.fromkeys(
         (node, position, (stage, link.axis))
         for stage in stages
         for node, links in reach[stage].reads
         for position, link in enumerate(links)
         if link and link.whole
-    ]
+    )
     for node, position, axis in wholes:
         if node in inside:
             join((node, result_axes(node)[position]), axis)
     first_reader: dict[tuple[Node, int], list[tuple[Node, int]]] = {}
     for node, position, axis in wholes:
-        for other in (earlier := first_reader.setdefault((node, position), [axis])):
+        earlier = first_reader.setdefault((node, position), [])
+        for other in earlier:
             join(other, axis)
-        if all(sets.leader(axis) != sets.leader(other) for other in earlier):
+        if all(sets.members(axis) is not sets.members(other) for other in earlier):
             earlier.append(axis)
     same_shape: dict[Shape, list[tuple[Node, int]]] = {}
     for stage in stages:

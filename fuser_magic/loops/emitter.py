@@ -233,4 +233,5 @@ class Emitter:
         return max((depth for depth, scope in enumerate(self._scopes) if buffer in scope.written), default=0)
 
     def _depth_of(self, index: Index) -> int:
-        return max((depth for depth, scope in enumerate(self._scopes) if scope.variable in index.variables), default=0)
+        variables = index.variables
+        return max((depth for depth, scope in enumerate(self._scopes) if scope.variable in variables), default=0)

@@ -15,6 +15,8 @@ class Seam(NamedTuple):
 
 def seam_of(index: Index) -> Seam | None:
     """A roll wraps at the end of its axis, and a reshape at the end of each row."""
+    if index.lanes == 1:
+        return None
     bends = {atom for atom in index.atoms() if isinstance(atom, Compound) and _bends(atom)}
     if len(bends) != 1:
         return None

@@ -35,7 +35,7 @@ class DoubleBuffering:
             return None
         updated = dict.fromkeys(placements[write].array for write in copies)
         spares = {array: spare for spare, array in enumerate(updated, max(placements.values()).array + 1)}
-        moved = {
+        moved: dict[Node, Placement] = {
             node: place._replace(array=spares[place.array])
             for node, place in placements.items()
             if isinstance(node, Write) and place.array in spares
