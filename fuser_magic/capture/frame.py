@@ -128,7 +128,7 @@ class Frame:
         """A plan calls this if it has no array work, or with the reason why it does not do it."""
         region = plan.region
         self._native_until, self._clear_until = region.end, region.end if refusal else region.clear_until
-        declined = region.work if refusal and not meets_error else ()
+        declined = region.work if refusal else ()
         self._observer.explain(refusal or region.reason, declined, meets_error or region.foresees_error)
 
     def _attempt(self, index: int) -> bool:

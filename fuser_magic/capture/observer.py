@@ -31,7 +31,7 @@ class Observer:
     def explain(self, reason: str, declined: Sequence[Origin] = (), expects_error: bool = False) -> None:
         """Why the coming steps are Python's. `declined` is array work among them that could have been fused."""
         self._reason, self._declined, self._expects_error = reason, declined, expects_error
-        if declined and self._session.options.strict:
+        if declined and self._session.options.strict and not expects_error:
             self._session.note_unfused(None, self._source, declined[0].line, declined[0].op, reason, 0.0)
 
     def before_statement(self, statement: Statement) -> None:

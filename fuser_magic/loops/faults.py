@@ -54,7 +54,8 @@ def _checked(block: Block, faults: list[Fault], diagnose: bool, screen: bool) ->
         if operation.op == "checked":
             checks.flag(operation, "error", checks.apply("invert", operation.operands[0]))
         for kind, condition in _integer_faults(checks, operation):
-            checks.flag(operation, kind, condition)
+            if kind == "error" or not (operation.origin and operation.origin.is_quiet):
+                checks.flag(operation, kind, condition)
 
     for gather in block:
         if isinstance(gather, Gather):

@@ -93,6 +93,12 @@ def test_unfused_work_has_its_line_and_reason(notebook, x):
     assert "BLAS" in report["unfused"][1]["reason"]
 
 
+def test_work_that_the_data_sends_back_to_numpy_is_listed(notebook, x):
+    with pytest.warns(RuntimeWarning):
+        (entry,) = notebook.fuse("", "y = x[x > 2].mean()")["unfused"]
+    assert entry["line"] == 2 and "data" in entry["reason"]
+
+
 def test_strict_raises_before_an_unfused_write(notebook, x):
     with pytest.raises(UnfusedError, match=r"line 3: `setitem`.*integer arrays"):
         notebook.fuse("--strict", "y = x * 2\ny[[0, 1]] = 0")

@@ -14,8 +14,8 @@ from xarray.core.options import OPTIONS
 
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Method, Property, Stop, Symbolic, Value, foreseeing
-from fuser_magic.capture.adapters.labels import silenced
 from fuser_magic.capture.adapters.wrapper import member_name
+from fuser_magic.capture.operations.operands import quietly
 from fuser_magic.capture.operations.operators import UFUNCS
 from fuser_magic.graph.nodes import DType
 
@@ -116,16 +116,16 @@ def _skipping_nan(t: Trace, name: str, data: Array, axis: tuple[int, ...], sprea
         OPTIONS.get(f"use_{lib}") and importlib.util.find_spec(lib) for lib in ("bottleneck", "numbagg")
     )
     if name in ("var", "std"):
-        with silenced(t, is_accelerated):
+        with quietly(t.builder, is_accelerated):
             return t.perform(getattr(np, f"nan{name}"), data, axis, **spread)
     if name in ("min", "max"):
         missing, beyond = t.perform(np.isnan, data), np.inf if name == "min" else -np.inf
         extreme = t.perform(getattr(np, name), t.perform(np.where, missing, beyond, data), axis)
         return t.perform(np.where, t.perform(np.all, missing, axis), np.nan, extreme)
-    with silenced(t, is_accelerated):
+    with quietly(t.builder, is_accelerated):
         total = t.perform(np.nanprod if name == "prod" else np.nansum, data, axis)
     if name != "mean":
         return total
     count = _count(t, data, axis)
-    with silenced(t):
+    with quietly(t.builder):
         return t.perform(np.divide, total, count, dtype=data.dtype)

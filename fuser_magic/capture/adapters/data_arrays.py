@@ -16,8 +16,9 @@ from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Boundary, Host, Property, Stop, Value, current, leaves
 from fuser_magic.capture.adapters import data_array_values as values
 from fuser_magic.capture.adapters.hollow import Hollow
-from fuser_magic.capture.adapters.labels import Labelled, data_of, rehearse, rehearse_early, silenced
+from fuser_magic.capture.adapters.labels import Labelled, data_of, rehearse, rehearse_early
 from fuser_magic.capture.adapters.wrapper import Wrapper, is_measure, measured, member_name
+from fuser_magic.capture.operations.operands import quietly
 from fuser_magic.capture.operations.operators import IN_PLACE
 
 
@@ -111,7 +112,7 @@ class DataArray(Labelled):
             self.refuse(function)
         operands = [self._lined_up(value, shadow.value.dims) for value in args]
         options = {key: self._lined_up(value, shadow.value.dims) for key, value in kwargs.items()}
-        with silenced(t, shadow.value.data.is_silent and not any(map(_is_lazy, operands))):
+        with quietly(t.builder, shadow.value.data.is_silent and not any(map(_is_lazy, operands))):
             return self._result(rule(t, shadow.value.dtype, *operands, **options), shadow)
 
     def _lined_up(self, operand: Value, dims: Sequence[Hashable]) -> Value:
@@ -156,7 +157,7 @@ class DataArray(Labelled):
         shadow = self._rehearsed(function, (target, operand), {})
         if target.host and _summary(shadow.value) != before:
             raise Stop("the update adds coordinates")
-        with silenced(t):
+        with quietly(t.builder):
             t.perform(function, target.data, self._lined_up(operand, shadow.value.dims))
         return target
 

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import warnings
-import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fuser_magic.capture.abstract.table import name_of, operation
-from fuser_magic.capture.abstract.trace import MOST_NODES, Trace
-from fuser_magic.capture.abstract.values import Array, Boundary, Foreseen, Host, Stop, Value, current
+from fuser_magic.capture.abstract.trace import Trace
+from fuser_magic.capture.abstract.values import Array, Foreseen, Host, Stop, Value, current
 from fuser_magic.capture.adapters.wrapper import Spell, Wrapper, check_is_settled
-from fuser_magic.graph.builder import GraphBuilder
-from fuser_magic.graph.nodes import DType, Node, Origin
 
 
 class NeedsAligning(Exception):
@@ -110,42 +106,6 @@ def _outcome(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
             return function(*args, **kwargs)
     except Exception as error:
         return error.with_traceback(None)
-
-
-class _Silent(Origin):
-    """Kernels look for floating-point faults only in operations whose origin is true."""
-
-    def __bool__(self) -> bool:
-        return False
-
-
-class _SilentBuilder(GraphBuilder):
-    """What would be an exception stays one."""
-
-    def apply(self, op: str, *operands: Node | float, dtype: DType | None = None) -> Node:
-        are_integers = all(isinstance(operand, Node) and operand.dtype.kind == "i" for operand in operands)
-        self.origin = (Origin if op == "checked" or (op == "power" and are_integers) else _Silent)(*self.origin)
-        node = super().apply(op, *operands, dtype=dtype)
-        self.origin = _Silent(*self.origin)
-        return node
-
-
-_silent_builders: weakref.WeakKeyDictionary[Trace, GraphBuilder] = weakref.WeakKeyDictionary()
-
-
-@contextlib.contextmanager
-def silenced(t: Trace, is_wanted: bool = True) -> Iterator[None]:
-    """As under `np.errstate(all="ignore")`. A builder apart keeps these nodes from being shared with ones that warn."""
-    usual = t.builder
-    if is_wanted:
-        t.builder = _silent_builders.setdefault(t, _SilentBuilder())
-        t.builder.origin = _Silent(*usual.origin)
-    try:
-        if len(t.builder) > MOST_NODES:
-            raise Boundary(f"one graph holds at most {MOST_NODES} operations")
-        yield
-    finally:
-        t.builder = usual
 
 
 def provided(condition: Any, value: Any) -> Any:

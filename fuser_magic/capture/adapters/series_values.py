@@ -14,8 +14,9 @@ from pandas.core.computation import expressions
 
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Method, Property, Stop, Value, current, foreseeing
-from fuser_magic.capture.adapters.labels import provided, silenced
+from fuser_magic.capture.adapters.labels import provided
 from fuser_magic.capture.adapters.wrapper import member_name
+from fuser_magic.capture.operations.operands import quietly
 from fuser_magic.capture.operations.operators import UFUNCS
 from fuser_magic.graph.nodes import FLOAT64, DType
 
@@ -63,7 +64,7 @@ def _arithmetic(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
         raise Stop("pandas has rules of its own for arithmetic on booleans")
     left, right = _for_numexpr(t, function, _weakened(t, left, right), _weakened(t, right, left))
     is_integral = all(_dtype_of(t, operand).kind != "f" for operand in (left, right))
-    with silenced(t):
+    with quietly(t.builder):
         result = t.perform(function, left, right)
     if function in _DIVISIONS and result.dtype != FLOAT64 and (is_integral or function is operator.floordiv):
         if isinstance(right, Array):  # a zero among the divisors makes the whole result float64

@@ -23,7 +23,9 @@ class Reread(ast.expr):
     """The first use of an augmented assignment's target, whose operands are needed again for the store."""
 
     _fields = ("target",)
-    target: ast.Attribute | ast.Subscript
+
+    def __init__(self, target: ast.Attribute | ast.Subscript) -> None:
+        self.target = target
 
 
 class Leave(ast.stmt):
@@ -96,7 +98,7 @@ def steps_of(root: ast.expr | ast.stmt) -> list[Step]:
 
 def _augmented_steps(node: ast.AugAssign) -> list[Step]:
     target, parts = node.target, operands_of(node.target)
-    old = ast.Name(target.id, ast.Load()) if isinstance(target, ast.Name) else Reread(target)  # type: ignore[arg-type]
+    old = ast.Name(target.id, ast.Load()) if isinstance(target, ast.Name) else Reread(target)
     new = ast.copy_location(InPlace(ast.copy_location(old, target), node.op, node.value), node)
     return [
         *(step for part in parts for step in steps_of(part)),
