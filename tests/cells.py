@@ -53,6 +53,7 @@ class Notebook:
         self.shell.extension_manager.unload_extension("fuser_magic")
         self.shell.config.pop("FuserMagics", None)
         self.shell.reset(new_session=False)
+        self.shell.user_module.__spec__ = None  # the reset deletes it, and spawning a process reads it from `__main__`
 
     def restart(self):
         for name in self.names:

@@ -96,9 +96,7 @@ def test_empty_blocks_are_left_to_numpy():
     np.testing.assert_array_equal(fuser_magic.fuse(formula)(a, a).compute(), formula(a, a).compute())
 
 
-def test_workers_compile_once_and_give_the_same_values(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys.modules["__main__"], "__spec__", None, raising=False)  # IPython leaves it with none
-
+def test_workers_compile_once_and_give_the_same_values(tmp_path):
     def loaded():
         from fuser_magic.runtime import kernel_cache
 
