@@ -18,3 +18,12 @@ def test_and_does_under_autofuse(notebook, name):
     plain = notebook.observe(case, "")
     notebook.run("%config FuserMagics.quiet = True")
     assert_same_run(plain, notebook.observe(case, "", before="%autofuse on"), case)
+
+
+@pytest.mark.parametrize("options", ["", "--threads 1"])
+def test_float32_sums_do_not_drift(notebook, options):
+    # The oracle is the exact sum, since NumPy 2.1's own is 50 short of it.
+    notebook.run("w = np.full(20_000_000, 0.3, np.float32)")
+    report = notebook.fuse(options, "total = (w * w).sum()")
+    assert len(report["kernels"]) == 1
+    assert notebook["total"] == pytest.approx(20_000_000 * float(notebook["w"][0] ** 2), rel=1e-6)
