@@ -41,10 +41,11 @@ def launch(frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any
             session.timings[plan] = time_against_numpy(plan, arrays, scalars, session)
     session.policy.launches += 1
     try:
-        if plan.loop is None or mode.interrupts or warnings_raise():
+        turns = 1 if plan.loop is None or mode.interrupts or warnings_raise() else session.loops[-1].turns_at_once
+        if turns == 1:
             faults = program.run(arrays, scalars, tally, session.options.threads, mode.is_quiet)
         else:
-            faults = _take_many_turns(frame, plan, arrays, scalars, mode.is_quiet)
+            faults = _take_many_turns(frame, plan, arrays, scalars, turns, mode.is_quiet)
     except MemoryError:
         frame.leave_to_python(plan, NO_MEMORY, meets_error=True)
         return False
@@ -57,15 +58,13 @@ def launch(frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any
 
 
 def _take_many_turns(
-    frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, ...], quiet: bool
+    frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, ...], turns: int, quiet: bool
 ) -> Sequence[Fault]:
     """Inputs and results change places after each turn, so after an odd number the results are where they belong."""
     session, swaps, own = frame.session, plan.region.swaps or (), list(arrays)
     assert plan.program
-    turns = session.loops[-1].turns_at_once
-    for source, result in swaps if turns > 1 else ():  # the first input is the user's, and must stay as it is
-        own[source] = arrays[result].copy(order="K")
-        own[source][...] = arrays[source]
+    for source, _ in swaps:  # the first input is the user's, and must stay as it is
+        own[source] = arrays[source].copy(order="K")
     faults = plan.program.repeat(
         tuple(own), scalars, session.tallies[plan], turns, swaps, session.options.threads, quiet
     )

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fuser_magic.fusion.space import LoopSpace
-from fuser_magic.graph.links import Links
-from fuser_magic.graph.nodes import TINY, Node, Part, Reduce, Write, result_axes
+from fuser_magic.graph.nodes import TINY, Node, Part, Reduce, Write
 
 MOST_STAGES = 48
 _MOST_REVISITED_ROWS = 2048  # a strip of columns this tall stays in the second-level cache
@@ -34,12 +33,12 @@ def _reads_out_of_step(space: LoopSpace, describe: Callable[[Node], str]) -> Ite
         for node, links in space.reach[stage].reads:
             if node in joins:
                 yield Refusal(f"{describe(stage)} cannot start until all the pieces of {describe(node)} are stored")
-            if node in space.dims and not _is_in_step(space, stage, node, links):
+            if node in space.dims and not space.is_in_step(stage, node, links):
                 advice = "" if isinstance(node, Reduce) else f"leave {describe(node)} out of -o to have it recomputed"
                 reason = f"{describe(stage)} reads {describe(node)} out of step with how it is made"
                 yield Refusal(reason, advice if node in space.strides else "")
             for write in writes:
-                if node in write.overlaps or (node is write.replaces and not _is_in_step(space, stage, write, links)):
+                if node in write.overlaps or (node is write.replaces and not space.is_in_step(stage, write, links)):
                     yield Refusal(f"{describe(write)} would overwrite elements that {describe(stage)} has yet to read")
 
 
@@ -60,14 +59,6 @@ def _mismatched_loops(space: LoopSpace, describe: Callable[[Node], str]) -> Refu
         first = describe(waited_for or stages[0])
         return Refusal(f"{last} needs {first} for every row, and the columns are too long to keep in cache")
     return None
-
-
-def _is_in_step(space: LoopSpace, stage: Node, node: Node, links: Links) -> bool:
-    made = [space.dims[node][axis] for axis in result_axes(node)]
-    return all(
-        dim is None or (link is not None and link.whole and space.dims[stage][link.axis] == dim)
-        for dim, link in zip(made, links)
-    )
 
 
 def _feeds(space: LoopSpace, source: Node, stage: Node) -> bool:

@@ -59,6 +59,14 @@ class LoopSpace:
     def producers(self, stage: Node) -> list[Node]:
         return [node for node, _ in self.reach[stage].reads if node in self.dims]
 
+    def is_in_step(self, reader: Node, maker: Node, links: Links) -> bool:
+        """Whether `reader`, by way of `links`, reads each element in the iteration in which `maker` makes it."""
+        made = [self.dims[maker][axis] for axis in result_axes(maker)]
+        return all(
+            dim is None or (link is not None and link.whole and self.dims[reader][link.axis] == dim)
+            for dim, link in zip(made, links)
+        )
+
     @cached_property
     def outer(self) -> set[Dim]:
         """The dimensions that every stage iterates: along them the kernel's work is independent."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -17,6 +18,7 @@ from fuser_magic.loops.ir import ALARM, Fault
 from fuser_magic.runtime import cpu_code
 from fuser_magic.runtime.backend import Placement
 from fuser_magic.runtime.double_buffers import DoubleBuffering
+from fuser_magic.runtime.independent_turns import has_independent_tasks
 from fuser_magic.runtime.launch_table import LaunchTable
 from fuser_magic.runtime.planning import PlannedKernel, Variant
 from fuser_magic.runtime.threads import default_threads
@@ -25,6 +27,7 @@ Tally: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 
 _FIELDS = len(Account._fields)
 _LAUNCHES, _STATUS = map(Account._fields.index, ("launches", "status"))
+_FEWEST_TURNS_IN_TILES = 8
 _NO_ARENA = np.empty(0, np.uint8)
 
 
@@ -41,6 +44,7 @@ class CpuExecutable:
         self._tally_type = ctypes.c_int64 * (_FIELDS * len(kernels))
         self._threads = min(default_threads(), MOST_THREADS)
         self._table: LaunchTable | None = None
+        self._has_independent_tasks = functools.cache(functools.partial(has_independent_tasks, kernels, placements))
         buffering = DoubleBuffering.of(kernels, placements)
         self._buffered = buffering and (buffering, CpuExecutable(graph, buffering.kernels, buffering.placements))
 
@@ -101,7 +105,11 @@ class CpuExecutable:
             return shorter.repeat(arrays, scalars, tally, turns, swaps, threads, quiet)
         table, launched = self._table or self._table_of(self._variants()), tally[_LAUNCHES]
         slots = [table.first_array_slot + position for pair in swaps for position in pair]
-        status = self._drive(table, arrays, scalars, tally, threads, 0 if quiet else ALARM, max(turns, 0), slots)
+        in_tiles = turns >= _FEWEST_TURNS_IN_TILES and self._has_independent_tasks(tuple(swaps))
+        may_start_again = in_tiles and not quiet and self._kernels[0].can_rerun
+        saved = {source: arrays[source].copy(order="K") for source, _ in swaps if may_start_again}
+        alarm = 0 if quiet else ALARM
+        status = self._drive(table, arrays, scalars, tally, threads, alarm, max(turns, 0), slots, in_tiles)
         if not status:
             return ()
         statuses = _take_statuses(tally)
@@ -109,6 +117,10 @@ class CpuExecutable:
         if quiet or not status & ALARM:
             return faults
         self._heed_alarm(table, statuses, tally)
+        if in_tiles:  # they have gone on for many turns, so all start again
+            tally[_LAUNCHES] = launched
+            for source, first in saved.items():
+                arrays[source][...] = first
         done = tally[_LAUNCHES] - launched
         later = self.repeat(_swapped(arrays, swaps if done % 2 else ()), scalars, tally, turns - done, swaps, threads)
         return list(dict.fromkeys((*faults, *later)))
@@ -130,6 +142,7 @@ class CpuExecutable:
         alarm: int,
         turns: int = 1,
         swapped: Sequence[int] = (),
+        in_tiles: bool = False,
     ) -> int:
         count = len(arrays)
         if type(arrays) is not tuple or count < table.array_count:  # the driver reads the tuple's memory
@@ -137,7 +150,9 @@ class CpuExecutable:
         threads = self._threads if threads is None else max(1, min(threads, MOST_THREADS))
         arena = table.new_arena(threads) if table.needs_arena else _NO_ARENA
         sums, slots = ctypes.addressof(tally), len(swapped)
-        request = self._pack(table.address, id(arrays), count, id(arena), sums, threads, alarm, turns, slots, *scalars)
+        request = self._pack(
+            table.address, id(arrays), count, id(arena), sums, threads, alarm, turns, in_tiles, slots, *scalars
+        )
         return table.drive(request + struct.pack(f"<{slots}Q", *swapped) if swapped else request)
 
 

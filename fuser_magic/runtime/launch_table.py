@@ -35,6 +35,8 @@ from fuser_magic.symbolic import Size
 
 _LONGEST_CHUNK = 50_000  # nanoseconds
 _FEWEST_CHUNKS = 16
+_TILE_BYTES = 1 << 14  # half of a first-level cache
+_LONGEST_TILE = 500_000  # nanoseconds
 
 
 class LaunchTable:
@@ -91,10 +93,13 @@ class LaunchTable:
         for position, (kernel, recipe, library) in enumerate(zip(kernels, recipes, self._libraries)):
             for number, phase in enumerate(kernel.phases):
                 tasks, time = phase.tasks.value, nanoseconds(phase, host().vector_bytes)
+                tile = max(1, min(tasks, tasks * _TILE_BYTES // max(_bytes_of(kernel), 1)))
                 step = Step(
                     function=library.address(phase_symbol(number)),
                     tasks=tasks,
                     chunk=_chunk(tasks, time),
+                    tile=tile,
+                    tile_turns=max(1, _LONGEST_TILE * tasks // max(time * tile, 1)),
                     nanoseconds=time,
                     frame=(recipe_start - len(steps) * len(Step._fields)) * WORD,
                     frame_words=len(recipe) // 2,
@@ -119,6 +124,10 @@ def _chunk(tasks: int, time: int) -> int:
     """Short enough to share out evenly and to interrupt, yet long enough to hide the cost of taking it."""
     chunks = 1 if time < 4_000 else 4 if time < 40_000 else max(_FEWEST_CHUNKS, time // _LONGEST_CHUNK)
     return max(1, -(-tasks // chunks))
+
+
+def _bytes_of(kernel: Kernel) -> int:
+    return sum(buffer.node.size * buffer.dtype.itemsize for buffer in kernel.arrays if buffer.node)
 
 
 def _error_bits(faults: Sequence[Fault]) -> int:

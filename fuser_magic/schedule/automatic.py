@@ -34,6 +34,8 @@ def schedule_for_cpu(group: Group, vector_bytes: int) -> Schedule:
         apply_tiling(propagator, space, tiling)
     for space, tiling in zip(group.sections, tilings):
         for stage in space.dims:
+            if tiling.sweeps and tiling.pieces[0].run[0] in space.kept(stage):
+                _share_chunks(schedule.by_node[stage])
             if schedule.by_node[stage].is_reduction:
                 _reduce_in_levels(schedule.by_node[stage], tiling)
     return schedule
@@ -87,6 +89,12 @@ def _transform(tensor: Tensor, dims: Sequence[Dim | None], tiling: Tiling) -> No
             tensor.parallelize(0, tiling.tasks)
         elif piece.parallel is not Parallel.SERIAL:
             tensor.parallelize(place, piece.parallel)
+
+
+def _share_chunks(tensor: Tensor) -> None:
+    """Replay from a reduction brings its chunks but no threads, which only its first level may have."""
+    if tensor.domain.parallel_type(tensor.domain.loop[0]) is Parallel.SERIAL:
+        tensor.parallelize(0, Parallel.THREADS)
 
 
 def _reduce_in_levels(tensor: Tensor, tiling: Tiling) -> None:

@@ -103,7 +103,7 @@ class _Chooser:
         for run in self._blocked_runs(order, vector, lanes):
             factors[run] = [BLOCK]
         if swept:
-            factors[swept] = [_CHUNK if swept == vector else _CHUNK_OF_ROWS, BLOCK]
+            factors[swept] = self._chunk_of(swept, order, vector, lanes)
         if crosswise:  # a few of its rows go inside the vector loop, and use up each cache line of a transposed array
             factors[crosswise].append(_CROSSWISE_ROWS)
         is_one_strip = swept and self._extent(vector) <= strip * lanes
@@ -247,6 +247,14 @@ class _Chooser:
         tasks = self.space.volume(self.space.outer) / (width if self._is_outer(vector) else 1)
         chunk = BLOCK * (_CHUNK * width if longest == vector else _CHUNK_OF_ROWS)
         return longest if tasks < _ENOUGH_TASKS and self._extent(longest) > 2 * chunk * max(1, tasks / 8) else None
+
+    def _chunk_of(self, swept: Run, order: Sequence[Run], vector: Run, lanes: int) -> list[int]:
+        """The more work lies behind each term, the fewer make a task."""
+        within = [run for run in order if run != swept and not self._is_outer(run)]
+        vectors = math.prod(map(self._extent, within)) / (lanes if vector in within else 1)
+        if vectors >= _CHUNK_OF_ROWS * BLOCK:
+            return []
+        return [BLOCK] if vectors >= _CHUNK_OF_ROWS else [_CHUNK if swept == vector else _CHUNK_OF_ROWS, BLOCK]
 
     def _blocked_runs(self, order: Sequence[Run], vector: Run, lanes: int) -> Iterable[Run]:
         for stage in filter(is_float_sum, self.reductions):

@@ -25,7 +25,8 @@ NEGLIGIBLE = 60
 
 def exp(x: Value) -> Value:
     k, r = reduce_by_ln2(clamp(x, saturation(x)))
-    return scale(muladd(polynomial(r, EXP), r, 1), k)
+    # An underflow takes some processors a hundred cycles, and masks and Gaussians are full of them. Scaling 0 is quick.
+    return scale((x < -saturation(x)).select(x.like(0), muladd(polynomial(r, EXP), r, 1)), k)
 
 
 def exp2(x: Value) -> Value:

@@ -51,7 +51,7 @@ class _Driver:
         self.plan = Record(Plan._fields, self.request["plan"])
         self.job = Record(JOB, Pointer.on_stack(function, INDEX, len(JOB)).address)
         self.slots = self._words(self.plan["scalars"] + self.request["array_count"] + FIRST_SCALAR_SLOT)
-        self.frame = self._words(self.plan["longest_frame"])
+        self.frame, self.odd_frame = (self._words(self.plan["longest_frame"]) for _ in range(2))
         self.status, self.halted = function.variable(self.zero), function.variable(self.zero)
         self.clock = function.variable(now(function))
 
@@ -61,7 +61,8 @@ class _Driver:
     def define(self) -> None:
         function, job, turns = self.function, self.job, self.request["turns"]
         self._fill_slots()
-        job["frame"], job["seats"] = self.frame.address, Pointer.on_stack(function, INDEX, len(SEAT)).address
+        job["frame"], job["odd_frame"] = self.frame.address, self.odd_frame.address
+        job["seats"] = Pointer.on_stack(function, INDEX, len(SEAT)).address
         job["workspaces"] = (self.slots + ARENA_SLOT).load() + self.plan["workspaces"]
         job["workspace_bytes"] = self.plan["workspace_bytes"]
         job["cancelled"] = job["thread_state"] = job["next_signal_check"] = 0
@@ -71,10 +72,13 @@ class _Driver:
         turn = function.variable(self.zero)
         with function.loop_while(lambda: (turn.get() < turns) & self.halted.get().equals(0)):
             share = (turn.get() > 0).select(self.zero.like(_SHARE_IN_LOOP), _SHARE)
+            at_once = _least(turns - turn.get(), self._step(self.zero)["tile_turns"])
+            job["turns"] = self.request["in_tiles"].differs(0).select(at_once, 1)
             with function.count(self.zero, self.plan["steps"]) as number, function.when(self.halted.get().equals(0)):
-                self._launch(Record(Step._fields, self.plan.end.address + number * len(Step._fields) * WORD), share)
-            self._swap_slots()
-            turn.set(turn.get() + 1)
+                self._launch(self._step(number), share)
+            with function.when((job["turns"] & 1).differs(0)):
+                self._swap_slots()
+            turn.set(turn.get() + job["turns"])
 
         with function.when(job["thread_state"].differs(0)):
             call(function, "PyEval_RestoreThread", job["thread_state"])
@@ -98,16 +102,26 @@ class _Driver:
             first.store(second.load())
             second.store(held)
 
+    def _step(self, number: Value) -> Record:
+        return Record(Step._fields, self.plan.end.address + number * len(Step._fields) * WORD)
+
+    def _fill(self, frame: Pointer, step: Record) -> None:
+        recipe = Pointer.at(step.address + step["frame"])
+        with self.function.count(self.zero, step["frame_words"]) as number:
+            entry = recipe + number * 2
+            (frame + number).store((self.slots + entry.load()).load() + (entry + 1).load())
+
     def _launch(self, step: Record, share: Value) -> None:
         function, job = self.function, self.job
-        recipe = Pointer.at(step.address + step["frame"])
-        with function.count(self.zero, step["frame_words"]) as number:
-            entry = recipe + number * 2
-            (self.frame + number).store((self.slots + entry.load()).load() + (entry + 1).load())
-        job["step"], job["status"] = step.address, 0
-        job["threads"] = _least(
-            _least(self.request["threads"], step["tasks"]), step["nanoseconds"].truncated_quotient(share)
-        )
+        self._fill(self.frame, step)
+        job["step"], job["chunk"], job["status"] = step.address, step["chunk"], 0
+        with function.when(job["turns"] > 1):
+            job["chunk"] = step["tile"]
+            self._swap_slots()
+            self._fill(self.odd_frame, step)
+            self._swap_slots()
+        worthwhile = (step["nanoseconds"] * job["turns"]).truncated_quotient(share)
+        job["threads"] = _least(_least(self.request["threads"], step["tasks"]), worthwhile)
         call(function, "run_job", job.address)
 
         account, time, status = (
@@ -115,7 +129,7 @@ class _Driver:
             now(function),
             job["status"],
         )
-        account["launches"] += step["launches"]
+        account["launches"] += step["launches"] * job["turns"]
         account["nanoseconds"] += time - self.clock.get()
         account["status"] |= status
         self.clock.set(time)

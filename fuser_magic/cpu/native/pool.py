@@ -15,7 +15,7 @@ from fuser_magic.cpu.native.system import GIVE_WAY, atomic, atomic_load, call, i
 MOST_THREADS = 256
 
 JOB = (
-    *("step", "frame", "workspaces", "workspace_bytes", "seats", "threads"),
+    *("step", "chunk", "turns", "frame", "odd_frame", "workspaces", "workspace_bytes", "seats", "threads"),
     *("status", "cancelled", "thread_state", "next_signal_check"),
 )
 SEAT = ("next", "stop", "state", "job", "alarm_clock", "number")
@@ -66,10 +66,10 @@ def _work(function: Function) -> None:
     job, number = Record(JOB, function.parameter("job")), function.parameter("number")
     step, threads = Record(Step._fields, job["step"]), job["threads"]
     phase = function.assign(f"inttoptr {step['function']} to i64 (i64, i64, i64, i64)*")
-    workspace, chunk = job["workspaces"] + number * job["workspace_bytes"], step["chunk"]
+    workspace, chunk = job["workspaces"] + number * job["workspace_bytes"], job["chunk"]
     begin, status = function.variable(number), function.variable(number.like(0))
-    with function.count(number, number + threads) as turn:
-        seat = _seat(job["seats"], (turn < threads).select(turn, turn - threads))
+    with function.count(number, number + threads) as share:
+        seat = _seat(job["seats"], (share < threads).select(share, share - threads))
 
         def has_taken_tasks() -> Value:
             begin.set(atomic("add", seat.pointer("next"), chunk))
@@ -78,9 +78,11 @@ def _work(function: Function) -> None:
         with function.loop_while(has_taken_tasks):
             first = begin.get()
             end = (first + chunk < seat["stop"]).select(first + chunk, seat["stop"])
-            status.set(
-                status.get() | function.value(f"call i64 {phase}({job['frame']}, {first}, {end}, {workspace})", INDEX)
-            )
+            with function.count(number.like(0), job["turns"]) as turn:
+                frame = (turn & 1).equals(0).select(job["frame"], job["odd_frame"])
+                status.set(
+                    function.value(f"call i64 {phase}({frame}, {first}, {end}, {workspace})", INDEX) | status.get()
+                )
             with function.when(number.equals(0) & job["thread_state"].differs(0)):
                 call(function, "check_signals", job.address)
     with function.when(status.get().differs(0)):

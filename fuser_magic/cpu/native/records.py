@@ -23,6 +23,7 @@ class Request(NamedTuple):
     threads: int
     alarm: int  # the status bit that ends the run, if any
     turns: int
+    in_tiles: int  # 1 if the plan has one step, whose tasks can take their turns apart
     swapped: int  # how many slots are exchanged after each turn, in pairs
 
 
@@ -43,6 +44,8 @@ class Step(NamedTuple):
     function: int
     tasks: int
     chunk: int  # how many tasks a thread takes at a time
+    tile: int  # the same, if it takes them through many turns
+    tile_turns: int  # and through how many
     nanoseconds: int
     frame: int  # where its recipe is, in bytes from the step: for each word, a slot and what to add to it
     frame_words: int

@@ -1,0 +1,68 @@
+"""How work is divided among threads: the tasks of a kernel, and the turns of a loop."""
+
+import pytest
+
+from fuser_magic.runtime import cpu_executable
+
+STATE = """
+x, y = rng.uniform(0.5, 2, (2, 9001))
+rows, square = rng.random((301, 40)), rng.random((90, 90))
+small = rng.integers(1, 9, 9001)
+"""
+INDEPENDENT = {
+    "pointwise": "x, y = x + 0.01 * y, y - 0.01 * x",
+    "in place": "x += 0.01 * y; y -= 0.01 * x",
+    "within rows": "rows = rows / rows.max(axis=1, keepdims=True) + 0.1",
+    "from a fixed neighbour": "x = 0.5 * x + y[::-1]",
+    "with a result that no turn reads": "x = x * 0.9; half = x / 2",
+    "overflowing": "x = x * 1e20",
+    "overflowing in place": "x *= 1e20",
+    "dividing integers by zero": "small = 100 // (small - 1) % 7",
+}
+COUPLED = {
+    "reversed": "x = x[::-1] * 0.5 + x",
+    "rolled": "x = np.roll(x, 1) * 0.5 + y",
+    "transposed": "square = square + 0.5 * square.T",
+    "from one element": "x = x * 0.5 + x[4000]",
+    "from one row": "rows = rows * 0.5 + rows[150]",
+    "from a maximum": "x = x / x.max() + y",
+    "shifted in place": "x[1:] = 0.5 * x[:-1] + y[1:]",
+    "joined": "x = np.concatenate([x[1:], y[:1]]) * 0.5",
+}
+
+
+@pytest.mark.parametrize("turns", [40, 4001])
+@pytest.mark.parametrize("name", [*INDEPENDENT, *COUPLED])
+def test_only_independent_tasks_take_their_turns_apart(notebook, monkeypatch, name, turns):
+    answers, ask = set(), cpu_executable.has_independent_tasks
+
+    def spy(*arguments):
+        answers.add(answer := ask(*arguments))
+        return answer
+
+    monkeypatch.setattr(cpu_executable, "has_independent_tasks", spy)
+    turns = turns if name in INDEPENDENT else min(turns, 41)
+    cell = f"for _ in range({turns}):\n    {(INDEPENDENT | COUPLED)[name]}"
+    report = notebook.check({"setup": STATE, "cell": cell, "exact": True, "kernels": 3}, "--force --threads 3")
+    assert any(answers) == (name in INDEPENDENT)
+    assert report.to_dict()["kernels"][0]["launches"] == turns
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "residual = a - b; cost = (residual**2).sum()",
+        "a += b; largest = a.max()",
+        "by_row = (a * b).sum(axis=1); total = a.sum()",
+        "total = a[:, :-1].sum()",
+        "total = image.sum(); by_channel = image.sum(axis=0).sum(axis=0)",
+        "scaled = a.reshape(-1, 30) * 2; by_column = scaled.sum(axis=0)",
+    ],
+)
+def test_all_the_work_around_a_total_is_divided(notebook, cell):
+    setup = "a, b = rng.random((2, 100, 6000)); image = rng.random((300, 400, 3))"
+    report = notebook.check({"setup": setup, "cell": cell, "kernels": 2})
+    for planned in report.record.launched[0].program.kernels:
+        first, *combining = planned.kernel.phases
+        assert first.tasks.value >= 8
+        assert len(combining) <= 1
