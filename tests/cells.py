@@ -116,7 +116,7 @@ class Notebook:
         if "--force" in options and "kernels" in case:
             summary = report.to_dict()
             assert len(summary["unfused"]) <= case.get("unfused", 0), summary["unfused"]
-            assert 1 <= len(summary["kernels"]) <= case["kernels"], report.to_dict()
+            assert 1 <= len(summary["kernels"]) <= case["kernels"], str(report)
             assert not (case.get("reuse") and summary["compiled"])
         return report
 

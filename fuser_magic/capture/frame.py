@@ -30,6 +30,7 @@ class Frame:
     _native_until = 0  # the steps before this one are Python's...
     _clear_until = 0  # ...and those before this one hold no surprise
     _step = 0
+    _done_ahead = 0  # in the loop's next turn, the steps before this one are done already
 
     def __init__(
         self,
@@ -116,12 +117,18 @@ class Frame:
         return self.session.loops[-1].batch
 
     def new_turn(self) -> None:
-        self.next = self._native_until = 0
+        self.next, self._native_until, self._done_ahead = self._done_ahead, 0, 0
+
+    def took_every_turn(self, plan: Plan) -> None:
+        """Python still begins the last turn, which binds the loop's variable, and finds nothing left to do in it."""
+        self.session.loops[-1].skip_to_last()
+        self._done_ahead = plan.region.end
 
     def leave_loop(self) -> None:
         self.session.loops[-1].leave()
 
     def end_loop(self) -> None:
+        self._done_ahead = 0
         self.session.loops.pop().close()
 
     def leave_to_python(self, plan: Plan, refusal: str = "", *, meets_error: bool = False) -> None:

@@ -60,13 +60,16 @@ def launch(frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any
 def _take_many_turns(
     frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, ...], turns: int, quiet: bool
 ) -> Sequence[Fault]:
-    """Inputs and results change places after each turn, so after an odd number the results are where they belong."""
+    """Inputs and results change places after each turn, and start so that the last results are where they belong."""
     session, swaps, own = frame.session, plan.region.swaps or (), list(arrays)
     assert plan.program
-    for source, _ in swaps:  # the first input is the user's, and must stay as it is
+    for source, result in swaps:  # the first input is the user's, and must stay as it is
         own[source] = arrays[source].copy(order="K")
+        if not turns % 2:
+            arrays[result][...] = arrays[source]
+            own[source], own[result] = arrays[result], own[source]
     faults = plan.program.repeat(
         tuple(own), scalars, session.tallies[plan], turns, swaps, session.options.threads, quiet
     )
-    session.loops[-1].skip(turns - 1)
+    frame.took_every_turn(plan)
     return faults

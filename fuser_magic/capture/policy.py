@@ -7,7 +7,7 @@ import sys
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-from fuser_magic.capture.tracing.gain import PLAN_SECONDS, estimate_compiling
+from fuser_magic.capture.tracing.gain import PLAN_SECONDS, REFUSAL_SECONDS, estimate_compiling
 
 if TYPE_CHECKING:
     from fuser_magic.capture.frame import Frame
@@ -42,6 +42,8 @@ class Policy:
         if not region.graph or session.options.forces or (frame.runs_once and is_asked_for):
             return ""
         gain = region.gain + PLAN_SECONDS * (plan.loop is not None)  # turns taken natively skip the plan too
+        if session.loops and session.loops[-1].has_launched:  # it is watched anyway, so to refuse costs time as well
+            gain += REFUSAL_SECONDS
         if gain <= 0:
             return TOO_SMALL
         if gain > (_WORTH_A_PLAN if plan.is_one_of_many else _WORTH_A_KERNEL):

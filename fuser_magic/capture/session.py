@@ -85,7 +85,7 @@ class Session:
             )
             plan.program = Program(plan.region.graph, plan.region.placements, chosen)
             if not options.dry_run:
-                plan.program.load(for_repeat=plan.loop is not None)
+                plan.program.load()
         plan.is_ready = True
         self.compiled += kernel_cache.compiled_so_far() - compiled
         self.compile_seconds += time.perf_counter() - started

@@ -10,6 +10,7 @@ from fuser_magic.capture.plan import Plan
 from fuser_magic.capture.source.liveness import names_bound
 from fuser_magic.capture.source.steps import Statement
 from fuser_magic.capture.tracing.places import Places
+from fuser_magic.capture.tracing.region import Region
 from fuser_magic.capture.tracing.tracer import Tracer
 
 if TYPE_CHECKING:
@@ -64,11 +65,15 @@ class Site:
             plan.elsewhere = names_bound(statement.node for statement in routine.block) - names_bound(covered)
         if region.swaps is not None and (block[0].start, block[-1].end) == (self.index, region.end) and self.index:
             loop = routine.statement(self.index - 1)
-            if isinstance(loop.node, ast.For) and loop.blocks[0] is block:
-                plan.loop = None if names_bound([loop.node.target]) & region.reads else self.index - 1
+            if isinstance(loop.node, ast.For) and loop.blocks[0] is block and _only_counts(loop.node, region):
+                plan.loop = self.index - 1
 
         self.plans = [plan, *self.plans[: _MOST_PLANS - 1]]
         self._traces += 1
         now = time.perf_counter()
         self._not_before = now + _PATIENCE * (now - started)
         return plan
+
+
+def _only_counts(loop: ast.For, body: Region) -> bool:
+    return isinstance(loop.target, ast.Name) and loop.target.id not in body.reads | names_bound(loop.body)

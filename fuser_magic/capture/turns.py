@@ -50,7 +50,7 @@ class Loop:
         elif not self.watching:
             self.is_scalar = now - self._started < _SCALAR_TURN * self._size
             self.watching, self._size = True, _LATER_LOOK
-        elif session.policy.launches != self._launches or session.options.strict:
+        elif self.has_launched or session.options.strict:
             self._size = _WHILE_USEFUL
         elif now - self._started < _SLOW_TURN * self._size:
             self.watching, self._size, self._rest = False, self._rest, min(4 * self._rest, _LONGEST_REST)
@@ -69,18 +69,23 @@ class Loop:
         del self.batch, self._items
 
     @property
+    def has_launched(self) -> bool:
+        return self._session.policy.launches != self._launches
+
+    @property
     def expected_turns(self) -> int:
         """A loop of unknown length is taken to be halfway."""
         return max(self._length - self._turns, self._turns, 1)
 
     @property
     def turns_at_once(self) -> int:
-        """An odd number of the turns of a range, this one first, that leaves the last for Python."""
+        """All that are left of a range, this one first."""
         left = operator.length_hint(self._range) if self._range else 0
-        return left - 1 + left % 2 if left > 2 else 1
+        return left + 1 if left > 1 else 1
 
-    def skip(self, turns: int) -> None:
-        next(itertools.islice(self._range or (), turns, turns), None)
+    def skip_to_last(self) -> None:
+        skipped = self.turns_at_once - 2
+        next(itertools.islice(self._range or (), skipped, skipped), None)
 
 
 def _length_of(iterable: Any) -> int:

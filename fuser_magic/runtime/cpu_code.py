@@ -24,10 +24,6 @@ def source_of(variant: Variant) -> str:
     return generate(variant.kernel, host(), fast_math=variant.fast_math)
 
 
-def is_cached(variant: Variant) -> bool:
-    return kernel_cache.contains(_key(variant.key))
-
-
 def library_of(variant: Variant) -> jit.Library:
     def compile_code() -> bytes:
         return jit.object_code(source_of(variant), host())

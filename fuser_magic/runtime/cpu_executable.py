@@ -15,7 +15,6 @@ from fuser_magic.cpu.native.pool import MOST_THREADS
 from fuser_magic.cpu.native.records import Account, Request
 from fuser_magic.graph.nodes import DType, Graph, Node
 from fuser_magic.loops.ir import ALARM, Fault
-from fuser_magic.runtime import cpu_code
 from fuser_magic.runtime.backend import Placement
 from fuser_magic.runtime.double_buffers import DoubleBuffering
 from fuser_magic.runtime.independent_turns import has_independent_tasks
@@ -48,15 +47,11 @@ class CpuExecutable:
         buffering = DoubleBuffering.of(kernels, placements)
         self._buffered = buffering and (buffering, CpuExecutable(graph, buffering.kernels, buffering.placements))
 
-    def _variants(self) -> Sequence[Variant]:
-        return self._table.variants if self._table else [planned.first_variant for planned in self._kernels]
+    def load(self) -> None:
+        self._current_table()
 
-    def is_cached(self, for_repeat: bool = False) -> bool:
-        held = self._table.variants if self._table else ()
-        return all(variant in held or cpu_code.is_cached(variant) for variant in self._variants())
-
-    def load(self, for_repeat: bool = False) -> None:
-        self._table_of(self._variants())
+    def _current_table(self) -> LaunchTable:
+        return self._table or self._table_of([planned.first_variant for planned in self._kernels])
 
     def _table_of(self, variants: Sequence[Variant]) -> LaunchTable:
         table = self._table
@@ -79,7 +74,7 @@ class CpuExecutable:
         threads: int | None = None,
         quiet: bool = False,
     ) -> Sequence[Fault]:
-        table = self._table or self._table_of(self._variants())
+        table = self._table or self._current_table()
         status = self._drive(table, arrays, scalars, tally, threads, 0 if quiet else ALARM)
         if not status:
             return ()
@@ -103,7 +98,7 @@ class CpuExecutable:
             buffering, shorter = self._buffered
             arrays, swaps = buffering.with_spares(arrays, turns), [*swaps, *buffering.spares.items()]
             return shorter.repeat(arrays, scalars, tally, turns, swaps, threads, quiet)
-        table, launched = self._table or self._table_of(self._variants()), tally[_LAUNCHES]
+        table, launched = self._current_table(), tally[_LAUNCHES]
         slots = [table.first_array_slot + position for pair in swaps for position in pair]
         in_tiles = turns >= _FEWEST_TURNS_IN_TILES and self._has_independent_tasks(tuple(swaps))
         may_start_again = in_tiles and not quiet and self._kernels[0].can_rerun

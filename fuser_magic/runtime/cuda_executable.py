@@ -103,13 +103,7 @@ class CudaExecutable:
             self._arena_bytes = max(self._arena_bytes, end)
         self._launchers: dict[tuple[int, tuple[Node, ...]], list[_Launcher]] = {}
 
-    def is_cached(self, for_repeat: bool = False) -> bool:
-        return bool(self._launchers) or all(
-            kernel_cache.contains(_cache_key(code, _current_target(), planned.options.fast_math))
-            for code, planned in zip(self._codes, self._kernels)
-        )
-
-    def load(self, for_repeat: bool = False) -> None:
+    def load(self) -> None:
         self._launchers_for(toolkit.cupy().cuda.runtime.getDevice(), ())
 
     def _launchers_for(self, device: int, misaligned: tuple[Node, ...]) -> list[_Launcher]:

@@ -50,10 +50,6 @@ def fetch(key: str, compile_code: Callable[[], bytes], load: Callable[[bytes], T
         return found
 
 
-def contains(key: str) -> bool:
-    return key in _loaded or disk_cache.read(key) is not None
-
-
 def compiled_so_far() -> int:
     """How many kernels this thread has compiled, as opposed to finding them in a cache."""
     return _counter.compiled

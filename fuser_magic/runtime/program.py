@@ -19,8 +19,7 @@ def prepare(device: str = "cpu") -> None:
 class Program:
     """Making one only plans, and raises `ScheduleError` for an illegal schedule. Any number of threads may run it.
 
-    is_cached(for_repeat=False): whether `load` would compile nothing.
-    load(for_repeat=False): compiles or finds the kernels. `run` and `repeat` do it if need be.
+    load(): compiles or finds the kernels. `run` and `repeat` do it if need be.
     new_tally(), read(tally): a tally adds up `(launches, seconds)` for each kernel, over the runs of one thread.
     run(arrays, scalars, tally, threads=None, quiet=False): returns the faults that the data raised. With `quiet`
         only an "error" is looked for. An error ends the run after the kernel that finds it.
@@ -34,4 +33,4 @@ class Program:
         # Bound here and not wrapped, since one more call would show in the time of a small run.
         self.run, self.repeat = executable.run, executable.repeat
         self.new_tally, self.read = executable.new_tally, executable.read
-        self.load, self.is_cached = executable.load, executable.is_cached
+        self.load = executable.load

@@ -64,7 +64,7 @@ def test_the_pool_survives_fork_interrupts_and_exit():
             return np.allclose(small.results[0], np.e)
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        huge.program.load(), small.program.load(for_repeat=True)
+        huge.program.load(), small.program.load()
         for endless in (
             lambda: huge.run(threads=1),
             lambda: huge.run(threads=2),

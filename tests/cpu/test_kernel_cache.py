@@ -31,17 +31,16 @@ def compiles(key="key"):
 
 def test_a_new_size_compiles_nothing_until_the_cache_is_cleared(cache_folder):
     first, second, third = (traced(lambda x: x * 5, np.ones(n)).program for n in (1000, 2000, 3000))
-    assert not first.is_cached()
     first.load()
     before = kernel_cache.compiled_so_far()
-    assert second.is_cached()
     second.load()
     assert kernel_cache.compiled_so_far() == before
     assert "memory: 1" in kernel_cache.describe() and str(cache_folder) in kernel_cache.describe()
     (cache_folder / "notes.txt").write_text("not ours")
     kernel_cache.clear()
-    assert first.is_cached() and not third.is_cached()
     assert os.listdir(cache_folder) == ["notes.txt"]
+    third.load()
+    assert kernel_cache.compiled_so_far() == before + 1
 
 
 def test_threads_compile_a_kernel_once_and_count_for_themselves():

@@ -48,6 +48,22 @@ def test_only_independent_tasks_take_their_turns_apart(notebook, monkeypatch, na
     assert report.to_dict()["kernels"][0]["launches"] == turns
 
 
+@pytest.mark.parametrize("turns", [17, 18])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "for i in range(3, 3 + 2 * N, 2):\n    x, y = y + 1, x * 0.5\nelse:\n    print(i)",
+        "first = x\nfor i in range(N):\n    x = np.roll(x, 1) + y",
+        "for i in range(N):\n    x = x * 0.5 + 1\n    i = 'rebound'",
+        "box = [0]\nfor box[0] in range(N):\n    x = x * 0.5 + box[0]",
+        "for j in range(N):\n    for i in range(N + j):\n        x = x * 0.5 + y\n    y = y - x",
+        "def f(x):\n    for i in range(N):\n        x = x * 0.5 + 1\n    return i, x\nout = f(x), f(y)",
+    ],
+)
+def test_a_loop_in_one_call_ends_as_it_would_in_python(notebook, cell, turns):
+    notebook.check({"setup": f"{STATE}N = {turns}", "cell": cell, "exact": True, "kernels": 3})
+
+
 @pytest.mark.parametrize(
     "cell",
     [

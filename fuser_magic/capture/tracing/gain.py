@@ -12,6 +12,7 @@ from fuser_magic.graph.nodes import Graph
 # In seconds.
 _VIEW, _UFUNC, _OTHER_CALL = 0.15e-6, 0.6e-6, 2.5e-6
 PLAN_SECONDS, _PLAN_PER_ARRAY = 2.5e-6, 0.25e-6
+REFUSAL_SECONDS = 5e-6  # a plan's guards, and timing NumPy's work for the report
 _PLAN_PER_DRAW = 15e-6  # reading the generator, jumping ahead and setting it
 _NUMPY_PER_BYTE, _KERNEL_PER_BYTE = 0.03e-9, 0.025e-9
 _PER_INSTRUCTION = 0.03e-9  # what a kernel saves on one element, for each unit of a primitive's cost
