@@ -9,6 +9,8 @@ import numpy as np
 from fuser_magic.fusion.costs import cost_of
 from fuser_magic.runtime.threads import default_threads
 
+IN_CACHE = 1 << 20  # bytes; less than this sets no floor
+
 
 def work_of(report):
     """Bytes moved, and bytes that pass through vector instructions, by the compiler's own count for each primitive."""
@@ -24,17 +26,16 @@ def work_of(report):
 
 @functools.cache
 def bandwidth(size):
-    """Bytes read and written in a second, by all threads copying within `size` bytes that are already mapped."""
+    """Bytes read and written in a second, by all threads updating `size` bytes in place, which beats a copy."""
     threads = default_threads()
-    pairs = np.ones((threads, 2, max(size // (2 * threads), 1 << 16)), np.uint8)
-    copies = max(1, (1 << 28) // pairs.size)
+    shares, rounds = np.ones((threads, size // (8 * threads)), np.uint64), max(1, (1 << 28) // size)
 
-    def copy(pair):
-        for _ in range(copies):
-            np.copyto(*pair)
+    def update(share):
+        for _ in range(rounds):
+            np.invert(share, out=share)
 
     with ThreadPoolExecutor(threads) as pool:
-        return copies * pairs.size / min(timeit.repeat(lambda: list(pool.map(copy, pairs)), number=1, repeat=7))
+        return 2 * rounds * size / min(timeit.repeat(lambda: list(pool.map(update, shares)), number=1, repeat=7))
 
 
 @functools.cache
@@ -45,5 +46,5 @@ def peak():
 
 
 def floor_seconds(moved, computed, launches):
-    working_set = 1 << (moved // launches).bit_length()
-    return max(moved / bandwidth(working_set), computed / peak())
+    working_set = moved // (2 * launches)  # the least that it could be
+    return max(moved / bandwidth(working_set) if working_set > IN_CACHE else 0, computed / peak())

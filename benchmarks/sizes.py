@@ -1,6 +1,7 @@
 """Plots the speed of warm `@fuse` calls over NumPy's, against the size of the arrays."""
 
 import timeit
+from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -26,20 +27,18 @@ def one_addition(x):
     return x + 1
 
 
-def seconds(function, x):
-    number = max(1, 200_000 // x.size)
-    return min(timeit.repeat(lambda: function(x), repeat=9, number=number)) / number
+def speed_up(function, x):
+    """The two take turns, so that a busy moment slows both."""
+    number, both = max(3, 200_000 // x.size), (function, fuse(function, force=True))
+    plain, fused = np.min([[timeit.timeit(partial(each, x), number=number) for each in both] for _ in range(9)], axis=0)
+    return plain / fused
 
 
 if __name__ == "__main__":
     sizes = [100 * 3**power for power in range(12)]
     figure, axes = plt.subplots(figsize=(7, 3.8), layout="constrained")
     for function, marker in zip((arithmetic, softmax, sum_of_squares, one_addition), "os^v"):
-        fused, inputs = (
-            fuse(function, force=True),
-            (np.random.default_rng(0).random((size // 100, 100)) for size in sizes),
-        )
-        ratios = [seconds(function, x) / seconds(fused, x) for x in inputs]
+        ratios = [speed_up(function, np.random.default_rng(0).random((size // 100, 100))) for size in sizes]
         print(function.__name__, *(f"{ratio:.1f}" for ratio in ratios))
         axes.plot(sizes, ratios, marker=marker, label=function.__name__.replace("_", " "))
     axes.axhline(1, color="gray", linewidth=1)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import hashlib
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from fuser_magic.fusion.groups import Group, find_groups, single_group
-from fuser_magic.graph.nodes import Graph, Input, Node, Shape, Write
+from fuser_magic.graph.nodes import Graph, Node, Shape, Write
 from fuser_magic.loops.faults import with_checks
 from fuser_magic.loops.ir import Kernel
 from fuser_magic.loops.printer import print_kernel
-from fuser_magic.runtime.backend import ProgramOptions, backend_for
+from fuser_magic.runtime.backend import Placement, ProgramOptions, backend_for
 from fuser_magic.runtime.collector import collector_paused
+from fuser_magic.runtime.traffic import bytes_moved
 from fuser_magic.schedule.manual import schedule_by_hand
 from fuser_magic.schedule.nesting import Nest, nest
 
@@ -40,6 +40,7 @@ class PlannedKernel:
     kernel: Kernel
     options: ProgramOptions
     can_rerun: bool  # when it ends, the program has not yet overwritten anything
+    placements: Mapping[Node, Placement]
 
     @cached_property
     def watching(self) -> Variant:
@@ -66,8 +67,7 @@ class PlannedKernel:
 
     @cached_property
     def bytes(self) -> int:
-        """The memory traffic of one launch: each element that it reads or writes, once."""
-        return sum(_distinct_elements(b.node) * b.dtype.itemsize for b in self.kernel.arrays if b.node)
+        return bytes_moved(self.kernel, self.placements)
 
     def source(self) -> str:
         return backend_for(self.device).source(self)
@@ -77,16 +77,14 @@ class PlannedKernel:
 
 
 @collector_paused()
-def plan_kernels(graph: Graph, options: ProgramOptions) -> list[PlannedKernel]:
+def plan_kernels(
+    graph: Graph, options: ProgramOptions, placements: Mapping[Node, Placement] = {}
+) -> list[PlannedKernel]:
     backend, kernels, can_rerun = backend_for(options.device), [], True
     for group in [single_group(graph)] if options.schedule else find_groups(graph):
         by_hand = options.schedule
         nested = nest(schedule_by_hand(group, by_hand, options.elsewhere) if by_hand else backend.schedule(group))
         kernel = backend.lower(nested)
         can_rerun = can_rerun and not any(isinstance(buffer.node, Write) for buffer in kernel.arrays)
-        kernels.append(PlannedKernel(group, nested, kernel, options, can_rerun))
+        kernels.append(PlannedKernel(group, nested, kernel, options, can_rerun, placements))
     return kernels
-
-
-def _distinct_elements(node: Node) -> int:
-    return math.prod(n for n, step in zip(node.shape, node.strides) if step) if isinstance(node, Input) else node.size

@@ -28,7 +28,7 @@ class Program:
     """
 
     def __init__(self, graph: Graph, placements: Mapping[Node, Placement], options: ProgramOptions) -> None:
-        self.kernels = plan_kernels(graph, options)
+        self.kernels = plan_kernels(graph, options, placements)
         executable = backend_for(options.device).executable(graph, self.kernels, placements)
         # Bound here and not wrapped, since one more call would show in the time of a small run.
         self.run, self.repeat = executable.run, executable.repeat

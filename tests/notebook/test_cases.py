@@ -6,7 +6,7 @@ CASES = load_cases("core", "programs", "python")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
-@pytest.mark.parametrize("options", ["--force", "", "--force --threads 1"])
+@pytest.mark.parametrize("options", ["--force", pytest.param("", id="by_default"), "--force --threads 1"])
 @pytest.mark.parametrize("name", CASES)
 def test_the_cell_means_what_it_meant(notebook, name, options):
     notebook.check(CASES[name], options)

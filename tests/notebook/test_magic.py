@@ -258,3 +258,16 @@ def test_clearing_the_cache_makes_it_compile_again(notebook, x, capsys):
     assert [notebook.fuse("", cell)["compiled"] for _ in range(2)] == [1, 0]
     notebook.run("%fuse_cache clear")
     assert notebook.fuse("", cell)["compiled"] == 1 and capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("cell", "elements"),
+    [
+        ("y = x[2:] + x[1:-1] + x[:-2]", 1000 + 998),
+        ("y = x[:10] + x[::-1][:10]", 20 + 10),
+        ("y = x[::2] + x[1::2]", 1500),
+    ],
+)
+def test_views_that_overlap_count_once_in_the_bytes(notebook, cell, elements):
+    notebook.run("x = rng.random(1000)")
+    assert [kernel["bytes"] for kernel in notebook.fuse("", cell)["kernels"]] == [8 * elements]
