@@ -121,7 +121,8 @@ class Frame:
 
     def took_every_turn(self, plan: Plan) -> None:
         """Python still begins the last turn, which binds the loop's variable, and finds nothing left to do in it."""
-        self.session.loops[-1].skip_to_last()
+        loop = self.session.loops[-1]
+        loop.skip(loop.turns_left - 1)
         self._done_ahead = plan.region.end
 
     def leave_loop(self) -> None:

@@ -41,11 +41,10 @@ def launch(frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any
             session.timings[plan] = time_against_numpy(plan, arrays, scalars, session)
     session.policy.launches += 1
     try:
-        turns = 1 if plan.loop is None or mode.interrupts or warnings_raise() else session.loops[-1].turns_at_once
-        if turns == 1:
+        if plan.loop is None or session.loops[-1].turns_left < 3 or mode.interrupts or warnings_raise():
             faults = program.run(arrays, scalars, tally, session.options.threads, mode.is_quiet)
         else:
-            faults = _take_many_turns(frame, plan, arrays, scalars, turns, mode.is_quiet)
+            faults = _take_many_turns(frame, plan, arrays, scalars, mode.is_quiet)
     except MemoryError:
         frame.leave_to_python(plan, NO_MEMORY, meets_error=True)
         return False
@@ -58,18 +57,23 @@ def launch(frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any
 
 
 def _take_many_turns(
-    frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, ...], turns: int, quiet: bool
+    frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, ...], quiet: bool
 ) -> Sequence[Fault]:
-    """Inputs and results change places after each turn, and start so that the last results are where they belong."""
+    """Inputs and results change places after each turn, so after an odd number the results are where they belong.
+
+    Where a turn binds names, as in `old = x`, the last is taken by itself, since it is the one whose bindings stay.
+    """
     session, swaps, own = frame.session, plan.region.swaps or (), list(arrays)
     assert plan.program
-    for source, result in swaps:  # the first input is the user's, and must stay as it is
+    left = session.loops[-1].turns_left
+    turns = left - 1 + left % 2 if plan.region.rebinds else left + 1
+    for source, _ in swaps:  # the first input is the user's, and must stay as it is
         own[source] = arrays[source].copy(order="K")
-        if not turns % 2:
-            arrays[result][...] = arrays[source]
-            own[source], own[result] = arrays[result], own[source]
     faults = plan.program.repeat(
         tuple(own), scalars, session.tallies[plan], turns, swaps, session.options.threads, quiet
     )
-    frame.took_every_turn(plan)
+    if plan.region.rebinds:
+        session.loops[-1].skip(turns - 1)
+    else:
+        frame.took_every_turn(plan)
     return faults

@@ -76,4 +76,4 @@ class Site:
 
 
 def _only_counts(loop: ast.For, body: Region) -> bool:
-    return isinstance(loop.target, ast.Name) and loop.target.id not in body.reads | names_bound(loop.body)
+    return isinstance(loop.target, ast.Name) and loop.target.id not in body.reads

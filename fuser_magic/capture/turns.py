@@ -78,14 +78,12 @@ class Loop:
         return max(self._length - self._turns, self._turns, 1)
 
     @property
-    def turns_at_once(self) -> int:
-        """All that are left of a range, this one first."""
-        left = operator.length_hint(self._range) if self._range else 0
-        return left + 1 if left > 1 else 1
+    def turns_left(self) -> int:
+        """Of a range, after this one."""
+        return operator.length_hint(self._range) if self._range else 0
 
-    def skip_to_last(self) -> None:
-        skipped = self.turns_at_once - 2
-        next(itertools.islice(self._range or (), skipped, skipped), None)
+    def skip(self, turns: int) -> None:
+        next(itertools.islice(self._range or (), turns, turns), None)
 
 
 def _length_of(iterable: Any) -> int:

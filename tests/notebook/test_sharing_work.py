@@ -54,7 +54,12 @@ def test_only_independent_tasks_take_their_turns_apart(notebook, monkeypatch, na
     [
         "for i in range(3, 3 + 2 * N, 2):\n    x, y = y + 1, x * 0.5\nelse:\n    print(i)",
         "first = x\nfor i in range(N):\n    x = np.roll(x, 1) + y",
-        "for i in range(N):\n    x = x * 0.5 + 1\n    i = 'rebound'",
+        "for i in range(N):\n    old, half = x, [x[::2]]\n    x = x * 0.5 + 1",
+        "for i in range(N):\n    old, half = x.copy(), x[::2]\n    x *= 0.5\nelse:\n    print(i)",
+        "for i in range(N):\n    x *= 0.5\n    i = 'rebound'",
+        "def f():\n    global i\n    i = -1\n    x[:] = x * 0.5\nfor i in range(N):\n    f()",
+        "names = globals()\nfor i in range(N):\n    x += names['i']\ndel names",
+        "for j in range(N):\n    for i in range(N):\n        x[1:] = x[:-1] * 0.5 + y[1:]\n    y -= x",
         "box = [0]\nfor box[0] in range(N):\n    x = x * 0.5 + box[0]",
         "for j in range(N):\n    for i in range(N + j):\n        x = x * 0.5 + y\n    y = y - x",
         "def f(x):\n    for i in range(N):\n        x = x * 0.5 + 1\n    return i, x\nout = f(x), f(y)",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,7 +46,8 @@ class Region:
     swaps: list[tuple[int, int]] | None = (
         None  # if its kernels can run many turns of a loop: results that become inputs
     )
-    reads: frozenset[str] = frozenset()  # the variables that it takes from before
+    reads: frozenset[Hashable] = frozenset()  # the variables, attributes and items that it takes from before
+    rebinds: bool = True  # something refers to another object afterwards
 
 
 class Ending:
@@ -87,7 +88,8 @@ class Ending:
             region.scalars = [t.scalars[scalar].name for scalar in graph.scalars]
             region.swaps = swaps_between_turns(self.places, self.positions)
             region.has_variable_views = bool(t.accesses.used_by_host - t.accesses.peeked)
-            region.reads = frozenset(self.places.names_loaded)
+            region.reads = frozenset((*self.places.names_loaded, *(key for _, key in self.places.loaded)))
+            region.rebinds = bool(region.swaps or self.places.stores.keys() - self.places.loaded.keys())
         region.unfused_seconds = estimate_unfused(t.performed, graph)
         region.gain = region.unfused_seconds - estimate_fused(graph)
         region.gain += launches_saved(len(region.work)) if region.on_gpu else 0
