@@ -16,6 +16,7 @@ A case is a TOML table. `np` and `rng`, a seeded Generator, are defined before i
 
 import ast
 import contextlib
+import gc
 import io
 import itertools
 import tomllib
@@ -53,6 +54,7 @@ class Notebook:
         self.shell.extension_manager.unload_extension("fuser_magic")
         self.shell.config.pop("FuserMagics", None)
         self.shell.reset(new_session=False)
+        gc.freeze()  # each reset collects garbage, and need not go through what has survived this one
         self.shell.user_module.__spec__ = None  # the reset deletes it, and spawning a process reads it from `__main__`
 
     def restart(self):
