@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuser_magic.capture.abstract.ghosts import Overlap, overlap_of
 from fuser_magic.capture.abstract.memory import Existing
 from fuser_magic.capture.abstract.meta import MetaArray
 from fuser_magic.capture.abstract.table import operation
@@ -194,7 +195,18 @@ def setitem(t: Trace, a: Value, key: Value, value: Value) -> None:
         return
     target = _sliced(t, a, parts)
     target.label = target.label or a.label
+    _refuse_crossed_vectors(target, value)
     t.write(target, blended(t, None, assigned(t, value, target, target.shape), target))
+
+
+def _refuse_crossed_vectors(target: Array, source: Value) -> None:
+    """NumPy assigns to a vector with no temporary, so in `a[2] = a[:, 3]` it may read what it has just written."""
+    if target.ndim != 1 or not isinstance(source, Array) or source.ghost.strides[-1:] in ((), target.ghost.strides):
+        return
+    may_share = source.memory is target.memory or all(isinstance(a.memory, Existing) for a in (source, target))
+    same_direction = source.ghost.strides[-1] * target.ghost.strides[0] >= 0
+    if may_share and same_direction and overlap_of(source.ghost, target.ghost) is not Overlap.DISJOINT:
+        raise Stop("the two vectors cross in memory, and the result depends on the order in which NumPy copies")
 
 
 def _assign_under_mask(t: Trace, fronted: _Fronted, value: Value) -> None:
@@ -243,4 +255,5 @@ def copyto(t: Trace, dst: Value, src: Value, casting: Any = "same_kind", where: 
     is_weak = type(current(src)) in (int, float, complex)
     if shape != dst.shape or not np.can_cast(common_dtype(t, [src, dst][: 1 + is_weak]), dst.dtype, "same_kind"):
         raise Stop("the values do not fit the target")
+    _refuse_crossed_vectors(dst, src)
     t.write(dst, blended(t, mask, converted(t, src, dst.dtype, mask), dst))
