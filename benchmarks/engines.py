@@ -4,8 +4,6 @@ import ast
 import textwrap
 from types import FunctionType
 
-import numpy as np
-
 PRELUDE = "import numpy as np\nrng = np.random.default_rng(0)\n"
 
 
@@ -37,7 +35,7 @@ class Peer:
         self.keep, self.space = case["keep"], {}
         exec(PRELUDE + case["setup"], self.space)
         named = {node.id for node in ast.walk(ast.parse(case["cell"])) if isinstance(node, ast.Name)}
-        self.inputs = {name: self.space[name] for name in sorted(named) if isinstance(self.space.get(name), np.ndarray)}
+        self.inputs = {name: self.space[name] for name in sorted(named) if hasattr(self.space.get(name), "__dlpack__")}
         lines = textwrap.indent(f"{body}\nreturn {', '.join(self.keep)},", "    ")
         exec(f"def work({', '.join(self.inputs)}):\n{lines}", self.space)
         self.work = self.space["work"]

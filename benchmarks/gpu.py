@@ -2,18 +2,17 @@
 
     python benchmarks/gpu.py [--engines cupy,torch,fuse] [--only gelu,softmax] [--scale 16]
 
-Each cell's arrays are `--scale` times as large as on the CPU, which is far more than any GPU's caches hold. Each engine
-runs in a process of its own, and its results are checked against plain CuPy's. A time is the median over batches of
-runs, with the device synchronised around each batch. The last column compares the bytes that the kernels of `%%fuse`
-move in a second with a device-to-device copy of as many.
+Each cell's arrays are `--scale` times as large as on the CPU, and are drawn on the device. Every engine's results are
+checked against plain CuPy's. A time is the median over batches of runs, with the device synchronised around each batch.
+The last column compares `%%fuse` with a device-to-device copy that moves as many bytes as its kernels do.
 """
 
 import argparse
-import importlib
-import json
+import ast
+import gc
 import os
+import re
 import statistics
-import subprocess
 import sys
 import time
 import tomllib
@@ -22,74 +21,89 @@ from pathlib import Path
 import numpy as np
 from engines import Peer, shell_with
 
+from fuser_magic import last_report
+from fuser_magic.cuda import toolkit
+from fuser_magic.errors import DeviceError
+
 CASES = tomllib.loads((Path(__file__).parent / "cases" / "workloads.toml").read_text())
 # The number in each setup that grows, and the power of it that the largest array's size is.
 GROWING = {
     "axpy_chain": ("8_000_000", 1),
     "gelu": ("2048", 1),
     "haversine": ("2_000_000", 1),
+    "black_scholes": ("2_000_000", 1),
     "softmax": ("8192", 1),
     "layer_norm": ("8192", 1),
     "column_zscore": ("200_000", 1),
     "log_likelihood": ("4_000_000", 1),
     "nearest_centroid": ("50_000", 1),
     "gravity": ("1500", 2),
+    "lstm_cell": ("1024(?=,)", 1),
     "symmetrize": ("2500", 2),
     "image_grade": ("1440", 1),
+    "blur_edges": ("2400", 2),
+    "heat_steps": ("1000", 2),
+    "game_of_life": ("2000", 2),
+    "adam_step": ("4_000_000", 1),
+    "small_ode": ("2000", 1),
 }
+ON_THE_DEVICE = """
+import cupy as np, types
+np.random.seed(0)
+rng = types.SimpleNamespace(**vars(np.random), integers=np.random.randint)
+"""
 BATCHES, RUNS = 7, 10
 
 
 def scaled(name, scale):
-    number, power = GROWING[name]
-    return {**CASES[name], "setup": CASES[name]["setup"].replace(number, str(int(int(number) * scale ** (1 / power))))}
-
-
-def on_the_gpu(case):
-    import cupy
-
-    peer = Peer(case, case["cell"])
-    peer.space["np"], peer.inputs = cupy, {name: cupy.asarray(array) for name, array in peer.inputs.items()}
-    return peer, cupy
+    pattern, power = GROWING[name]
+    setup = re.sub(pattern, lambda number: str(int(int(number[0]) * scale ** (1 / power))), CASES[name]["setup"])
+    return {**CASES[name], "setup": ON_THE_DEVICE + setup.replace("from scipy", "from cupyx.scipy")}
 
 
 def cupy(case):
-    peer, _ = on_the_gpu(case)
+    peer = Peer(case, case["cell"])
     return peer.runner(peer.work)
 
 
 def cupy_fuse(case):
-    peer, library = on_the_gpu(case)
-    return peer.runner(library.fuse(peer.work))
+    peer = Peer(case, case["cell"])
+    return peer.runner(toolkit.cupy().fuse(peer.work))
 
 
 def torch(case):
     """Dynamo traces the NumPy code, and takes and gives tensors."""
     import torch
 
-    peer = Peer(case, case["cell"])
-    peer.inputs = {name: torch.from_numpy(array).cuda() for name, array in peer.inputs.items()}
-    return peer.runner(torch.compile(torch.compiler.wrap_numpy(peer.work), fullgraph=True))
+    torch.compiler.reset()
+    loop = ast.parse(case["cell"]).body[0]
+    peer = Peer(case, "\n".join(map(ast.unparse, loop.body)) if "steps" in case else case["cell"])
+    peer.space.update(np=np, erf=lambda values: torch.erf(torch.from_numpy(values)).numpy())
+    peer.inputs = {name: torch.from_dlpack(array).clone() for name, array in peer.inputs.items()}
+    return peer.runner(torch.compile(torch.compiler.wrap_numpy(peer.work), fullgraph=True), case.get("steps", 1))
 
 
 def jax(case):
-    import jax.numpy
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the others need memory too
+    import jax.scipy.special
 
     jax.config.update("jax_enable_x64", True)
     assert jax.default_backend() == "gpu"
-    peer = Peer(case, case["cell"])
-    peer.space["np"], peer.inputs = jax.numpy, {name: jax.numpy.asarray(array) for name, array in peer.inputs.items()}
+    peer = Peer(case, case.get("jax", case["cell"]))
+    peer.space.update(np=jax.numpy, jax=jax, erf=jax.scipy.special.erf)
+    peer.inputs = {name: jax.numpy.from_dlpack(array.copy()) for name, array in peer.inputs.items()}
     return peer.runner(jax.jit(peer.work))
 
 
 def fuse(case):
-    peer, library = on_the_gpu(case)
     shell = shell_with("")
-    shell.user_ns.update({**peer.space, **peer.inputs, "np": library})
+    shell.reset(new_session=False)
+    shell.run_cell(case["setup"], store_history=True).raise_error()
+    space, inputs = shell.user_ns, set(shell.user_ns)
 
     def run():
         shell.run_cell_magic("fuse", "-q --strict -o " + ",".join(case["keep"]), case["cell"])
-        return [shell.user_ns.pop(name) for name in case["keep"]]
+        return [space[name] if name in inputs else space.pop(name) for name in case["keep"]]
 
     return run
 
@@ -97,48 +111,51 @@ def fuse(case):
 ENGINES = {engine.__name__: engine for engine in (cupy, cupy_fuse, torch, jax, fuse)}
 
 
-def seconds_of(run):
-    def finished(values):
-        for value in values:
-            getattr(value, "block_until_ready", lambda: None)()
-        importlib.import_module("cupy").cuda.Device().synchronize()
-        return time.perf_counter()
+def finish(values):
+    for value in values:
+        getattr(value, "block_until_ready", lambda: None)()
+    toolkit.cupy().cuda.Device().synchronize()
+    return values
 
+
+def seconds_of(run):
     times = []
     for _ in range(BATCHES):
-        started = finished(run())
+        finish(run())
+        started = time.perf_counter()
         for _ in range(RUNS):
             values = run()
-        times.append((finished(values) - started) / RUNS)
+        finish(values)
+        times.append((time.perf_counter() - started) / RUNS)
     return statistics.median(times)
 
 
-def on_the_host(value):
-    return np.asarray(value.cpu() if hasattr(value, "cpu") else value.get() if hasattr(value, "get") else value)
+def check(values, expected):
+    library = toolkit.cupy()
+    for have, want in zip(map(library.from_dlpack, finish(values)), expected, strict=True):
+        have, want = have.astype(float), want.astype(float)
+        assert have.shape == want.shape and library.allclose(have, want, 1e-3, 1e-4 * float(abs(want).max()))
 
 
-def measure(engine, case):
-    library, expected = importlib.import_module("cupy"), list(map(on_the_host, cupy(case)()))
-    library.get_default_memory_pool().free_all_blocks()
-    run = ENGINES[engine](case)
-    for want, have in zip(expected, map(on_the_host, run())):
-        np.testing.assert_allclose(have, want, 1e-3, 1e-4 * abs(want).max())
-    result = {"seconds": seconds_of(run)}
-    if engine == "fuse":
-        kernels = importlib.import_module("fuser_magic").last_report().to_dict()["kernels"]
-        source, target = library.empty((2, sum(kernel["bytes"] for kernel in kernels) // 2), np.uint8)
-        result["copy"] = seconds_of(lambda: [target.data.copy_from_device_async(source.data, source.nbytes)])
-    return result
-
-
-def measure_apart(engine, name, scale):
+def measure(engine, case, expected):
     """None where a peer cannot run the cell, or gets it wrong."""
-    command = [sys.executable, __file__, "--child", engine, "--only", name, "--scale", str(scale)]
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    if done.returncode and engine in ("cupy", "fuse"):
-        sys.exit(f"{engine} failed on {name}:\n{done.stderr}")
-    return None if done.returncode else json.loads(done.stdout.splitlines()[-1])
+    gc.collect()
+    toolkit.cupy().get_default_memory_pool().free_all_blocks()
+    try:
+        run = ENGINES[engine](case)
+        check(run(), expected)
+    except Exception as error:
+        if engine in ("cupy", "fuse"):
+            raise
+        print(f"{engine}: {error!r:.150}", file=sys.stderr)
+        return None
+    return seconds_of(run)
+
+
+def seconds_to_copy_as_much():
+    moved = sum(kernel["bytes"] for kernel in last_report().to_dict()["kernels"])
+    source, target = (toolkit.cupy().ones(moved // 2, np.uint8) for _ in range(2))
+    return seconds_of(lambda: [target.data.copy_from_device_async(source.data, source.nbytes)])
 
 
 def main():
@@ -146,14 +163,7 @@ def main():
     parser.add_argument("--engines", default=",".join(ENGINES))
     parser.add_argument("--only", default=",".join(GROWING))
     parser.add_argument("--scale", type=float, default=16)
-    parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.child:
-        print(json.dumps(measure(options.child, scaled(options.only, options.scale))))
-        return
-    from fuser_magic.cuda import toolkit
-    from fuser_magic.errors import DeviceError
-
     try:
         toolkit.require_gpu()
     except DeviceError as error:
@@ -163,12 +173,14 @@ def main():
     print(f"\n| ms | {' | '.join(engines)} | Of copy bandwidth |\n|---|{'--:|' * (len(engines) + 1)}")
     rows = []
     for name in options.only.split(","):
-        rows.append(row := {engine: measure_apart(engine, name, options.scale) for engine in engines})
-        cells = " | ".join(f"{result['seconds'] * 1e3:.3f}" if result else "-" for result in row.values())
-        print(f"| {name} | {cells} | {row['fuse']['copy'] / row['fuse']['seconds']:.0%} |", flush=True)
+        case = scaled(name, options.scale)
+        expected = cupy(case)()
+        rows.append(row := {engine: measure(engine, case, expected) for engine in engines})
+        cells = " | ".join(f"{seconds * 1e3:.3f}" if seconds else "-" for seconds in row.values())
+        print(f"| {name} | {cells} | {seconds_to_copy_as_much() / row['fuse']:.0%} |", flush=True)
     print()
     for engine in engines[:-1]:
-        if ratios := [row[engine]["seconds"] / row["fuse"]["seconds"] for row in rows if row[engine]]:
+        if ratios := [row[engine] / row["fuse"] for row in rows if row[engine]]:
             print(f"fuse is {statistics.geometric_mean(ratios):.2f}x {engine}, which ran {len(ratios)}/{len(rows)}")
 
 

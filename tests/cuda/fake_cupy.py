@@ -207,18 +207,6 @@ class Event:
         state.waits += 1
 
 
-class Generator:
-    """Draws NumPy's numbers, as device arrays."""
-
-    __module__ = "cupy"
-
-    def __init__(self, seed):
-        self.host = np.random.default_rng(seed)
-
-    def __getattr__(self, name):
-        return _on_device(getattr(self.host, name))
-
-
 def _twin_module(name, numpys):
     module = sys.modules[name] = types.ModuleType(name)
     for key, value in vars(numpys).items():
@@ -230,7 +218,7 @@ def _twin_module(name, numpys):
 
 def install():
     cupy = _twin_module("cupy", np)
-    cupy.linalg, cupy.ndarray, cupy.Generator = _twin_module("cupy.linalg", np.linalg), ndarray, Generator
+    cupy.linalg, cupy.ndarray = _twin_module("cupy.linalg", np.linalg), ndarray
     cupy.cuda = SimpleNamespace(
         **{thing.__name__: thing for thing in (alloc, Device, Module, Event)},
         get_current_stream=Event,

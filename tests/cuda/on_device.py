@@ -10,6 +10,32 @@ from interpreting import assert_matches, strided
 from fuser_magic import last_report
 from fuser_magic.runtime.program import Placement, Program, ProgramOptions
 
+NOT_FOR_CUPY = (  # they use NumPy's scalar types as constructors, its generator, `ma`, `where=` or `ufunc.outer`
+    "subnormals_survive",
+    "random_numbers_are_numpys_own",
+    "dropout",
+    "other_draws_keep_their_order",
+    "masked_arrays_keep_their_mask",
+    "where_argument",
+    "outer_of_a_ufunc",
+)
+
+
+class DeviceGenerator:
+    """Draws NumPy's numbers, as device arrays."""
+
+    def __init__(self):
+        self._host = np.random.default_rng(0)
+
+    def __getattr__(self, name):
+        method = getattr(self._host, name)
+
+        def draw(*args, **kwargs):
+            drawn = method(*args, **kwargs)
+            return importlib.import_module("cupy").asarray(drawn) if isinstance(drawn, np.ndarray) else drawn
+
+        return draw
+
 
 def program_of(trace, schedule=None):
     graph = trace.graph
@@ -67,7 +93,8 @@ def check_case_on_cupy(case):
             return type(value)(map(on_host, value))
         return ("on the GPU", value.get(), value.flags.c_contiguous) if isinstance(value, cupy.ndarray) else value
 
-    setup = "import cupy as np\nrng = np.Generator(0)\n" + case.get("setup", "").replace("numpy", "cupy")
+    setup = "import cupy as np, on_device\nrng = on_device.DeviceGenerator()\n"
+    setup += case.get("setup", "").replace("numpy", "cupy")
     with Notebook() as notebook:
         _compare(notebook, {**case, "setup": setup}, "", on_host)
 

@@ -5,7 +5,7 @@ import pytest
 from cells import load_cases
 from example_graphs import EXAMPLES, build
 from gpu_graphs import OTHER_SHAPES, WORKLOADS, assert_primitives_match, sized
-from on_device import check_case_by_copying, check_graph, run_graph
+from on_device import NOT_FOR_CUPY, check_case_by_copying, check_case_on_cupy, check_graph, run_graph
 from random_graphs import RandomGraph, seeds
 
 from fuser_magic.cuda import toolkit
@@ -23,30 +23,36 @@ def gpu():
         pytest.skip(str(error))
 
 
-def test_example_graphs():
-    for name in EXAMPLES:
-        check_graph(build(name))
-        check_graph(build(name, full=True))
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example_graphs(name):
+    check_graph(build(name))
+    check_graph(build(name, full=True))
 
 
-def test_partial_blocks():
-    for name, sizes in (*WORKLOADS.items(), *OTHER_SHAPES):
-        check_graph(sized(name, sizes))
+@pytest.mark.parametrize(("name", "sizes"), [*WORKLOADS.items(), *OTHER_SHAPES])
+def test_partial_blocks(name, sizes):
+    check_graph(sized(name, sizes))
 
 
-def test_random_graphs():
-    for seed in seeds(200):
-        check_graph(RandomGraph(seed, seed % 2, large=seed % 3 == 0).trace)
+@pytest.mark.parametrize("seed", seeds(200))
+def test_random_graphs(seed):
+    check_graph(RandomGraph(seed, seed % 2, large=seed % 3 == 0).trace)
 
 
-def test_primitives():
-    for dtype in "?bBhHiIqQefd":
-        assert_primitives_match(dtype, run_graph)
+@pytest.mark.parametrize("dtype", "?bBhHiIqQefd")
+def test_primitives(dtype):
+    assert_primitives_match(dtype, run_graph)
 
 
-def test_cases():
-    for case in CASES.values():
-        check_case_by_copying(case)
+@pytest.mark.parametrize("name", CASES)
+def test_case_by_copying(name):
+    check_case_by_copying(CASES[name])
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in NOT_FOR_CUPY])
+def test_case_on_cupy_arrays(name):
+    """CuPy's own kernels contract into FMA, so bits are compared only with NumPy's, above."""
+    check_case_on_cupy({**CASES[name], "exact": False})
 
 
 def test_cupy_arrays_on_a_stream_of_their_own(notebook):
