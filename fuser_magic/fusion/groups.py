@@ -25,7 +25,7 @@ _Unit: TypeAlias = list[Node]
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    sections: tuple[LoopSpace, ...]  # one, unless the group stores pieces of a join that differ in shape
+    sections: tuple[LoopSpace, ...]  # one, unless it stores uneven pieces of a join, or goes through them row by row
     sources: tuple[Node, ...]  # the arrays that it reads from memory
     stored: tuple[Node, ...]
     strides: Mapping[Node, Shape]  # of both

@@ -32,6 +32,7 @@ class LoopSpace:
     extents: Sequence[int]
     reach: Mapping[Node, Reach]
     strides: Mapping[Node, Shape]  # of the nodes that live in memory
+    rows: Dim | None = None  # the dimension along which it keeps pace with other sections
 
     def all_dims(self, stage: Node) -> set[Dim]:
         return self._all_dims[stage]

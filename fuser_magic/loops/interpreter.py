@@ -42,12 +42,12 @@ _COMPOUNDS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
 def interpret(kernel: Kernel, arguments: Mapping[Node, Any]) -> int:
     """Takes an array for each buffer's node and a number for each scalar, and returns the status.
 
-    Tasks run last to first, each with new private buffers, to show up any reliance on their order.
+    Tasks run shuffled, each with new private buffers, to show up any reliance on their order.
     """
     interpreter = _Interpreter(kernel, arguments)
     with np.errstate(all="ignore"):
         for phase in kernel.phases:
-            for task in reversed(range(phase.tasks.value)):
+            for task in np.random.default_rng(0).permutation(phase.tasks.value).tolist():
                 interpreter.allocate(kernel, "private")
                 interpreter.atoms.update({BEGIN: task, END: task + 1})
                 interpreter.run(phase.body)

@@ -187,6 +187,7 @@ class Phase:
 
     tasks: Index
     body: Block
+    overlap: int = 0  # how far past `END` a call repeats some of the work of later tasks
 
 
 @dataclass(eq=False)

@@ -15,6 +15,7 @@ from fuser_magic.loops.emitter import Emitter
 from fuser_magic.loops.expressions import Expression
 from fuser_magic.loops.indexing import Indexing, Place, Point, place_in_array
 from fuser_magic.loops.ir import BEGIN, END, Buffer, Kernel, Phase, Value
+from fuser_magic.loops.phases import in_phases
 from fuser_magic.loops.pruning import without_unread_scratch
 from fuser_magic.schedule.nesting import Loop, Nest
 from fuser_magic.schedule.stages import Stage
@@ -47,14 +48,14 @@ class _Lowering:
         most = max(points.values(), default=0)
         self.busiest = {stage for stage in points if points[stage] * 4 > most and not stage.tensor.combines_partials}
         self.in_rare_stretch = False
+        self.tasks = ONE  # of the phase that is being written
 
     def kernel(self) -> Kernel:
         phases = []
-        for threaded, items in itertools.groupby(self.nest.body, key=self._threaded_loop):
-            self.emitter = Emitter()
-            self._items(list(items))
-            tasks = threaded.stages[0].size(threaded.stages[0].loops[0]) if threaded else ONE
-            phases.append(Phase(tasks, self.emitter.block))
+        for tasks, overlap, items in in_phases(self.nest):
+            self.emitter, self.tasks = Emitter(), tasks
+            self._items(items)
+            phases.append(Phase(tasks, self.emitter.block, overlap))
         scratch = [*self.buffers.values(), *(b for total in self.accumulators.values() for b in total.buffers)]
         scalars = [tensor.node for tensor in self.nest.schedule.tensors if isinstance(tensor.node, Scalar)]
         threads = sorted({t for indexing in self.indexing.values() for t in indexing.threads.values()}, key=repr)
@@ -73,11 +74,6 @@ class _Lowering:
         if self.indexing[stage].is_tile:
             return Buffer(stage.tensor.name, stage.tensor.node.dtype, "tile", size)
         return Buffer(stage.tensor.name, stage.tensor.node.dtype, "private" if stage.position else "shared", size)
-
-    @staticmethod
-    def _threaded_loop(item: Loop | Stage) -> Loop | None:
-        is_threaded = isinstance(item, Loop) and item.stages[0].parallel_type(item.stages[0].loops[0]).divides_tasks
-        return item if isinstance(item, Loop) and is_threaded else None
 
     def _items(self, items: Sequence[Loop | Stage]) -> None:
         for item in items:
@@ -127,7 +123,7 @@ class _Lowering:
             return
         whole = Stretch(ZERO, size)
         if parallel.divides_tasks:
-            whole = Stretch(BEGIN.index, END.index)
+            whole = Stretch(BEGIN.index, END.index + size - self.tasks)
         elif axis is self.indexing[stage].rolling:
             later = emitter.resolve(indicator(self.counters[stage][stage.position - 1].index))
             whole = Stretch(later * (size - 1), size)

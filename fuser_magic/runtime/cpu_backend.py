@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from fuser_magic.cpu import jit
 from fuser_magic.cpu.target import host
 from fuser_magic.errors import ScheduleError
-from fuser_magic.fusion.groups import Group
+from fuser_magic.fusion.groups import Group, find_groups
+from fuser_magic.fusion.row_by_row import joined_by_rows
 from fuser_magic.graph.nodes import Graph, Node
 from fuser_magic.loops.ir import Kernel
 from fuser_magic.loops.lowering import lower
@@ -27,6 +28,9 @@ class CpuBackend:
     def prepare(self) -> None:
         driver()
         jit.warm_up(host())
+
+    def groups(self, graph: Graph, placements: Mapping[Node, Placement]) -> list[Group]:
+        return joined_by_rows(find_groups(graph), {node: place.array for node, place in placements.items()})
 
     def schedule(self, group: Group) -> Schedule:
         return schedule_for_cpu(group, host().vector_bytes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from fuser_magic.cuda import toolkit
-from fuser_magic.fusion.groups import Group
+from fuser_magic.fusion.groups import Group, find_groups
 from fuser_magic.graph.nodes import Graph, Node
 from fuser_magic.loops.ir import Kernel
 from fuser_magic.loops.lowering import lower
@@ -20,6 +20,9 @@ from fuser_magic.schedule.schedule import Schedule
 class CudaBackend:
     def prepare(self) -> None:
         toolkit.require_gpu()
+
+    def groups(self, graph: Graph, placements: Mapping[Node, Placement]) -> list[Group]:
+        return find_groups(graph)
 
     def schedule(self, group: Group) -> Schedule:
         return schedule_for_gpu(group)

@@ -23,6 +23,7 @@ def has_independent_tasks(
         others
         or planned.options.schedule
         or len(kernel.phases) > 1
+        or len(group.sections) > 1
         or any(isinstance(s, Part) for s in group.space.dims)
     ):
         return False

@@ -35,6 +35,7 @@ from fuser_magic.symbolic import Size
 
 _LONGEST_CHUNK = 50_000  # nanoseconds
 _FEWEST_CHUNKS = 16
+_TASKS_PER_OVERLAP = 8  # in a chunk, so that little of its work is repeated
 _TILE_BYTES = 1 << 14  # half of a first-level cache
 _LONGEST_TILE = 500_000  # nanoseconds
 
@@ -97,7 +98,7 @@ class LaunchTable:
                 step = Step(
                     function=library.address(phase_symbol(number)),
                     tasks=tasks,
-                    chunk=_chunk(tasks, time),
+                    chunk=max(_chunk(tasks, time), _TASKS_PER_OVERLAP * phase.overlap),
                     tile=tile,
                     tile_turns=max(1, _LONGEST_TILE * tasks // max(time * tile, 1)),
                     nanoseconds=time,

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from fuser_magic.fusion.groups import Group, find_groups, single_group
+from fuser_magic.fusion.groups import Group, single_group
 from fuser_magic.graph.nodes import Graph, Node, Shape, Write
 from fuser_magic.loops.faults import with_checks
 from fuser_magic.loops.ir import Kernel
@@ -81,7 +81,7 @@ def plan_kernels(
     graph: Graph, options: ProgramOptions, placements: Mapping[Node, Placement] = {}
 ) -> list[PlannedKernel]:
     backend, kernels, can_rerun = backend_for(options.device), [], True
-    for group in [single_group(graph)] if options.schedule else find_groups(graph):
+    for group in [single_group(graph)] if options.schedule else backend.groups(graph, placements):
         by_hand = options.schedule
         nested = nest(schedule_by_hand(group, by_hand, options.elsewhere) if by_hand else backend.schedule(group))
         kernel = backend.lower(nested)

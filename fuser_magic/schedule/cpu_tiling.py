@@ -61,9 +61,8 @@ def coalesce(space: LoopSpace) -> list[Run]:
             and access.strides.get(outer, 0) == access.strides.get(inner, 0) * space.extents[inner]
             for access in space.accesses
         )
-        return (
-            together and gapless and space.broken.isdisjoint((outer, inner)) and all(len(role) <= 1 for role in roles)
-        )
+        unbroken = space.broken.isdisjoint((outer, inner)) and outer != space.rows
+        return together and gapless and unbroken and all(len(role) <= 1 for role in roles)
 
     runs: list[Run] = []
     for dim in sorted(range(len(space.extents)), key=lambda dim: -space.spread[dim]):

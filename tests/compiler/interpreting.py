@@ -3,6 +3,7 @@
 import numpy as np
 
 from fuser_magic.fusion.groups import find_groups, single_group
+from fuser_magic.fusion.row_by_row import joined_by_rows
 from fuser_magic.graph.layout import span
 from fuser_magic.loops.faults import with_checks
 from fuser_magic.loops.interpreter import interpret
@@ -18,7 +19,7 @@ def plan(graph, schedule=None, vector_bytes=64):
     if schedule:
         nests = [nest(schedule_by_hand(single_group(graph), schedule))]
     else:
-        nests = [nest(schedule_for_cpu(group, vector_bytes)) for group in find_groups(graph)]
+        nests = [nest(schedule_for_cpu(group, vector_bytes)) for group in joined_by_rows(find_groups(graph), {})]
     return [(nested, lower(nested)) for nested in nests]
 
 

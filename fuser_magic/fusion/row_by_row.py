@@ -1,0 +1,81 @@
+"""Makes one kernel of pointwise groups that share an array, and differ only in how they go along its rows.
+
+Such groups cannot share loops: one stores what the next reads shifted or split, or their shapes differ by a border. As
+sections of one kernel they still make a single pass through memory. A thread takes a few rows through each in turn,
+and the later ones find those rows in cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from fuser_magic.fusion.costs import CACHED_BYTES
+from fuser_magic.fusion.groups import Group
+from fuser_magic.fusion.refusals import MOST_STAGES
+from fuser_magic.fusion.space import LoopSpace
+from fuser_magic.graph.links import Link
+from fuser_magic.graph.nodes import Elementwise, Node, Reduce, Write
+
+_FEWEST_ROWS = 128  # to share among threads
+_SHORTEST_ROW = 128  # elements. Shorter rows are better merged into one loop
+_LONGEST_ROW = CACHED_BYTES // 8  # bytes
+_MOST_EXTRA_ROWS = 4  # of one section over another, which each thread's share computes twice
+
+
+def joined_by_rows(groups: Iterable[Group], arrays: Mapping[Node, int]) -> list[Group]:
+    """`arrays` gives one number to the nodes that are views of one array."""
+
+    def large_arrays(nodes: Iterable[Node]) -> set[Node | int]:
+        return {arrays.get(node, node) for node in nodes if node.size * node.dtype.itemsize > CACHED_BYTES}
+
+    found: list[Group] = []
+    for group in groups:
+        if found and large_arrays(found[-1].strides) & large_arrays(group.sources) and _can_follow(found[-1], group):
+            group = _joined(found.pop(), group)
+        found.append(group)
+    return found
+
+
+def _can_follow(first: Group, second: Group) -> bool:
+    sections = *first.sections, *second.sections
+    if not all(map(_goes_along_rows, sections)):
+        return False
+    rows = {stage: stage.shape[0] for space in sections for stage in space.dims}
+    reads = (read for space in second.sections for stage in space.dims for read in space.reach[stage].reads)
+    return (
+        len(rows) <= MOST_STAGES
+        and max(rows.values()) - min(rows.values()) <= _MOST_EXTRA_ROWS
+        and all(node in rows and _keeps_pace(links[0]) for node, links in reads if node in first.stored)
+    )
+
+
+def _goes_along_rows(space: LoopSpace) -> bool:
+    """One that computes a value at several offsets stays apart, where the stencil scheduler can keep rows of it."""
+    for stage, dims in space.dims.items():
+        if isinstance(stage, Reduce | Write) or len(stage.shape) < 2 or stage.shape[0] < _FEWEST_ROWS:
+            return False
+        row = stage.size // stage.shape[0]
+        if not _SHORTEST_ROW <= row <= _LONGEST_ROW // stage.dtype.itemsize:
+            return False
+        if dims[0] != max(range(len(space.extents)), key=space.spread.__getitem__):
+            return False
+        if any(isinstance(node, Elementwise) and len(ways) > 1 for node, ways in space.reach[stage].inlined.items()):
+            return False
+    return True
+
+
+def _keeps_pace(link: Link | None) -> bool:
+    """Whether each row of the reader needs one row, a fixed way ahead."""
+    return link is not None and link.exact and (link.axis, link.step, link.others) == (0, 1, ())
+
+
+def _joined(first: Group, second: Group) -> Group:
+    sections = *first.sections, *second.sections
+    return replace(
+        first,
+        sections=tuple(replace(space, rows=next(iter(space.dims.values()))[0]) for space in sections),
+        sources=tuple(node for node in dict.fromkeys(first.sources + second.sources) if node not in first.stored),
+        stored=first.stored + second.stored,
+        strides={**first.strides, **second.strides},
+    )

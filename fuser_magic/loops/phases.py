@@ -1,0 +1,47 @@
+"""Divides a nest's outermost loops into phases, between which all threads meet.
+
+Sections that go row by row share a phase. It has a task for each row of the shortest, and a longer one runs on past a
+call's last task by as many rows as it has more. A call thus makes every row that it reads, and waits for no other
+thread. Two threads may both store such a row, with the same bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
+
+from fuser_magic.schedule.nesting import Loop, Nest
+from fuser_magic.schedule.stages import Stage
+from fuser_magic.symbolic import ONE, Index, minimum
+
+
+class PhasePlan(NamedTuple):
+    tasks: Index
+    overlap: int
+    items: list[Loop | Stage]
+
+
+def in_phases(nest: Nest) -> Iterator[PhasePlan]:
+    by_rows = {stage for space in nest.schedule.group.sections if space.rows is not None for stage in space.dims}
+
+    def goes_by_rows(loop: Loop) -> bool:
+        return all(stage.tensor.node in by_rows and stage.loops[0] is stage.tensor.axes[0] for stage in loop.stages)
+
+    def share_a_phase(earlier: Loop | None, later: Loop | None) -> bool:
+        return goes_by_rows(earlier) and goes_by_rows(later) if earlier and later else earlier is later
+
+    phases: list[list[Loop | Stage]] = []
+    for item in nest.body:
+        if not (phases and share_a_phase(_threaded(phases[-1][-1]), _threaded(item))):
+            phases.append([])
+        phases[-1].append(item)
+    for items in phases:
+        counts = [loop.stages[0].size(loop.stages[0].loops[0]) for item in items if (loop := _threaded(item))] or [ONE]
+        tasks = reduce(minimum, counts)
+        yield PhasePlan(tasks, max(count.value for count in counts) - tasks.value, items)
+
+
+def _threaded(item: Loop | Stage) -> Loop | None:
+    is_threaded = isinstance(item, Loop) and item.stages[0].parallel_type(item.stages[0].loops[0]).divides_tasks
+    return item if isinstance(item, Loop) and is_threaded else None
