@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from fuser_magic.capture.plan import Plan
     from fuser_magic.capture.session import Session
 
-TOO_SMALL = "the work is too small to gain from a kernel (--force fuses it anyway)"
-NOT_HOT = "it has not run often enough to repay compiling (--force fuses it anyway)"
+TOO_SMALL = "the work is too small to gain from a kernel (the `force` option fuses it anyway)"
+NOT_HOT = "it has not run often enough to repay compiling (the `force` option fuses it anyway)"
 
 _ALWAYS_WATCHED = 4  # entries in a row with no launch; after those, only each power of two is
 _WORTH_A_KERNEL, _WORTH_A_PLAN = 0.5e-3, 5e-3  # seconds that one run saves; the second where shapes keep changing

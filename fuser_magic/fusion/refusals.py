@@ -34,9 +34,10 @@ def _reads_out_of_step(space: LoopSpace, describe: Callable[[Node], str]) -> Ite
             if node in joins:
                 yield Refusal(f"{describe(stage)} cannot start until all the pieces of {describe(node)} are stored")
             if node in space.dims and not space.is_in_step(stage, node, links):
-                advice = "" if isinstance(node, Reduce) else f"leave {describe(node)} out of -o to have it recomputed"
+                can_be_recomputed = node in space.strides and not (isinstance(node, Reduce) or space.producers(node))
+                advice = f"keep only later results, as `-o` can, and let {describe(node)} be recomputed"
                 reason = f"{describe(stage)} reads {describe(node)} out of step with how it is made"
-                yield Refusal(reason, advice if node in space.strides else "")
+                yield Refusal(reason, advice if can_be_recomputed else "")
             for write in writes:
                 if node in write.overlaps or (node is write.replaces and not space.is_in_step(stage, write, links)):
                     yield Refusal(f"{describe(write)} would overwrite elements that {describe(stage)} has yet to read")
@@ -50,6 +51,8 @@ def _mismatched_loops(space: LoopSpace, describe: Callable[[Node], str]) -> Refu
     last = describe(stages[-1])
     waited_for = next((stage for stage in reversed(reductions) if _feeds(space, stage, stages[-1])), None)
     if not space.outer and waited_for:
+        if describe(waited_for) == last:  # such as var, which needs the mean
+            return Refusal(f"{last} goes through its data twice")
         return Refusal(f"{last} cannot start until {describe(waited_for)} has seen all of its data")
     inner = set(range(len(space.extents))) - space.outer
     if not space.outer or not (reductions or space.revisited or space.volume(inner) <= TINY):

@@ -30,6 +30,8 @@ def unload_ipython_extension(shell: Any) -> None:
         return
     magics.autofuse("off")
     magics.runner.forget()
+    configured = shell.config.get("FuserMagics", {})  # it keeps even what %config rejected
+    configured.update({name: value for name, value in magics.settings("").items() if name in configured})
     for kind, names in magics.magics.items():
         for name in names:
             manager.magics[kind].pop(name, None)

@@ -9,6 +9,7 @@ import traitlets
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, needs_local_scope, no_var_expand
 
+from fuser_magic.capture.options import MOST_THREADS
 from fuser_magic.errors import hide_our_frames
 from fuser_magic.notebook import arguments
 from fuser_magic.notebook.automatic import Autofuse
@@ -21,9 +22,9 @@ class FuserMagics(Magics):
     quiet = traitlets.Bool(False, help="Show no report.").tag(config=True)
     time = traitlets.Bool(False, help="Also time the kernels against NumPy.").tag(config=True)
     device = traitlets.Enum(("auto", "cpu", "cuda"), "auto", help="Where kernels run.").tag(config=True)
-    threads = traitlets.Int(None, min=1, allow_none=True, help="CPU threads; None for all that are allowed.").tag(
-        config=True
-    )
+    threads = traitlets.Int(
+        None, min=1, max=MOST_THREADS, allow_none=True, help="CPU threads; None for all that are allowed."
+    ).tag(config=True)
     fast_math = traitlets.Bool(False, help="Allow FMA contraction, reciprocals and reassociation.").tag(config=True)
     force = traitlets.Bool(False, help="Fuse even work too small to gain.").tag(config=True)
     strict = traitlets.Bool(False, help="Raise rather than leave array work unfused.").tag(config=True)

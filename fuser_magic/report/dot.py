@@ -11,6 +11,7 @@ import graphviz
 
 from fuser_magic.report import figures
 from fuser_magic.report.diagram import Box, Cluster, Diagram
+from fuser_magic.report.svg import Digraph
 
 _GREY, _BLUE, _GREEN, _AMBER = "#8a909a", "#3b82f6", "#10a37f", "#d97706"
 _STYLES = {  # shape and line say as much as colour does
@@ -28,7 +29,7 @@ _MOST_INPUTS = 6  # of a collapsed kernel, shown one by one
 
 def to_digraph(diagram: Diagram, collapsed: Collection[str] = ()) -> graphviz.Digraph:
     font = {"fontname": "Helvetica", "fontsize": "12"}
-    dot = graphviz.Digraph(
+    dot = Digraph(
         "fusion",
         graph_attr={**font, "bgcolor": "transparent", "nodesep": "0.25", "ranksep": "0.28", "nslimit": "4"},
         node_attr={**font, "shape": "box", "height": "0.3", "margin": "0.13,0.05"},

@@ -11,6 +11,13 @@ import graphviz
 import pygraphviz
 
 
+class Digraph(graphviz.Digraph):  # type: ignore[misc]
+    """Shows in a notebook where Graphviz's own programs are not installed."""
+
+    def _repr_image_svg_xml(self) -> str:
+        return lay_out(self)
+
+
 def lay_out(dot: graphviz.Digraph) -> str:
     """An `<svg>` element whose text takes the colour of the page around it."""
     with _without_stderr():

@@ -121,7 +121,7 @@ def test_small_work_in_a_loop_is_left_alone_unless_forced(notebook):
     notebook.run("v = np.ones(3)")
     cell = "for i in range(20):\n    v = v * 2 + i"
     report = notebook.fuse("", cell)
-    assert not report["kernels"] and "--force" in report["unfused"][0]["reason"]
+    assert not report["kernels"] and "`force`" in report["unfused"][0]["reason"]
     assert notebook.fuse("--force", cell)["kernels"][0]["launches"] == 20
 
 
@@ -236,6 +236,45 @@ def test_autofuse_reports_in_one_line_and_keeps_the_history(notebook, capsys):
     notebook.run("%autofuse off")
     notebook.run("y = np.exp(x) * x + 2")
     assert fuser_magic.last_report() is report and len(report.to_dict()["kernels"]) == 1
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["%%time\ny = np.exp(x) * x\ny[0]", "%time y = np.exp(x) * x; y[0]", "x += 0\n%time y = np.exp(x) * x\ny[0]"],
+)
+def test_autofuse_reaches_what_is_timed(notebook, capsys, cell):
+    notebook.run("%autofuse on\nx = rng.random(2_000_000)")
+    assert notebook.run(cell) == notebook["y"][0] == pytest.approx(np.exp(notebook["x"][0]) * notebook["x"][0])
+    printed = capsys.readouterr().out
+    assert "fuse: 2 operations" in printed and "Wall time" in printed
+
+
+def test_a_rejected_setting_does_not_outlive_a_reload(notebook):
+    notebook.run("%config FuserMagics.threads = 1")
+    notebook.run("%config FuserMagics.device = 'gpu'\n%config FuserMagics.threads = 2000\n%reload_ext fuser_magic")
+    settings = notebook.shell.magics_manager.registry["FuserMagics"].settings("")
+    assert (settings["device"], settings["threads"]) == ("auto", 1)
+
+
+@pytest.mark.parametrize(
+    ("cell", "said"),
+    [
+        ("v = x * 2\nw = v[::-1] - v", "let `v` be recomputed"),
+        ("v = x / x.std(1, keepdims=True)\nw = v[::-1] - v", "out of step with how it is made.\n"),
+        ("v = x.std()", "goes through its data twice"),
+        ("v = np.random.rand(9)", "only `random` and `uniform`"),
+        ("v = rng.normal(size=9)", "only `random` and `uniform`"),
+    ],
+)
+def test_reasons_and_advice_fit_the_cell(notebook, x, cell, said):
+    notebook.fuse("", cell)
+    assert said in str(fuser_magic.last_report())
+
+
+def test_the_graph_shows_with_no_system_graphviz(notebook, x, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    notebook.fuse("", "y = x * 2 + 1")
+    assert fuser_magic.last_report().graph._repr_mimebundle_()["image/svg+xml"].startswith("<svg")
 
 
 def test_unloading_leaves_nothing_behind(notebook):

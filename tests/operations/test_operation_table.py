@@ -74,4 +74,5 @@ def test_every_entry_has_an_example_that_fuses():
     for ufunc in ELEMENTWISE:
         examples += ufunc_examples(ufunc, np.dtype("f8" if "d" in "".join(ufunc.types) else "i8"))
     shown = {spelling for example in examples if example.fuses_for for spelling in spellings_in(example.statement)}
-    assert [name_of(key) for key in TABLE if key not in shown] == []
+    public = (key for key in TABLE if ".adapters." not in getattr(key, "__module__", ""))  # each adds steps of its own
+    assert [name_of(key) for key in public if key not in shown] == []

@@ -187,7 +187,8 @@ class Trace:
     def dtype_of(self, value: Value) -> DType:
         """The dtype that a number has on its own."""
         if type(current(value)) not in NUMBERS:
-            raise Stop(f"an operand is a {type(current(value)).__name__}, and only plain arrays and numbers fuse")
+            noun = value.noun if isinstance(value, Wrapper) else f"a {type(current(value)).__name__}"
+            raise Stop(f"an operand is {noun}, and only plain arrays and numbers fuse")
         return np.dtype(type(current(value)))
 
     def number(self, value: Value, dtype: DType) -> Parts:

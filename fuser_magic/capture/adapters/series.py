@@ -14,7 +14,7 @@ from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Host, Method, Property, Stop, Value, current
 from fuser_magic.capture.adapters.labels import ALIGNING, Labelled, data_of, rehearse
-from fuser_magic.capture.adapters.series_values import REDUCTIONS, goes_to_numexpr, rule_for
+from fuser_magic.capture.adapters.series_values import ONLY_PLAIN_REDUCTIONS, REDUCTIONS, goes_to_numexpr, rule_for
 from fuser_magic.capture.adapters.wrapper import Wrapper, is_measure, measured, member_name
 from fuser_magic.capture.operations.operators import IN_PLACE
 
@@ -76,7 +76,9 @@ class Series(Labelled):
             self._check_operand(operand, is_option=name in ("astype", *REDUCTIONS))
         stand_ins = {key: self._stand_in_for(value) for key, value in kwargs.items()}
         shadow = rehearse(t, _summary, function, *map(self._stand_in_for, args), **stand_ins)
-        if not isinstance(shadow.value, np.float64 if name in REDUCTIONS else pd.Series):
+        if name in REDUCTIONS and not isinstance(shadow.value, np.float64):
+            raise Stop(ONLY_PLAIN_REDUCTIONS)
+        if name not in REDUCTIONS and not isinstance(shadow.value, pd.Series):
             self.refuse(function)
         if not isinstance(shadow.value.dtype, np.dtype) or shadow.value.dtype.kind not in "biuf":
             raise Stop(f"pandas makes a Series of dtype {shadow.value.dtype} itself")

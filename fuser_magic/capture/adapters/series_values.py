@@ -20,6 +20,7 @@ from fuser_magic.capture.operations.operands import quietly
 from fuser_magic.capture.operations.operators import UFUNCS
 from fuser_magic.graph.nodes import FLOAT64, DType
 
+ONLY_PLAIN_REDUCTIONS = "a Series is reduced by a kernel only if it holds float64, with no option but `ddof`"
 REDUCTIONS = {
     "sum": np.nansum,
     "mean": np.nanmean,
@@ -209,7 +210,7 @@ def _round(t: Trace, data: Array, /, decimals: Value = 0) -> Value:
 def _reduction(function: Any, t: Trace, data: Array, /, **options: Value) -> Value:
     spread = {"ddof": 1} if function in (np.nanvar, np.nanstd) else {}
     if data.dtype != FLOAT64 or options.keys() - spread.keys():
-        raise Stop("a Series is reduced by a kernel only if it holds float64, with no option but `ddof`")
+        raise Stop(ONLY_PLAIN_REDUCTIONS)
     result = t.perform(function, data, **spread | options)
     return t.perform(provided, t.perform(np.isfinite, result), result)  # pandas has warnings of its own to give
 

@@ -90,6 +90,8 @@ class Calls:
         if not (isinstance(target, Hashable) and callable(target) and type(target).__module__ in _KNOWN_MAKERS) or (
             target not in TABLE and target not in PURE
         ):
+            if str(getattr(target, "__module__", "")).startswith("numpy.random"):
+                raise Stop("of NumPy's random draws, only `random` and `uniform` of a `default_rng()` fuse")
             raise Stop(f"`{name_of(target)}` is not among the operations that fuse")
         return caller.perform(node, host.known(function), *args, **kwargs)
 
