@@ -22,6 +22,8 @@ def admit(frame: Frame, plan: Plan) -> bool:
         refusal = "np.errstate watches for underflow, which kernels do not report"
     elif plan.region.writes and not mode.is_quiet and (mode.interrupts or warnings_raise()):
         refusal = "it writes in place, and a floating-point error is set to raise"
+    elif plan.region.discards and not mode.is_quiet and (mode.interrupts or warnings_raise()):
+        refusal = "not all that it computes is used, and a floating-point error is set to raise"
     elif mode.interrupts and frame.session.options.device == "cuda" and not plan.region.on_gpu:
         refusal = "np.errstate acts on floating-point errors, which GPU kernels do not report"
     elif plan.is_ready or not (refusal := frame.session.make_ready(plan, frame)):

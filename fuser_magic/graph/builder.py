@@ -47,6 +47,9 @@ class GraphBuilder:
     def __len__(self) -> int:
         return len(self._known)
 
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self._known.values())
+
     def make(self, kind: type[N], shape: Shape, dtype: DType, operands: Sequence[Node], *details: Any) -> N:
         key = (kind, shape, dtype, *operands, self.origin.is_quiet, repr(details))  # repr tells 0.0 from -0.0
         if key not in self._known:

@@ -41,6 +41,17 @@ def test_exact_work_fuses(notebook, cell):
     check(notebook, SETUP, cell, kernels=3)
 
 
+@pytest.mark.parametrize(
+    "cell", ["for k in range(120, 140): y = i.astype('int8') * 2 + k", "for k in range(3, -3, -1): y = i**k + 1"]
+)
+def test_an_integer_that_stops_suiting_raises_at_once(notebook, cell):
+    check(notebook, SETUP, cell, reason="")
+
+
+def test_an_array_with_no_axes_is_read_when_dask_would(notebook):
+    check(notebook, SETUP + "w = np.array(2.0)", "y = a * w + 1\nw.put(0, 3)", reason="")
+
+
 def test_reductions_go_through_dask(notebook):
     cell = "e = np.exp(a - a.max(axis=1, keepdims=True)); y = e / e.sum(axis=1, keepdims=True); z = da.mean(y * y)"
     check(notebook, SETUP, cell, exact=False, kernels=3)

@@ -50,3 +50,28 @@ def test_a_read_only_file_is_not_written(notebook, tmp_path):
     np.save(path := tmp_path / "data.npy", np.arange(50.0))
     check(notebook, f"m = np.load({str(path)!r}, mmap_mode='r')", "y = m * 2; m += 1", reason="")
     np.testing.assert_array_equal(np.load(path), np.arange(50.0))
+
+
+@pytest.mark.parametrize("cell", ["for k in range(40): m[k] = x * k", "for k in range(0, 40, 8): m[k : k + 8] *= 2"])
+def test_a_loop_writes_pieces(notebook, setup, cell):
+    check(notebook, setup, cell)
+
+
+@pytest.mark.parametrize("view", ["", "np.asarray"])
+@pytest.mark.parametrize(
+    "cell",
+    ["y = r * 2 + 1; m[:] = 0", "y = r * 2; m += 1; z = r * 2 - y", "m[1:] = r[:-1] * 2 + 1", "m += 1; w *= 2; m -= 3"],
+)
+def test_maps_of_one_file_share_memory(notebook, tmp_path, cell, view):
+    def setup(files):
+        saving = "".join(f"np.save({str(tmp_path / name)!r}, np.ones((40, 30)))\n" for name in files)
+        maps = (f"{view}(np.load({str(tmp_path / name)!r}, {mode!r}))" for name, mode in zip(files, ("r+", "r", "r+")))
+        return f"{saving}m, r, w = {', '.join(maps)}\n"
+
+    for files in ["a.npy", "b.npy", "c.npy"], ["a.npy"] * 3:  # the second meets the plan of the first
+        copies = "; m, r, w = map(np.array, (m, r, w))"  # the next setup writes the files again
+        assert check(notebook, setup(files), cell + copies, reason="")["kernels"]
+
+
+def test_a_series_over_a_map_is_left_to_pandas(notebook, setup):
+    check(notebook, setup + "s = pd.Series(m[0], copy=False)", "y = s * 2 + 1", reason="")

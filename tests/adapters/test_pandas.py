@@ -95,6 +95,29 @@ def test_the_rest_is_left_to_pandas(notebook, cell, reason):
     check(notebook, SETUP, cell, reason=reason)
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "y = (df.j % df.i).isna().sum()",
+        "y = np.isfinite(df.j // df.i)",
+        "y = np.zeros_like((df.j // df.i).values); z = (df.j // df.i) ** 0",
+        "y = df.a.astype(int).values[10:] + 1",
+        "y = df.a.astype(int).values.copy(); y[:10] = 0",
+        "y = df.a.astype(int); y = s * 2",
+        "try:\n    df.a.astype(int)\n    ok = True\nexcept ValueError:\n    ok = False",
+    ],
+)
+def test_the_data_is_checked_even_where_the_result_is_not_used(notebook, cell):
+    check(notebook, SETUP, cell, reason="")
+
+
+def test_attrs_are_copied_after_an_earlier_write(notebook):
+    notebook.restart()
+    notebook.run(IMPORTS + SETUP + "s.attrs['weights'] = x")
+    assert notebook.fuse("", "x += 1\ny = s * 2 + 1")["kernels"]
+    np.testing.assert_array_equal(notebook["y"].attrs["weights"], notebook["x"])
+
+
 def test_long_series_get_the_dtypes_that_numexpr_would_give(notebook):
     setup = "f = pd.Series(np.resize(np.float32([0.1, 3, -7]), 1_000_002)); i = f.astype('int32')"
     check(notebook, setup, "y = f * 0.1 + 1; z = f * 2; w = f > 0.1; v = i / i; u = i + f; t = i * 3")

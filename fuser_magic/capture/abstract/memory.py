@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from fuser_magic.capture.abstract.ghosts import (
     overlaps_itself,
 )
 from fuser_magic.capture.abstract.host import HostProgram
+from fuser_magic.capture.abstract.mappings import may_map_one_file
 from fuser_magic.capture.abstract.paths import ViewStep
 from fuser_magic.capture.abstract.values import Array, Boundary, Ghost, Host, Parts, Stop
 from fuser_magic.capture.devices import ghost_of, is_on_gpu
@@ -126,7 +127,8 @@ class Accesses:
         if overlaps_itself(array.ghost):
             raise Stop("the target's elements share memory with each other")
         if self.can_fail:
-            raise Boundary("nothing is written in place until the indices before it have been checked")
+            raise Boundary("nothing is written in place until the work before it has been checked for errors")
+        _check_files_differ(memory, self._used)
         earlier = self._pending_write_to(memory, array.ghost)
         self.writes = [write for write in self.writes if write is not earlier]
         label = array.label or (earlier.target.label if earlier else "")
@@ -138,6 +140,7 @@ class Accesses:
         self.can_fail = True
 
     def _pending_write_to(self, memory: Existing, view: Ghost) -> PendingWrite | None:
+        _check_files_differ(memory, (write.target.memory for write in self.writes))
         self._used[memory] = bool(self.writes)
         for write in self.writes:
             match overlap_of(write.target.ghost, view):
@@ -170,7 +173,7 @@ class Accesses:
                 host.require(f"{first.host.name} is {second.host.name}")
             elif overlap_of(first.ghost, second.ghost) is Overlap.DISJOINT:
                 owners = f"{one} is not {other} and {one}.flags.owndata and {other}.flags.owndata"
-                host.require(f"{owners} or not {host.constant(np.shares_memory)}({one}, {other}, {MOST_OVERLAP_WORK})")
+                host.require(f"{owners} or {host.constant(_are_apart)}({one}, {other})")
             elif not self._assumes_the_worst(first, second):
                 address = host.constant(address_of)
                 host.require(f"{address}({other}) - {address}({one}) == {first.offset_of(second.ghost)}")
@@ -184,6 +187,15 @@ class Accesses:
             for read in self.inputs.values()
             if target.memory is written and read.memory is other
         )
+
+
+def _check_files_differ(memory: Existing, others: Iterable[Existing]) -> None:
+    if any(may_map_one_file(memory.ghost, other.ghost) for other in others):
+        raise Boundary("it writes to a file that the work beside it may use through another memory map")
+
+
+def _are_apart(first: Ghost, second: Ghost) -> bool:
+    return not (np.shares_memory(first, second, MOST_OVERLAP_WORK) or may_map_one_file(first, second))  # type: ignore[arg-type]
 
 
 def as_real(ghost: Ghost) -> tuple[Shape, DType, Shape]:

@@ -132,10 +132,12 @@ class Trace:
         if type(value.value) in (tuple, list):
             return type(value.value)(map(self.lift, self.host.items(value)))
         if self.location.admits(value) or (self.dry and isinstance(value.value, MetaArray)):
-            return self._existing.get(value) if value in self._existing else self.adopt(value)
+            return self.adopt(value)
         return wrapped(self, value)
 
     def adopt(self, host: Host) -> Array:
+        if host in self._existing:
+            return self._existing[host]
         ghost = host.value.ghost if isinstance(host.value, MetaArray) else ghost_of(host.value)
         constant = self.host.constant
         self.host.require(
@@ -266,7 +268,7 @@ class Trace:
         if isinstance(array.memory, Existing) or not ghost.size:
             return Array(self, ghost, array.memory, array, derive)
         if ghost.size < array.size and self.fallible and not self.fallible.keys().isdisjoint(upstream(array.parts)):
-            raise Boundary("every index is checked before part of the result is taken")
+            raise Boundary("all of a result is checked for errors before part of it is taken")
         step = step or Picked(ghost.shape, picks_of(derive, array.shape))
         return Array(self, ghost, array.memory, array, derive, (*array.path, step))
 
@@ -287,8 +289,7 @@ class Trace:
 
     def checked(self, condition: Node, value: Node) -> Node:
         """`value`, unless the condition fails somewhere. Then the original code runs, and NumPy says what is wrong."""
-        self.accesses.allow_failure()
-        return self.builder.apply("checked", condition, value)
+        return self.may_fail(self.builder.apply("checked", condition, value))
 
     def made_on_host(self, function: Callable[..., Any], *args: Value, **kwargs: Value) -> Array:
         """A small array that the plan makes anew on each run."""

@@ -117,6 +117,9 @@ class Lazy(Wrapper):
         for arg, own in zip(args, real):
             if model is own:
                 return arg
+        if any(isinstance(arg, Host) and isinstance(arg.value, int | np.integer) for arg in args):
+            samples = (np.ones(1, own.dtype) if isinstance(own, np.ndarray | da.Array) else None for own in real)
+            t.host.call(_attempt, by_numpy, *(a if s is None else t.host.fixed(s) for a, s in zip(args, samples)))
         result = Lazy(t)
         result.call, result.model = Call(by_numpy, tuple(args), t.builder.origin), model
         result.serial = len(t.performed)
@@ -162,6 +165,12 @@ class Lazy(Wrapper):
         return self.layer.name
 
 
+def _attempt(function: Any, *samples: Any) -> None:
+    """Dask raises at once for an integer that does not suit its array, so each run's integers must be tried."""
+    with np.errstate(all="ignore"):
+        function(*samples)
+
+
 def _layout(array: Any) -> tuple[Any, ...]:
     is_plain = type(array._meta) in (np.ndarray, np.memmap) and not any(map(math.isnan, array.shape))
     return (array.dtype, array.chunks) if is_plain else ()
@@ -178,7 +187,10 @@ def _block_of(operand: Value, result: Any) -> Any:
 
 def _mapped(fused: Fused, dtype: Any, *operands: Any) -> Any:
     rank = max(map(np.ndim, operands))
-    indexed = [(value, None if type(value) in NUMBERS else tuple(range(rank - value.ndim, rank))) for value in operands]
+    indexed = [
+        (value, tuple(range(rank - value.ndim, rank)) if isinstance(value, da.Array) or np.ndim(value) else None)
+        for value in operands
+    ]
     blank = np.empty((0,) * rank, dtype)
     blockwise: Any = da.blockwise
     return blockwise(fused, tuple(range(rank)), *(part for pair in indexed for part in pair), meta=blank, token="fused")

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from fuser_magic.capture.abstract.host import is_plain
 from fuser_magic.capture.abstract.table import name_of, operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Foreseen, Host, Stop, Value, current
+from fuser_magic.capture.abstract.values import Array, Boundary, Foreseen, Host, Stop, Value, current
 from fuser_magic.capture.adapters.wrapper import Spell, Wrapper, check_is_settled
 
 
@@ -73,6 +74,8 @@ def data_of(value: Value) -> Value:
 def rehearse(t: Trace, summary: Callable[[Any], Hashable], function: Any, *args: Value, **kwargs: Value) -> Host:
     """Calls a function on stand-ins, now and whenever the plan is about to run. `summary` of the result must hold."""
     check_is_settled(t)
+    if t.accesses.writes and any(t.host.truth(t.host.call(_has_rich_attrs, each)) for each in t.wrappers):
+        raise Boundary("the work before it writes to an array, which `attrs` may hold")
     host, name = t.host, f"s{len(t.host.lines)}_{len(t.preparations)}"
     keywords = "".join(f"{key!r}: {host.spell(value)}, " for key, value in kwargs.items())
     call = f"{host.constant(_outcome)}({host.constant(function)}, {host.spell(args)}, {{{keywords}}})"
@@ -98,6 +101,10 @@ def rehearse_early(t: Trace) -> None:
     """Moves the rehearsals so far among the guards, which may then use their results."""
     t.host.lines += t.preparations
     t.preparations.clear()
+
+
+def _has_rich_attrs(labelled: Any) -> bool:
+    return not all(map(is_plain, getattr(labelled, "attrs", {}).values()))
 
 
 def _outcome(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -33,7 +33,8 @@ class Series(Labelled):
             raise Stop(f"pandas handles a Series of dtype {dtype.value} itself")
         if host.truth(host.fetch(f"{host.constant(pd.isna)}(1e999)", pd.isna(np.inf))):
             raise Stop("pandas is set to take infinity for a missing value")
-        data: Array = self.trace.lift(host.call(getattr, self.host, "values"))
+        if not isinstance(data := self.trace.lift(host.call(getattr, self.host, "values")), Array):
+            raise Stop("pandas keeps the data in something other than a plain NumPy array")
         return data
 
     def existing_shadow(self) -> Host:

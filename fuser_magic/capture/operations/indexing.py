@@ -55,8 +55,7 @@ def _is_in_memory(a: Array) -> bool:
 def _sliced(t: Trace, a: Array, key: list[Value]) -> Array:
     """An index that is a variable stays one where the array exists: the plan then makes the view on each run."""
     if _is_in_memory(a) and any(isinstance(leaf, Host) and not leaf.fixed for leaf in leaves(key)):
-        view: Array = t.lift(t.host.call(operator.getitem, t.on_host(a), tuple(key)))
-        return view
+        return t.adopt(t.host.call(operator.getitem, t.on_host(a), tuple(key)))
     return t.view(a, operator.itemgetter(t.host.known(tuple(key))))
 
 

@@ -39,7 +39,7 @@ def _contracted(t: Trace, arrays: Sequence[Array], labels: Sequence[str], kept: 
         if any(extents[label] != extent for label, extent in zip(own, array.shape)):
             raise Stop("a repeated label names axes of different lengths")
         if len(extents) < len(own) and t.fallible:
-            raise Boundary("every index is checked before a diagonal of the result is taken")
+            raise Boundary("all of a result is checked for errors before its diagonal is taken")
         shape, picks = tuple(extents.get(label, 1) for label in space), [Pick(space.index(label)) for label in own]
         picks = [pick if extent > 1 else Pick(None) for pick, extent in zip(picks, array.shape)]
         factors.append(t.new(tuple(t.builder.view(part, shape, picks) for part in converted(t, array, dtype))))

@@ -16,7 +16,21 @@ from fuser_magic.capture.devices import allocate_on_gpu, launches_saved, zeros_o
 from fuser_magic.capture.tracing.gain import estimate_fused, estimate_unfused
 from fuser_magic.capture.tracing.places import DELETED, Places
 from fuser_magic.capture.tracing.repetition import swaps_between_turns
-from fuser_magic.graph.nodes import Constant, Empty, Graph, Input, Node, Origin, Output, Scalar, View
+from fuser_magic.graph.nodes import (
+    Constant,
+    Elementwise,
+    Empty,
+    Graph,
+    Input,
+    Node,
+    Origin,
+    Output,
+    Reduce,
+    Scalar,
+    View,
+    computed_whole,
+)
+from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.runtime.backend import Placement
 
 
@@ -39,6 +53,7 @@ class Region:
     scalars: list[str] = field(default_factory=list)
     effects: list[str] = field(default_factory=list)
     writes: bool = False
+    discards: bool = False  # it skips some arithmetic whose results are not used, and which NumPy might warn of
     has_variable_views: bool = False  # such as `a[:k]`
     on_gpu: bool = False  # its arrays are CuPy's
     unfused_seconds: float = 0.0  # a guess at NumPy's time for one run
@@ -72,11 +87,15 @@ class Ending:
         stores += [f"del values[{index}]" for index in consumed]
 
         graph, placements = self._graph()
+        whole = computed_whole(output.node for output in graph.outputs)
+        if unchecked := [step for node, step in t.fallible.items() if node not in whole]:
+            raise Escape("its data is checked for errors, and not all of its result is used", unchecked[0])
         self.places.guard_aliases()
         if not t.dry:
             t.accesses.guard_overlaps(self.host)
         region = Region(end, self.host.lines, self.host.constants, self.host.may_warn)
         region.on_gpu = bool(t.location.on_gpu)
+        region.discards = any(node not in whole and _may_warn(node) for node in t.builder)
         region.work = [performed.origin for performed in t.performed if performed.is_work]
         region.allocations, region.effects = (
             [*t.preparations, *self._allocations],
@@ -163,8 +182,6 @@ class Ending:
             names[write] = (target.label,) if target.label else ()
 
         needed = set(Graph((), (), tuple(outputs)).nodes)
-        if unchecked := [step for node, step in t.fallible.items() if node not in needed]:
-            raise Escape("NumPy checks for errors in a result that is not used", unchecked[0])
         inputs = tuple(node for node in t.accesses.inputs if node in needed)
         for source in inputs:
             memory, ghost, label = t.accesses.inputs[source]
@@ -176,6 +193,10 @@ class Ending:
         }
         names = {node: given for node, given in names.items() if given and node in needed}
         return Graph(inputs, scalars, tuple(outputs), names), placements
+
+
+def _may_warn(node: Node) -> bool:
+    return isinstance(node, Elementwise | Reduce) and PRIMITIVES[node.op].warns and not node.origin.is_quiet
 
 
 def _is_zero(node: Node) -> bool:
