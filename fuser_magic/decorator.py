@@ -42,10 +42,10 @@ def fuse(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
 
 def _fusing(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
-    if not callable(function):
-        raise TypeError(f"fuse decorates a function, not a {type(function).__name__}")
     if isinstance(function, staticmethod | classmethod):
         return type(function)(_fusing(function.__func__, options))
+    if not callable(function):
+        raise TypeError(f"fuse decorates a function, not a {type(function).__name__}")
     function = undecorated(function) if isinstance(function, FunctionType) else function
     is_own = isinstance(function, FunctionType) and is_users(function.__code__)
     prepared = function_of(function.__code__) if is_own else "it is not a Python function of your own"

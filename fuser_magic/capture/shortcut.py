@@ -33,7 +33,7 @@ def shortcut_after(session: Session, routine: Function, function: FunctionType) 
 
     closure = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
     body = [
-        f"if float_mode() is not mode{' or warnings_raise()' * region.writes}: return False",
+        f"if float_mode() is not mode{' or warnings_raise()' * (region.writes or region.discards)}: return False",
         *guarded(region, region.allocations),
         "tally = new_tally()",
         f"if faults := run({listed(region.arrays)}, {listed(region.scalars)}, tally, threads, {mode.is_quiet}):",

@@ -3,6 +3,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -141,3 +142,33 @@ if __name__ == "__main__":
         assert pool.map(work, [10**6]) == [work(10**6)] == [(500000.0, 1, False)]
 """)
     subprocess.run([sys.executable, str(tmp_path / "script.py")], check=True, timeout=120)
+
+
+def test_it_goes_above_classmethod_and_mangles_private_parameters():
+    class Model:
+        @fuse(force=True)
+        @classmethod
+        def doubled(cls, x):
+            return x * 2
+
+        @fuse
+        def tripled(self, x, __unused=1):
+            return x * 3
+
+    np.testing.assert_array_equal(Model.doubled(X), X * 2)
+    assert len(kernels()) == 1
+    np.testing.assert_array_equal(Model().tripled(X, _Model__unused=2), X * 3)
+
+
+def test_a_warm_call_raises_for_elements_that_it_would_skip():
+    @fuse(force=True)
+    def logarithms(x):
+        return np.log(x)[::2] * 2
+
+    x = X.copy()
+    for _ in range(5):
+        logarithms(x)
+    assert len(kernels()) == 1
+    x[1] = -1
+    with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning):
+        logarithms(x)

@@ -189,6 +189,11 @@ def test_tracebacks_have_the_users_lines_and_none_of_ours(notebook, x):
     assert not any("fuser_magic" in frame.filename for frame in frames)
 
 
+def test_an_error_in_a_chain_of_methods_has_the_methods_line(notebook, x):
+    error = notebook.attempt("%%fuse\nresult_of_the_chain = ((x * 2)\n.reshape(7)\n.sum())").error_in_exec
+    assert traceback.extract_tb(error.__traceback__)[-1].lineno == 3
+
+
 def test_warnings_point_at_their_line(notebook, x):
     with pytest.warns(RuntimeWarning, match="divide by zero encountered in log") as caught:
         assert not notebook.fuse("", "y = x * 0\nz = np.log(y) + 1")["unfused"]

@@ -135,6 +135,8 @@ class HostProgram:
                 if type(value.value) in NUMBERS | {str}:
                     self._check_is_steady(value)
                 self.require(f"{value.name} {'==' if by_value else 'is'} {self.constant(value.value)}")
+                if isinstance(value.value, float | complex | np.inexact):  # 0.0 == -0.0
+                    self.require(f"repr({value.name}) == {self.constant(repr(value.value))}")
                 return value.value
             case Host():
                 raise Stop(f"an argument is a {type(value.value).__name__}")

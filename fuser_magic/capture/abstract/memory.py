@@ -189,6 +189,12 @@ class Accesses:
         )
 
 
+def overlap_between(first: Array, second: Array) -> Overlap:
+    """The ghosts of different temporaries have the same made-up addresses."""
+    may_share = first.memory is second.memory or all(isinstance(a.memory, Existing) for a in (first, second))
+    return overlap_of(first.ghost, second.ghost) if may_share else Overlap.DISJOINT
+
+
 def _check_files_differ(memory: Existing, others: Iterable[Existing]) -> None:
     if any(may_map_one_file(memory.ghost, other.ghost) for other in others):
         raise Boundary("it writes to a file that the work beside it may use through another memory map")

@@ -36,6 +36,8 @@ from fuser_magic.graph.nodes import DType, Node, Origin, Scalar, upstream
 
 MOST_NODES = 4000
 MOST_AXES = 12
+# These hand their operands' items on. Lifting would copy an item that is a list, and later appends would be lost.
+_JOINS, _REARRANGEMENTS = (operator.add, operator.iadd), (zip, enumerate, list, tuple)
 
 
 class Performed(NamedTuple):
@@ -64,6 +66,7 @@ class Trace:
         self.streams: dict[Host, Host] = {}  # each bit generator drawn from, with its state after the draws so far
         self.iterated: list[Value] = []  # the tuples and lists of this region whose items have been taken
         self.step = 0  # the index of the step being traced
+        self.writes = 0  # to any array
         self.last_write: int | None = None  # the step that last wrote to existing memory
         self.actions = 0  # counts whatever may have changed the trace
         self.dry = dry
@@ -76,7 +79,11 @@ class Trace:
 
     def perform(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         """Applies an operation that the user wrote."""
-        args, kwargs = self.lift(args), {key: self.lift(value) for key, value in kwargs.items()}
+        if function in _JOINS and all(type(current(arg)) in (tuple, list) for arg in args):
+            args = tuple(type(arg.value)(self.host.items(arg)) if isinstance(arg, Host) else arg for arg in args)
+        elif function not in _REARRANGEMENTS:
+            args = self.lift(args)
+        kwargs = {key: self.lift(value) for key, value in kwargs.items()}
         work, self.actions = self._work, self.actions + 1
         result = self.location.apply(self.apply, function, args, kwargs)
         is_delegated = self.wrappers and wrapper_among(leaves((args, tuple(kwargs.values()))))  # they perform their own
@@ -156,8 +163,10 @@ class Trace:
             return self.host.items(value)
         if isinstance(value, Iteration):
             self.check_items_are_current()
-            items, value.items = value.items, []
-            return items
+            if value.is_taken:  # Python may have left some of its items
+                raise Stop("it uses an iterator twice")
+            value.is_taken = True
+            return value.items
         if isinstance(value, tuple | list):
             self.iterated.append(value)
             return list(value)
@@ -275,7 +284,7 @@ class Trace:
     def write(self, target: Array, parts: Parts) -> None:
         if target.is_scalar or not target.ghost.flags.writeable or not target.size:
             raise Stop("the target is read-only or empty")
-        self._work += 1
+        self._work, self.writes = self._work + 1, self.writes + 1
         target.memory.write(target, parts)
         self._elements_changed |= self._took_elements
         if isinstance(target.memory, Existing):

@@ -117,6 +117,7 @@ class Iteration(Transient):
     items: list[Value]
     step: int
     why: str = "an iterator is passed on"
+    is_taken: bool = False
 
 
 class Symbolic(NDArrayOperatorsMixin):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuser_magic.capture.abstract.ghosts import Overlap, overlap_of
-from fuser_magic.capture.abstract.memory import Existing
+from fuser_magic.capture.abstract.ghosts import Overlap
+from fuser_magic.capture.abstract.memory import Existing, overlap_between
 from fuser_magic.capture.abstract.meta import MetaArray
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
@@ -190,6 +190,8 @@ def setitem(t: Trace, a: Value, key: Value, value: Value) -> None:
     if _is_element(a, parts):
         raise Trivial("it assigns a single element")
     if any(isinstance(part, Array) for part in parts):
+        if any(isinstance(part, Array) and overlap_between(part, a) is Overlap.PARTIAL for part in parts):
+            raise Stop("the mask lies in the target, and the result depends on the order in which NumPy writes")
         _assign_under_mask(t, _fronted(t, a, parts), value)
         return
     target = _sliced(t, a, parts)
@@ -202,9 +204,8 @@ def _refuse_crossed_vectors(target: Array, source: Value) -> None:
     """NumPy assigns to a vector with no temporary, so in `a[2] = a[:, 3]` it may read what it has just written."""
     if target.ndim != 1 or not isinstance(source, Array) or source.ghost.strides[-1:] in ((), target.ghost.strides):
         return
-    may_share = source.memory is target.memory or all(isinstance(a.memory, Existing) for a in (source, target))
     same_direction = source.ghost.strides[-1] * target.ghost.strides[0] >= 0
-    if may_share and same_direction and overlap_of(source.ghost, target.ghost) is not Overlap.DISJOINT:
+    if same_direction and overlap_between(source, target) is not Overlap.DISJOINT:
         raise Stop("the two vectors cross in memory, and the result depends on the order in which NumPy copies")
 
 

@@ -45,6 +45,8 @@ def is_instance(t: Trace, value: Value, kinds: Any, /) -> bool:
 
 @operation("Reductions", sum)
 def total(t: Trace, terms: Value, /, start: Value = 0) -> Value:
+    if isinstance(start, tuple | list):
+        raise Stop("it joins sequences")
     terms = t.lift(tuple(t.items(terms)))
     count = next((place for place, term in enumerate(terms) if type(current(term)) not in NUMBERS), len(terms))
     if count and type(current(start)) in NUMBERS:  # Python's own sum of floats may be a compensated one

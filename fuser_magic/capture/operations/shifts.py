@@ -54,12 +54,12 @@ def diff(t: Trace, a: Array, n: int = 1, axis: int = -1) -> Array:
 
 
 @operation(FAMILY, np.pad)
-def pad(t: Trace, array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Value = None) -> Array:
+def pad(t: Trace, array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Value = ...) -> Array:
     with foreseeing():
         widths = np.broadcast_to(np.asarray(pad_width), (array.ndim, 2))
     if mode not in _MODES:
         raise Stop(f"padding fuses in the modes {', '.join(_MODES)}")
-    is_constant = current(constant_values) is not None
+    is_constant = constant_values is not ...
     if widths.dtype.kind != "i" or (widths < 0).any() or (is_constant and mode != "constant") or not array.ndim:
         raise Stop("NumPy has a complaint about the widths or the mode")
     if is_constant and array.dtype.kind in "iu" and type(current(constant_values)) is not int:

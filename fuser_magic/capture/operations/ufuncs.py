@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fuser_magic.capture.abstract.ghosts import Overlap
+from fuser_magic.capture.abstract.memory import overlap_between
 from fuser_magic.capture.abstract.table import PURE, TABLE, Operation
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Parts, Stop, Value, current, foreseeing
@@ -84,6 +86,8 @@ class Ufunc:
         targets = tuple(target for target in given if current(target) is not None)
         if len(targets) not in (0, self.ufunc.nout) or not all(isinstance(target, Array) for target in targets):
             raise Stop("`out` is not a plain array for each result")
+        if len(targets) == 2 and overlap_between(*targets) is not Overlap.DISJOINT:
+            raise Stop("its two results go to the same memory")
         if following and (out is not None or len(following) > self.ufunc.nout):
             raise Stop("it has too many operands")
         return targets

@@ -54,7 +54,7 @@ def _definition_of(code: CodeType, filename: str) -> Definition | str:
     node = _find(code, text)
     if node is None:
         return "its source has changed since it was defined"
-    names = {getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node)}
+    names = {getattr(part, field, None) or "" for part in ast.walk(node) for field in ("id", "attr", "arg")}
     if names & {"_getframe", "currentframe", *REFLECTIVE}:
         return "it looks at its own variables"
     if any(name.startswith("__") and not name.endswith("__") for name in names):

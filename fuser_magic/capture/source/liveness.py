@@ -12,10 +12,11 @@ from fuser_magic.capture.source.steps import Block, Leave, Statement, Step, bodi
 Names: TypeAlias = frozenset[str]
 
 CALL = "()"
-"""Stands among the live names for whatever a function that is yet to be called may read."""
+"""Stands among the live names for whatever a function may read. Any operation on an object may call one."""
 
 REFLECTIVE = frozenset({"eval", "exec", "globals", "locals", "vars", "dir", "get_ipython", "breakpoint"})
 _SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp
+_INERT = ast.Name, ast.Constant, ast.expr_context, ast.Assign, ast.Expr, ast.Pass, ast.Delete
 _COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
 
@@ -39,7 +40,8 @@ class Liveness:
         for statement in reversed(block):
             self.after[statement] = live | exits.raising
             if statement not in self._reads:
-                self._reads[statement] = frozenset(names_read(_own_parts(statement.node)))
+                read = frozenset(names_read(_own_parts(statement.node)))
+                self._reads[statement] = read | {CALL} if statement.blocks else read
             live = self._reads[statement] | self._through(statement, live, exits)
             self.before[statement] = live | exits.raising
         return live
@@ -96,15 +98,15 @@ def _is_only_names(target: ast.expr) -> bool:
 
 
 def names_read(roots: Iterable[ast.AST], skipped: Container[ast.AST] = ()) -> Iterator[str]:
-    """Free names, with `CALL` if anything is called."""
+    """Free names, with `CALL` if anything may be called."""
     pending: list[tuple[ast.AST, Names]] = [(root, Names()) for root in roots]
     while pending:
         node, hidden = pending.pop()
+        if not isinstance(node, _INERT):
+            yield CALL
         match node:
             case ast.Name(name, ast.Load() | ast.Del()) | ast.AugAssign(ast.Name(name)) if name not in hidden:
                 yield name
-            case ast.Call():
-                yield CALL
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 pending.append((node.generators[0].iter, hidden))
                 hidden |= names_bound(generator.target for generator in node.generators)
@@ -147,8 +149,14 @@ def names_defined(roots: Iterable[ast.AST]) -> Names:
 def local_names(function: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef) -> Names:
     body: list[ast.AST] = [function.body] if isinstance(function, ast.Lambda) else [*function.body]
     parameters = {node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)}
-    declared = {name for node in _in_scope(body) if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
-    return (names_bound(body) | names_defined(body) | parameters) - declared
+    return (names_bound(body) | names_defined(body) | parameters) - names_declared(function, ast.Global, ast.Nonlocal)
+
+
+def names_declared(
+    function: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef, *kinds: type[ast.Global | ast.Nonlocal]
+) -> Names:
+    body = [] if isinstance(function, ast.Lambda) else function.body
+    return Names(name for node in _in_scope(body) if isinstance(node, kinds) for name in node.names)
 
 
 def names_read_indirectly(roots: Iterable[ast.AST]) -> Names:

@@ -75,6 +75,9 @@ class Rewriter:
     def _step(self, step: Step, indices: Mapping[ast.AST, int]) -> ast.stmt:
         node = _replaced(step.node, self._taken(step, indices) | self._deferring(step))
         self._locate(step.node)
+        match step:  # in a chain of methods, Python names the line of each
+            case Step(ast.Call(ast.Attribute(end_lineno=int(line)) as method), [_, *_]) if line > node.lineno:
+                node.lineno, node.col_offset = line, max((method.end_col_offset or 0) - len(method.attr), 0)
         if isinstance(node, ast.expr):
             body = [self._do("gives", self._native_expression(node))]
         else:

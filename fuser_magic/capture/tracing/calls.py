@@ -15,7 +15,7 @@ from fuser_magic.capture.adapters import Wrapper, declare_library_of, wrapped
 from fuser_magic.capture.devices import numpys_twin
 from fuser_magic.capture.operations.elementwise import declare_scipy
 from fuser_magic.capture.source.functions import Definition, definition_of, is_users, undecorated
-from fuser_magic.capture.source.liveness import local_names
+from fuser_magic.capture.source.liveness import local_names, names_declared
 from fuser_magic.capture.tracing.places import Scope
 
 if TYPE_CHECKING:
@@ -101,7 +101,9 @@ class Calls:
         definition = closure.definition
         if any(isinstance(part, ast.Yield | ast.YieldFrom) for part in ast.walk(definition)):
             raise Stop("it calls a generator")
-        evaluator = self.evaluator(closure.scope.nested(local_names(definition), _bind(closure, args, kwargs)))
+        scope = closure.scope.nested(local_names(definition), _bind(closure, args, kwargs))
+        scope.declared_global = names_declared(definition, ast.Global)
+        evaluator = self.evaluator(scope)
         before = self.site, self.depth, self.loops
         self.site, self.depth, self.loops = self.site or node, self.depth + 1, 0
         try:

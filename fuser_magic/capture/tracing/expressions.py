@@ -13,6 +13,7 @@ import numpy as np
 from fuser_magic.capture.abstract.host import is_plain
 from fuser_magic.capture.abstract.table import TABLE, name_of
 from fuser_magic.capture.abstract.values import (
+    Array,
     Bound,
     Host,
     Method,
@@ -111,9 +112,13 @@ class Expressions:
         if function := operator_of(op):
             return self.perform(node, function, left, right)
         if isinstance(op, ast.Is | ast.IsNot) and (right is None or isinstance(right, bool)):
+            if isinstance(left, Array):
+                self.t.lift(left)  # one that is to become a Python bool must be computed first
             is_possible = type(current(left)) is type(right)  # and types are guarded
             return (is_possible and self.t.host.known(left) is right) == isinstance(op, ast.Is)
         if isinstance(op, ast.In | ast.NotIn) and is_plain(current(left)) and isinstance(right, tuple | list):
+            if not self.truth(self.perform(node, operator.eq, left, left)):
+                raise Stop("Python finds NaN in a sequence by its identity")
             found = any(self.truth(self.perform(node, operator.eq, left, item)) for item in right)
             return found == isinstance(op, ast.In)
         raise Stop("it tests identity or membership")
@@ -192,7 +197,9 @@ class Expressions:
         function = self.of(node.func)
         match node.args:
             case [ast.GeneratorExp() as terms] if current(function) is sum and terms not in self.values:
-                self.values[terms] = self._ListComp(terms)
+                writes, self.values[terms] = self.t.writes, self._ListComp(terms)
+                if self.t.writes > writes:
+                    raise Stop("making one term of the sum may change another")
         args = self._spread(node.args)
         return self.calls.call(self, node, function, args, {str(k.arg): self.of(k.value) for k in node.keywords})
 

@@ -27,7 +27,8 @@ class Place(NamedTuple):
     @property
     def identity(self) -> tuple[int, Hashable]:
         holder = self.holder.value
-        return id(holder if self.is_item or not hasattr(holder, "__dict__") else vars(holder)), self.key
+        has_dict = not (self.is_item or isinstance(holder, type)) and hasattr(holder, "__dict__")
+        return id(vars(holder) if has_dict else holder), self.key
 
 
 _HARMLESS_DESCRIPTORS = types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod, type(Place.key)
@@ -40,6 +41,7 @@ class Places:
         self.loaded: dict[tuple[int, Hashable], Host] = {}
         self.names_loaded: set[str] = set()
         self.scopes: list[Scope] = []
+        self._absent: set[tuple[int, Hashable]] = set()  # the globals in whose place a builtin was found
         self._touched: dict[Hashable, dict[str, Place]] = {}
 
     def release(self) -> None:
@@ -72,6 +74,7 @@ class Places:
     def store(self, place: Place, value: Value) -> None:
         if self.trace.dry and not place.variable:
             raise Stop("a dry run changes none of your objects")
+        self.trace.is_repeatable &= place.identity not in self._absent
         self.host.objects_change |= not place.variable
         self.host.lists_change |= type(place.holder.value) is list
         self._touched.setdefault(place.key, {}).setdefault(place.holder.name, place)
@@ -81,6 +84,7 @@ class Places:
         place = Place(namespace, name, is_item=True)
         if name in namespace.value or place.identity in self.stores:
             return self.load(place, name)
+        self._absent.add(place.identity)
         self.host.require(f"{self.host.constant(name)} not in {namespace.name}")
         return self.load(Place(self.host.fixed(vars(builtins)), name, is_item=True), name)
 
@@ -121,7 +125,8 @@ def _is_plainly_set(owner: Any, name: str) -> bool:
     of_class = inspect.getattr_static(kind, name, None)
     is_slot = isinstance(of_class, types.MemberDescriptorType)
     has_room = is_slot or (hasattr(owner, "__dict__") and not hasattr(of_class, "__set__"))
-    return has_room and kind.__module__ != "builtins" and kind.__setattr__ in [plain.__setattr__ for plain in _PLAIN]
+    is_instance = kind.__module__ != "builtins" and not isinstance(owner, type)  # what a class holds, others see too
+    return has_room and is_instance and kind.__setattr__ in [plain.__setattr__ for plain in _PLAIN]
 
 
 def _is_plainly_got(owner: Any, name: str) -> bool:
@@ -141,6 +146,7 @@ class Scope:
     cells: Mapping[str, Host]
     is_running: bool = False  # it belongs to the code that really runs, and not to a function inlined there
     own: frozenset[str] = frozenset()
+    declared_global: frozenset[str] = frozenset()
     parent: Scope | None = None
     values: dict[str, Value] = field(default_factory=dict)
 
@@ -149,6 +155,8 @@ class Scope:
             if name not in self.values:
                 raise Stop(f"`{name}` is not defined")
             return self.values[name]
+        if name in self.declared_global:
+            return self.places.load_global(self.namespace, name)
         if self.parent:
             return self.parent.load(name)
         if name in self.cells:
@@ -158,6 +166,8 @@ class Scope:
     def store(self, name: str, value: Value) -> None:
         if name in self.own:
             self.values[name] = value
+        elif name in self.declared_global:
+            self.places.store(Place(self.namespace, name, is_item=True), value)
         elif self.parent:
             self.parent.store(name, value)
         else:
