@@ -180,7 +180,9 @@ def _touched_pieces(node: Join, shape: Shape, picks: Sequence[Pick]) -> Iterator
         near, far = (low, high) if step > 0 else (high, low)
         first, last = max(0, -((start - near) // step)), min(count - 1, (far - start) // step)
         if first <= last:
-            own = [*picks[: node.axis], Pick(axis, start + first * step - low, step), *picks[node.axis + 1 :]]
+            # A diagonal moves along other axes too.
+            own = [p._replace(start=p.start + first * p.step * (p.axis == axis)) for p in picks]
+            own[node.axis] = Pick(axis, start + first * step - low, step)
             yield piece, shape if axis is None else _with_extent(shape, axis, last - first + 1), own
 
 

@@ -68,7 +68,9 @@ def getitem(t: Trace, a: Value, key: Value) -> Value:
     if not isinstance(a, Array):
         raise Stop(f"it indexes a {type(current(a)).__name__}")
     parts = _parts_of(t, key)
-    if any(isinstance(part, Array) for part in parts):
+    if arrays := [part for part in parts if isinstance(part, Array)]:
+        if any(part is ... for part in parts) and not any(array.ndim for array in arrays):
+            raise Stop("the index is computed from an array")  # and the result may be a view
         return _advanced(t, _fronted(t, a, parts))
     if not _is_element(a, parts):
         return _sliced(t, a, parts)
@@ -190,14 +192,18 @@ def setitem(t: Trace, a: Value, key: Value, value: Value) -> None:
     if _is_element(a, parts):
         raise Trivial("it assigns a single element")
     if any(isinstance(part, Array) for part in parts):
-        if any(isinstance(part, Array) and overlap_between(part, a) is Overlap.PARTIAL for part in parts):
-            raise Stop("the mask lies in the target, and the result depends on the order in which NumPy writes")
+        _refuse_masks_within(a, parts)
         _assign_under_mask(t, _fronted(t, a, parts), value)
         return
     target = _sliced(t, a, parts)
     target.label = target.label or a.label
     _refuse_crossed_vectors(target, value)
     t.write(target, blended(t, None, assigned(t, value, target, target.shape), target))
+
+
+def _refuse_masks_within(target: Array, masks: list[Value]) -> None:
+    if any(isinstance(mask, Array) and overlap_between(mask, target) is Overlap.PARTIAL for mask in masks):
+        raise Stop("the mask lies in the target, and the result depends on the order in which NumPy writes")
 
 
 def _refuse_crossed_vectors(target: Array, source: Value) -> None:
@@ -224,9 +230,9 @@ def _assign_under_mask(t: Trace, fronted: _Fronted, value: Value) -> None:
 
 
 def assigned(t: Trace, value: Value, target: Array, shape: Shape, *, strict: bool = False) -> Parts:
-    """`value` in the target's dtype, fit to be broadcast to `shape`. Unless `strict`, spare unit axes are dropped."""
+    """`value` in the target's dtype, fit to be broadcast to `shape`. Unless `strict`, an array's spare unit axes go."""
     if isinstance(value, tuple | list | Selection):
-        value = t.array(value)
+        value, strict = t.array(value), True
         if not np.can_cast(value.dtype, target.dtype) and target.dtype.kind != "f":
             raise Stop("NumPy checks each item of the list")
     is_number = not isinstance(value, Array) or not value.ndim
@@ -256,4 +262,5 @@ def copyto(t: Trace, dst: Value, src: Value, casting: Any = "same_kind", where: 
     if shape != dst.shape or not np.can_cast(common_dtype(t, [src, dst][: 1 + is_weak]), dst.dtype, "same_kind"):
         raise Stop("the values do not fit the target")
     _refuse_crossed_vectors(dst, src)
+    _refuse_masks_within(dst, [where])
     t.write(dst, blended(t, mask, converted(t, src, dst.dtype, mask), dst))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -92,13 +93,14 @@ def array(t: Trace, object: Value, dtype: Any = None) -> Array:
     rows = [t.array(item) for item in object]
     if len({row.shape for row in rows}) != 1 or (dtype is not None and dtype.kind in "iu"):
         raise Stop("the rows differ in shape, or NumPy checks that each number fits")
+    dtype = functools.reduce(np.promote_types, (row.dtype for row in rows)) if dtype is None else dtype  # two at a time
     return joined(t, [_expanded(t, row, np.expand_dims, 0) for row in rows], 0, dtype)
 
 
 @operation(FAMILY, np.append)
 def append(t: Trace, arr: Array, values: Array, axis: int | None = None) -> Array:
     pieces = [_expanded(t, piece, np.ravel) for piece in (arr, values)] if axis is None else [arr, values]
-    return concatenate(t, pieces, axis or 0)
+    return concatenate(t, pieces, 0 if axis is None else axis)
 
 
 def _spread(t: Trace, a: Array, own: Shape, repeated: Shape, shape: Shape) -> Parts:

@@ -20,8 +20,8 @@ FAMILY = "Diagonals and triangles"
 
 def _compared(t: Trace, comparison: np.ufunc, shape: Shape, k: int) -> Array:
     """Compares the number of each element's diagonal with `k`."""
-    if not is_integer(k):
-        raise Stop("the diagonal is not given by an integer")
+    if not is_integer(k) or isinstance(k, np.unsignedinteger) or abs(int(k)) >= 1 << 31:
+        raise Stop("the diagonal is not given by a signed integer of 32 bits")
     rows, columns = (t.new(positions_along(t.builder, shape, axis)) for axis in range(2))
     result: Array = t.apply(comparison, columns, rows + int(k) if k else rows)
     return result

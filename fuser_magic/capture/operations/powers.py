@@ -14,7 +14,7 @@ from fuser_magic.capture.operations import complex_numbers
 from fuser_magic.capture.operations.operands import as_dtype, common_dtype, copy_of, is_integer
 from fuser_magic.capture.operations.ufuncs import ComplexLowering, Lowering, Ufunc
 from fuser_magic.graph.builder import GraphBuilder
-from fuser_magic.graph.nodes import DType, Node
+from fuser_magic.graph.nodes import FLOAT64, DType, Node
 
 _MOST_FLOAT_FACTORS = 4  # more would round too often
 _MOST_COMPLEX_FACTORS = 16  # multiplied in NumPy's order, and so with its roundings
@@ -58,7 +58,9 @@ def _peeks_at_scalars() -> bool:
 
 def _power(t: Trace, spelling: Any, base: Value, exponent: Value, **options: Value) -> Value:
     if isinstance(exponent, Symbolic | tuple | list) or isinstance(base, tuple | list):
-        return Ufunc(np.power)(t, base, exponent, **options)
+        is_one_number = isinstance(exponent, Array | tuple | list) and t.array(exponent).size == 1
+        may_be_root = is_one_number and t.array(exponent).dtype.kind == "f" and _takes_the_root(np.power, FLOAT64, 0.5)
+        return Ufunc(np.power, _root_or_power if may_be_root else None)(t, base, exponent, **options)
     dtype = common_dtype(t, [base, exponent]) if options.get("dtype") is None else as_dtype(options["dtype"])
     if isinstance(base, Array) and base.is_scalar:
         spelling = _scalar_power if spelling is operator.pow else spelling
@@ -66,6 +68,13 @@ def _power(t: Trace, spelling: Any, base: Value, exponent: Value, **options: Val
         lowering = _complex_lowering(spelling, dtype, t.host.known(exponent))
         return Ufunc(np.power, complex_lowering=lowering)(t, base, exponent, **options)
     return Ufunc(np.power, _real_lowering(t, spelling, dtype, exponent))(t, base, exponent, **options)
+
+
+def _root_or_power(b: GraphBuilder, x: Node, y: Node) -> Node:
+    """Each side gets a harmless base where it is not taken, and so gives no warning."""
+    is_half = b.apply("equal", y, 0.5)
+    root, general = b.apply("sqrt", b.apply("where", is_half, x, 1)), b.apply("where", is_half, 1, x)
+    return b.apply("where", is_half, root, b.apply("power", general, y))
 
 
 def _scalar_power(bases: Any, exponent: Any) -> Any:

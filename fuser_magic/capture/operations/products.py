@@ -56,7 +56,8 @@ def _contracted(t: Trace, arrays: Sequence[Array], labels: Sequence[str], kept: 
 @operation(FAMILY, np.einsum)
 def einsum(t: Trace, subscripts: str, /, *operands: Value) -> Array:
     arrays = [t.array(operand) for operand in operands]
-    terms, arrow, kept = subscripts.replace(" ", "").partition("->") if isinstance(subscripts, str) else ("?", "", "")
+    terms, arrow, kept = subscripts.partition("->") if isinstance(subscripts, str) else ("?", "", "")
+    terms, kept = terms.replace(" ", ""), kept.replace(" ", "")
     given = terms.split(",")
     if len(given) != len(arrays) or not all(map(_SUBSCRIPTS.fullmatch, (*given, kept))):
         raise Stop("the subscripts do not fit the operands")
@@ -97,6 +98,8 @@ def matmul(t: Trace, a: Value, b: Value, /) -> Array:
 def dot(t: Trace, a: Value, b: Value) -> Array:
     if isinstance(b, Array) and b.ndim > 2:
         raise Stop(FOR_BLAS)
+    if any(t.array(operand).size == 1 for operand in (a, b)):
+        raise Stop("NumPy has rules of its own for an operand of one element")
     with quietly(t.builder, not _dot_warns()):
         return matmul(t, a, b)
 

@@ -67,6 +67,8 @@ class Ufunc:
 
         dtypes = self._loop(t, values, targets, dtype, casting)
         arrays = [value for value in values if isinstance(value, Array)]
+        if mask is not None and not arrays:
+            raise Stop("it works on numbers alone, under a mask")
         shape = common_shape(*(array.shape for array in (*arrays, *targets)), mask.shape if mask else ())
         if any(target.shape != shape for target in targets):
             raise Stop("the result does not fit `out`")
@@ -84,7 +86,8 @@ class Ufunc:
         following = operands[self.ufunc.nin :]
         given = following or (out if isinstance(out, tuple) else (out,))
         targets = tuple(target for target in given if current(target) is not None)
-        if len(targets) not in (0, self.ufunc.nout) or not all(isinstance(target, Array) for target in targets):
+        is_uneven = isinstance(out, tuple) and len(out) != self.ufunc.nout
+        if is_uneven or len(targets) not in (0, self.ufunc.nout) or not all(isinstance(a, Array) for a in targets):
             raise Stop("`out` is not a plain array for each result")
         if len(targets) == 2 and overlap_between(*targets) is not Overlap.DISJOINT:
             raise Stop("its two results go to the same memory")
@@ -96,6 +99,8 @@ class Ufunc:
         self, t: Trace, values: Sequence[Value], targets: Sequence[Array], dtype: Any, casting: Any
     ) -> Sequence[DType]:
         """The dtypes that NumPy would compute in."""
+        if casting == "equiv":  # `resolve_dtypes` crashes on it, given a Python number
+            raise Stop("NumPy checks that the dtypes are equivalent")
         ufunc, given = self.ufunc, [promotion_key(t, value) for value in values]
         integers = [key for key in given if isinstance(key, np.dtype) and key.kind in "iu"]
         if ufunc in _COMPARISONS and integers:  # NumPy compares with a Python integer of any size, by a loop apart
