@@ -266,15 +266,3 @@ def upstream(roots: Iterable[Node], is_leaf: Callable[[Node], bool] = lambda nod
             else:
                 pending.append((operand, iter(() if is_leaf(operand) else operand.operands)))
     return list(done)
-
-
-def computed_whole(roots: Iterable[Node]) -> set[Node]:
-    """The nodes of which `roots` surely need every element."""
-
-    def takes_part(node: Node) -> bool:
-        if not isinstance(node, View):
-            return False
-        long = [(pick.axis, extent) for pick, extent in zip(node.picks, node.operands[0].shape) if extent > 1]
-        return len(dict(long)) < len(long) or any(axis is None or node.shape[axis] < extent for axis, extent in long)
-
-    return set(upstream(roots, takes_part))

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import inspect
-from collections.abc import Iterator
 from typing import Any
 
 from IPython.core.inputtransformer2 import TransformerManager
@@ -32,8 +30,7 @@ class Autofuse(ast.NodeTransformer):
 
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._text: str | None = None  # of the cell that is about to run
-        self._timed: dict[str, str] = {}  # what it hands to %time, by the dump of its tree
+        self._text: str | None = None  # of the cell, or the code under %time, that is about to run
 
     def install(self) -> None:
         self._shell.events.register("pre_run_cell", self._note_cell)
@@ -44,31 +41,19 @@ class Autofuse(ast.NodeTransformer):
         self._shell.ast_transformers.remove(self)
 
     def _note_cell(self, info: Any) -> None:
-        self._text, self._timed = None if info.silent else info.raw_cell, {}
+        self._text = None if info.silent else info.raw_cell
+
+    def expect(self, text: str) -> None:
+        self._text = text
 
     def visit(self, node: ast.AST) -> ast.AST:
-        """The first tree is the cell's. Later ones come from magics, of which only %time runs code as a cell would."""
-        text, self._text = self._text, None
+        text, self._text = self._text, None  # other magics parse code too, and that is not the cell
         if not isinstance(node, ast.Module):
             return node
-        if text is not None:
-            self._timed = dict(self._timed_code(node))
-        elif self._timed:
-            text = self._timed.pop(ast.dump(node), None)
         if text is None or not self._may_gain(node, text):
-            return node
+            return _announcing_timed_code(node)
         waits = awaits(text)
         return ast.parse(f"{'await ' * waits}{MAGICS}.run_automatically({text!r}, {waits})")
-
-    def _timed_code(self, module: ast.Module) -> Iterator[tuple[str, str]]:
-        for statement in module.body:
-            match getattr(statement, "value", None):
-                case ast.Call(
-                    ast.Attribute(attr="run_line_magic" | "run_cell_magic"),
-                    [ast.Constant("time"), *_, ast.Constant(str(text))],
-                ):
-                    with contextlib.suppress(SyntaxError):  # %time reports it
-                        yield ast.dump(ast.parse(self._shell.transform_cell(text))), text
 
     def _may_gain(self, module: ast.Module, text: str) -> bool:
         running = [
@@ -80,3 +65,17 @@ class Autofuse(ast.NodeTransformer):
             return False
         names = {part.id for part in ast.walk(module) if isinstance(part, ast.Name)}
         return "numpy" in text or "cupy" in text or may_lead_to_arrays(names, self._shell.user_ns)
+
+
+def _announcing_timed_code(module: ast.Module) -> ast.Module:
+    """At the top level of a cell, %time runs code as a cell would. Its tree is the next to be visited."""
+    for statement in module.body:
+        match call := getattr(statement, "value", None):
+            case ast.Call(
+                ast.Attribute(attr="run_line_magic" | "run_cell_magic"),
+                [ast.Constant("time"), *_, ast.Constant(str(text))],
+            ) if not text.startswith("--"):
+                call.args[-1] = ast.parse(f"{MAGICS}.about_to_time({text!r})", mode="eval").body
+                for part in ast.walk(call.args[-1]):
+                    ast.copy_location(part, call)
+    return module

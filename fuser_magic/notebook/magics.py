@@ -95,6 +95,11 @@ class FuserMagics(Magics):
             hide_our_frames(error)
             raise
 
+    def about_to_time(self, text: str) -> str:
+        if self._autofuse:
+            self._autofuse.expect(text)
+        return text
+
     @line_magic
     def autofuse(self, line: str) -> None:
         """`%autofuse on` fuses every later cell where it pays, with a one-line report. `%autofuse off` ends that."""

@@ -254,6 +254,12 @@ def test_autofuse_reaches_what_is_timed(notebook, capsys, cell):
     assert "fuse: 2 operations" in printed and "Wall time" in printed
 
 
+def test_autofuse_leaves_what_a_function_times_its_variables(notebook):
+    notebook.run("%autofuse on\nx = rng.random(2_000_000)\ndef g(x):\n    r = %time x * 2 + 1\n    return r")
+    notebook.run("q = g(3)\n%timeit -q -n1 -r1 y = x * 2\nis_bound = 'y' in dir()\n%time x * 2 + 1\n%time y = x * 2")
+    assert notebook["q"] == 7 and not notebook["is_bound"]
+
+
 def test_a_rejected_setting_does_not_outlive_a_reload(notebook):
     notebook.run("%config FuserMagics.threads = 1")
     notebook.run("%config FuserMagics.device = 'gpu'\n%config FuserMagics.threads = 2000\n%reload_ext fuser_magic")

@@ -59,6 +59,7 @@ class Trace:
         self.scalars: dict[Scalar, Host] = {}
         self.names: dict[Node, dict[str, bool]] = {}
         self.fallible: dict[Node, int] = {}  # with the step that made each
+        self.replaced: set[Node] = set()  # others compute the same values
         self.performed: list[Performed] = []
         self.effects: list[str] = []  # lines for the plan to run after its kernels
         self.preparations: list[str] = []  # lines for it to run once it is admitted, which may still return False
@@ -66,7 +67,7 @@ class Trace:
         self.streams: dict[Host, Host] = {}  # each bit generator drawn from, with its state after the draws so far
         self.iterated: list[Value] = []  # the tuples and lists of this region whose items have been taken
         self.step = 0  # the index of the step being traced
-        self.writes = 0  # to any array
+        self.written: list[Existing | Temporary] = []  # by each write so far
         self.last_write: int | None = None  # the step that last wrote to existing memory
         self.actions = 0  # counts whatever may have changed the trace
         self.dry = dry
@@ -113,7 +114,7 @@ class Trace:
     def _are_plain(arguments: tuple[tuple[Value, ...], ...], would_make_arrays: bool) -> bool:
         values = [current(value) for group in arguments for value in group]
         has_numpy = would_make_arrays or any(isinstance(value, np.generic) for value in values)
-        if any(isinstance(value, list) or (has_numpy and isinstance(value, tuple)) for value in values):
+        if any(_holds_a_list(value) or (has_numpy and isinstance(value, tuple)) for value in values):
             return False
         return all(map(is_plain, leaves(values)))
 
@@ -276,7 +277,8 @@ class Trace:
         _check_supported(ghost.shape, ghost.dtype)
         if isinstance(array.memory, Existing) or not ghost.size:
             return Array(self, ghost, array.memory, array, derive)
-        if ghost.size < array.size and self.fallible and not self.fallible.keys().isdisjoint(upstream(array.parts)):
+        checks = upstream(array.parts) if ghost.size < array.size and self.fallible else ()
+        if any(node in self.fallible and node.size > 1 for node in checks):
             raise Boundary("all of a result is checked for errors before part of it is taken")
         step = step or Picked(ghost.shape, picks_of(derive, array.shape))
         return Array(self, ghost, array.memory, array, derive, (*array.path, step))
@@ -284,7 +286,8 @@ class Trace:
     def write(self, target: Array, parts: Parts) -> None:
         if target.is_scalar or not target.ghost.flags.writeable or not target.size:
             raise Stop("the target is read-only or empty")
-        self._work, self.writes = self._work + 1, self.writes + 1
+        self._work += 1
+        self.written.append(target.memory)
         target.memory.write(target, parts)
         self._elements_changed |= self._took_elements
         if isinstance(target.memory, Existing):
@@ -295,6 +298,13 @@ class Trace:
         self.accesses.allow_failure()
         self.fallible.setdefault(node, self.step)
         return node
+
+    def replace(self, old: Node, new: Node) -> Node:
+        """`new` takes over the errors and warnings of `old`, which may now go unused."""
+        self.replaced.add(old)
+        if old in self.fallible:
+            self.fallible.setdefault(new, self.fallible.pop(old))
+        return new
 
     def checked(self, condition: Node, value: Node) -> Node:
         """`value`, unless the condition fails somewhere. Then the original code runs, and NumPy says what is wrong."""
@@ -326,6 +336,10 @@ class Trace:
             value.label = name
         elif isinstance(value, Host) and not self.host.labels.get(value):
             self.host.labels[value] = name
+
+
+def _holds_a_list(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, tuple) and any(map(_holds_a_list, value)))
 
 
 def _check_supported(shape: Sequence[int], dtype: DType) -> None:

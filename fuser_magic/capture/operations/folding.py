@@ -90,10 +90,7 @@ def _without_unit_axes(t: Trace, node: Node, shape: Shape) -> Node:
     if node.label in ("cast", "divide", "sqrt", "checked") and node.shape != shape:
         operands = [_without_unit_axes(t, o, shape) if o.shape == node.shape else o for o in node.operands]
         if all(operand.shape in (shape, ()) for operand in operands):
-            rebuilt = t.builder.apply(node.label, *operands, dtype=node.dtype)
-            if node in t.fallible:  # it makes the same check
-                t.fallible.setdefault(rebuilt, t.fallible.pop(node))
-            return rebuilt
+            return t.replace(node, t.builder.apply(node.label, *operands, dtype=node.dtype))
     return t.builder.reshape(node, shape)
 
 

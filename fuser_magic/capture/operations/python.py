@@ -70,7 +70,7 @@ def enumerated(t: Trace, sequence: Value, start: int = 0) -> Value:
 
 @operation("", tuple)
 def as_tuple(t: Trace, sequence: Value = (), /) -> Value:
-    return tuple(t.items(sequence))
+    return sequence if type(current(sequence)) is tuple else tuple(t.items(sequence))
 
 
 @operation("", list)

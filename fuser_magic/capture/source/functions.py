@@ -54,10 +54,11 @@ def _definition_of(code: CodeType, filename: str) -> Definition | str:
     node = _find(code, text)
     if node is None:
         return "its source has changed since it was defined"
-    names = {getattr(part, field, None) or "" for part in ast.walk(node) for field in ("id", "attr", "arg")}
+    names = {getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node)}
     if names & {"_getframe", "currentframe", *REFLECTIVE}:
         return "it looks at its own variables"
-    if any(name.startswith("__") and not name.endswith("__") for name in names):
+    parameters = (part.arg for part in ast.walk(node) if isinstance(part, ast.arg))
+    if any(name.startswith("__") and not name.endswith("__") for name in (*names, *parameters)):
         return "it uses private names of its class"
     return node
 

@@ -162,8 +162,11 @@ def names_declared(
 def names_read_indirectly(roots: Iterable[ast.AST]) -> Names:
     """What a later call might read: the names in nested functions, and words in strings, as in `df.query("@t")`."""
     found: set[str] = set()
+    summed: set[ast.AST] = set()  # generators that are used up at once
     for node in (node for root in roots for node in ast.walk(root)):
-        if isinstance(node, _SCOPES):
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "sum":
+            summed.update(node.args[:1])
+        if isinstance(node, _SCOPES) and node not in summed:
             found.update(names_read([node]))
         elif isinstance(node, ast.Call):
             texts = (part.value for part in node.args if isinstance(part, ast.Constant) and isinstance(part.value, str))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fuser_magic.capture.abstract.host import is_plain
+from fuser_magic.capture.abstract.memory import Existing
 from fuser_magic.capture.abstract.table import TABLE, name_of
 from fuser_magic.capture.abstract.values import (
     Array,
@@ -197,20 +198,28 @@ class Expressions:
         function = self.of(node.func)
         match node.args:
             case [ast.GeneratorExp() as terms] if current(function) is sum and terms not in self.values:
-                writes, self.values[terms] = self.t.writes, self._ListComp(terms)
-                if self.t.writes > writes:
-                    raise Stop("making one term of the sum may change another")
+                self.values[terms] = self._terms(terms)
         args = self._spread(node.args)
         return self.calls.call(self, node, function, args, {str(k.arg): self.of(k.value) for k in node.keywords})
 
-    def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> list[Value]:
+    def _terms(self, node: ast.GeneratorExp) -> list[Value]:
+        """`sum` adds each term before it makes the next. Here all are made first, so none may change meanwhile."""
+        made = [(term, len(self.t.written)) for term in self._comprehended(node)]
+        for term, writes in made:
+            for memory in self.t.written[writes:]:
+                if isinstance(memory, Existing) or not isinstance(term, Array) or memory is term.memory:
+                    raise Stop("making one term of the sum may change another")
+        return [term for term, _ in made]
+
+    def _ListComp(self, node: ast.ListComp) -> list[Value]:
+        return list(self._comprehended(node))
+
+    def _comprehended(self, node: ast.ListComp | ast.GeneratorExp) -> Iterator[Value]:
         scope = self.scope.nested(names_bound(generator.target for generator in node.generators), {})
-        results = []
-        for _ in self._bindings(node.generators, self.of(node.generators[0].iter), scope):
-            results.append(self.calls.evaluator(scope).of(node.elt))
-            if len(results) > MOST_UNROLLED:
+        for count, _ in enumerate(self._bindings(node.generators, self.of(node.generators[0].iter), scope)):
+            if count == MOST_UNROLLED:
                 raise Stop(f"the comprehension has more than {MOST_UNROLLED} items")
-        return results
+            yield self.calls.evaluator(scope).of(node.elt)
 
     def _bindings(self, generators: Sequence[ast.comprehension], iterable: Value, scope: Scope) -> Iterator[None]:
         first, *rest = generators

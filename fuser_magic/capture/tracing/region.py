@@ -16,6 +16,7 @@ from fuser_magic.capture.devices import allocate_on_gpu, launches_saved, zeros_o
 from fuser_magic.capture.tracing.gain import estimate_fused, estimate_unfused
 from fuser_magic.capture.tracing.places import DELETED, Places
 from fuser_magic.capture.tracing.repetition import swaps_between_turns
+from fuser_magic.graph.coverage import computed_whole
 from fuser_magic.graph.nodes import (
     Constant,
     Elementwise,
@@ -28,7 +29,6 @@ from fuser_magic.graph.nodes import (
     Reduce,
     Scalar,
     View,
-    computed_whole,
 )
 from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.runtime.backend import Placement
@@ -87,7 +87,7 @@ class Ending:
         stores += [f"del values[{index}]" for index in consumed]
 
         graph, placements = self._graph()
-        whole = computed_whole(output.node for output in graph.outputs)
+        whole = computed_whole(graph)
         if unchecked := [step for node, step in t.fallible.items() if node not in whole]:
             raise Escape("its data is checked for errors, and not all of its result is used", unchecked[0])
         self.places.guard_aliases()
@@ -95,7 +95,7 @@ class Ending:
             t.accesses.guard_overlaps(self.host)
         region = Region(end, self.host.lines, self.host.constants, self.host.may_warn)
         region.on_gpu = bool(t.location.on_gpu)
-        region.discards = any(node not in whole and _may_warn(node) for node in t.builder)
+        region.discards = any(_may_warn(node) for node in t.builder if node not in whole and node not in t.replaced)
         region.work = [performed.origin for performed in t.performed if performed.is_work]
         region.allocations, region.effects = (
             [*t.preparations, *self._allocations],
