@@ -57,13 +57,16 @@ def _peeks_at_scalars() -> bool:
 
 
 def _power(t: Trace, spelling: Any, base: Value, exponent: Value, **options: Value) -> Value:
-    if isinstance(exponent, Symbolic | tuple | list) or isinstance(base, tuple | list):
-        is_one_number = isinstance(exponent, Array | tuple | list) and t.array(exponent).size == 1
-        may_be_root = is_one_number and t.array(exponent).dtype.kind == "f" and _takes_the_root(np.power, FLOAT64, 0.5)
-        return Ufunc(np.power, _root_or_power if may_be_root else None)(t, base, exponent, **options)
-    dtype = common_dtype(t, [base, exponent]) if options.get("dtype") is None else as_dtype(options["dtype"])
     if isinstance(base, Array) and base.is_scalar:
         spelling = _scalar_power if spelling is operator.pow else spelling
+    if isinstance(exponent, Symbolic | tuple | list) or isinstance(base, tuple | list):
+        given = t.array(exponent) if isinstance(exponent, Array | tuple | list) else None
+        may_be_root = False
+        if given is not None and given.size == 1 and given.dtype.kind == "f":
+            half = np.float64(0.5) if given.is_scalar else np.full(given.shape, 0.5)
+            may_be_root = _takes_the_root(spelling, FLOAT64, half)
+        return Ufunc(np.power, _root_or_power if may_be_root else None)(t, base, exponent, **options)
+    dtype = common_dtype(t, [base, exponent]) if options.get("dtype") is None else as_dtype(options["dtype"])
     if dtype.kind == "c":
         lowering = _complex_lowering(spelling, dtype, t.host.known(exponent))
         return Ufunc(np.power, complex_lowering=lowering)(t, base, exponent, **options)
