@@ -42,12 +42,14 @@ _COMPOUNDS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
 def interpret(kernel: Kernel, arguments: Mapping[Node, Any]) -> int:
     """Takes an array for each buffer's node and a number for each scalar, and returns the status.
 
-    Tasks run shuffled, each with new private buffers, to show up any reliance on their order.
+    Tasks run last to first, each with new private buffers, to show up any reliance on their order. Those that overlap
+    are shuffled, since in that order each would find the rows ahead of it made already.
     """
     interpreter = _Interpreter(kernel, arguments)
     with np.errstate(all="ignore"):
         for phase in kernel.phases:
-            for task in np.random.default_rng(0).permutation(phase.tasks.value).tolist():
+            tasks = range(phase.tasks.value)
+            for task in np.random.default_rng(0).permutation(tasks).tolist() if phase.overlap else reversed(tasks):
                 interpreter.allocate(kernel, "private")
                 interpreter.atoms.update({BEGIN: task, END: task + 1})
                 interpreter.run(phase.body)
