@@ -60,17 +60,20 @@ def _power(t: Trace, spelling: Any, base: Value, exponent: Value, **options: Val
     if isinstance(base, Array) and base.is_scalar:
         spelling = _scalar_power if spelling is operator.pow else spelling
     if isinstance(exponent, Symbolic | tuple | list) or isinstance(base, tuple | list):
-        given = t.array(exponent) if isinstance(exponent, Array | tuple | list) else None
-        may_be_root = False
-        if given is not None and given.size == 1 and given.dtype.kind == "f":
-            half = np.float64(0.5) if given.is_scalar else np.full(given.shape, 0.5)
-            may_be_root = _takes_the_root(spelling, FLOAT64, half)
+        may_be_root = isinstance(exponent, Array | tuple | list) and _may_take_the_root(spelling, t.array(exponent))
         return Ufunc(np.power, _root_or_power if may_be_root else None)(t, base, exponent, **options)
     dtype = common_dtype(t, [base, exponent]) if options.get("dtype") is None else as_dtype(options["dtype"])
     if dtype.kind == "c":
         lowering = _complex_lowering(spelling, dtype, t.host.known(exponent))
         return Ufunc(np.power, complex_lowering=lowering)(t, base, exponent, **options)
     return Ufunc(np.power, _real_lowering(t, spelling, dtype, exponent))(t, base, exponent, **options)
+
+
+def _may_take_the_root(spelling: Any, exponent: Array) -> bool:
+    """Whether NumPy would, if the exponent's one element turned out to be a half."""
+    if exponent.size != 1 or exponent.dtype.kind != "f":
+        return False
+    return _takes_the_root(spelling, FLOAT64, np.float64(0.5) if exponent.is_scalar else np.full(exponent.shape, 0.5))
 
 
 def _root_or_power(b: GraphBuilder, x: Node, y: Node) -> Node:
