@@ -26,6 +26,7 @@ from fuser_magic.capture.abstract.values import (
     Value,
     current,
     foreseeing,
+    kind_of,
     leaves,
 )
 from fuser_magic.capture.adapters import Wrapper, wrapped, wrapper_among
@@ -80,7 +81,7 @@ class Trace:
 
     def perform(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         """Applies an operation that the user wrote."""
-        if function in _JOINS and all(type(current(arg)) in (tuple, list) for arg in args):
+        if function in _JOINS and all(kind_of(arg) in (tuple, list) for arg in args):
             args = tuple(type(arg.value)(self.host.items(arg)) if isinstance(arg, Host) else arg for arg in args)
         elif function not in _REARRANGEMENTS:
             args = self.lift(args)
@@ -198,10 +199,10 @@ class Trace:
 
     def dtype_of(self, value: Value) -> DType:
         """The dtype that a number has on its own."""
-        if type(current(value)) not in NUMBERS:
-            noun = value.noun if isinstance(value, Wrapper) else f"a {type(current(value)).__name__}"
+        if kind_of(value) not in NUMBERS:
+            noun = value.noun if isinstance(value, Wrapper) else f"a {kind_of(value).__name__}"
             raise Stop(f"an operand is {noun}, and only plain arrays and numbers fuse")
-        return np.dtype(type(current(value)))
+        return np.dtype(kind_of(value))
 
     def number(self, value: Value, dtype: DType) -> Parts:
         """A literal is compiled in, and any other number is an argument of the kernel."""

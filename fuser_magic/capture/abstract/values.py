@@ -209,6 +209,14 @@ def current(value: Value) -> Any:
     return value.value if isinstance(value, Host) else value
 
 
+def kind_of(value: Value) -> type:
+    return type(value.value if isinstance(value, Host) else value)
+
+
+def is_none(value: Value) -> bool:
+    return kind_of(value) is type(None)
+
+
 def leaves(value: Value) -> Iterator[Value]:
     if isinstance(value, tuple | list):
         for item in value:

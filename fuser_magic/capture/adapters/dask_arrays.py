@@ -26,6 +26,7 @@ from fuser_magic.capture.abstract.values import (
     Value,
     current,
     foreseeing,
+    kind_of,
     leaves,
 )
 from fuser_magic.capture.adapters.blocks import Call, Fused, Recipe, Slot, program_of
@@ -102,7 +103,7 @@ class Lazy(Wrapper):
                 raise Boundary("Dask takes a NumPy array only once that has been computed")
             t.host.labels[host := t.on_host(value)] = value.label
             return host
-        if isinstance(value, Lazy) or type(current(value)) in NUMBERS:
+        if isinstance(value, Lazy) or kind_of(value) in NUMBERS:
             return value
         if isinstance(value, Symbolic | tuple | list):
             raise Stop("it combines a Dask array with something other than a Dask array, a NumPy array or a number")

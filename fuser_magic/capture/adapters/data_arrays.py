@@ -13,7 +13,17 @@ from xarray.core.options import OPTIONS
 from fuser_magic.capture.abstract.host import NUMBERS
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Boundary, Host, Property, Stop, Value, current, leaves
+from fuser_magic.capture.abstract.values import (
+    Array,
+    Boundary,
+    Host,
+    Property,
+    Stop,
+    Value,
+    current,
+    kind_of,
+    leaves,
+)
 from fuser_magic.capture.adapters import data_array_values as values
 from fuser_magic.capture.adapters.hollow import Hollow
 from fuser_magic.capture.adapters.labels import Labelled, data_of, rehearse, rehearse_early
@@ -98,7 +108,7 @@ class DataArray(Labelled):
             raise Stop(f"it combines a DataArray with {operand.noun}")
         if isinstance(operand, tuple | list):
             raise Stop("it combines a DataArray with a sequence")
-        return operand if type(current(operand)) in NUMBERS else self.trace.host.known(operand)
+        return operand if kind_of(operand) in NUMBERS else self.trace.host.known(operand)
 
     def _elementwise(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> DataArray:
         t, rule = self.trace, values.rule_for(function)
@@ -177,7 +187,7 @@ def _picked(holder: Wrapper, function: Any, args: Sequence[Value], kwargs: dict[
     """The view that the operation takes, by name or by position. None if it is another kind of operation."""
     t, is_indexed = holder.trace, function is operator.getitem and args[0] is holder
     is_attribute = isinstance(function, Property) and not hasattr(holder.kind, function.name)
-    if is_attribute or (is_indexed and type(current(args[1])) is str):
+    if is_attribute or (is_indexed and kind_of(args[1]) is str):
         source = holder.host
         if not source and isinstance(holder, DataArray):
             source = holder.shadow

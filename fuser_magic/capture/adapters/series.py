@@ -12,7 +12,7 @@ import pandas as pd
 from fuser_magic.capture.abstract.host import NUMBERS
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Host, Method, Property, Stop, Value, current
+from fuser_magic.capture.abstract.values import Array, Host, Method, Property, Stop, Value, current, kind_of
 from fuser_magic.capture.adapters.labels import ALIGNING, Labelled, data_of, rehearse
 from fuser_magic.capture.adapters.series_values import ONLY_PLAIN_REDUCTIONS, REDUCTIONS, goes_to_numexpr, rule_for
 from fuser_magic.capture.adapters.wrapper import Wrapper, is_measure, measured, member_name
@@ -101,8 +101,8 @@ class Series(Labelled):
                 raise Stop("an array beside a Series must be real, and have its length")
         elif is_option:
             host.known(operand)
-        elif type(current(operand)) not in (*NUMBERS, type(None)) or np.iscomplexobj(current(operand)):
-            raise Stop(f"an operand of the Series is a {type(current(operand)).__name__}")
+        elif kind_of(operand) not in (*NUMBERS, type(None)) or np.iscomplexobj(current(operand)):
+            raise Stop(f"an operand of the Series is a {kind_of(operand).__name__}")
 
     def _stand_in_for(self, operand: Value) -> Value:
         if isinstance(operand, Array):
@@ -151,7 +151,7 @@ class DataFrame(Wrapper):
         host = self.trace.host
         if function is len:
             return host.call(len, self.host)
-        if function is operator.getitem and args[0] is self and type(current(args[1])) in (str, int):
+        if function is operator.getitem and args[0] is self and kind_of(args[1]) in (str, int):
             return self._column(args[1], function, args[1])
         if isinstance(function, Property) and not hasattr(self.kind, function.name):
             return self._column(function.name, function)

@@ -13,7 +13,17 @@ import pandas as pd
 from pandas.core.computation import expressions
 
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Method, Property, Stop, Value, current, foreseeing
+from fuser_magic.capture.abstract.values import (
+    Array,
+    Method,
+    Property,
+    Stop,
+    Value,
+    current,
+    foreseeing,
+    is_none,
+    kind_of,
+)
 from fuser_magic.capture.adapters.labels import provided
 from fuser_magic.capture.adapters.wrapper import member_name
 from fuser_magic.capture.operations.operands import quietly
@@ -110,7 +120,7 @@ def _for_numexpr(t: Trace, function: Any, left: Value, right: Value) -> tuple[Va
     if is_wide or not is_taken or function in _DIVISIONS or not goes_to_numexpr(t, length):
         return left, right
     for operand in (left, right):
-        if type(current(operand)) is int and not t.host.truth(t.host.call(_is_short, operand)):
+        if kind_of(operand) is int and not t.host.truth(t.host.call(_is_short, operand)):
             raise Stop("pandas hands this to numexpr, which has rules of its own for large integers")
     with foreseeing():
         dtype = _numexpr_dtype(function, _kind_of(t, left), _kind_of(t, right))
@@ -126,7 +136,7 @@ def _is_short(number: int) -> bool:
 def _kind_of(t: Trace, operand: Value) -> Any:
     if isinstance(operand, Array):
         return operand.dtype.type if operand.is_scalar else operand.dtype.str
-    return type(current(operand))
+    return kind_of(operand)
 
 
 @functools.cache
@@ -158,7 +168,7 @@ def _held(t: Trace, data: Array, other: Value) -> Value:
     if isinstance(other, Array):
         fits = other.dtype == data.dtype
     else:
-        fits = current(other) is not None and t.host.truth(t.host.call(_is_exact, other, data.dtype))
+        fits = not is_none(other) and t.host.truth(t.host.call(_is_exact, other, data.dtype))
     if not fits:
         raise Stop("the dtype that pandas gives here depends on the data")
     return other if isinstance(other, Array) else t.host.call(data.dtype.type, other)
@@ -193,7 +203,7 @@ def _notna(t: Trace, data: Array, /) -> Value:
 
 
 def _clip(t: Trace, data: Array, /, lower: Value = None, upper: Value = None) -> Value:
-    bounds = [(beyond, at) for beyond, at in ((operator.lt, lower), (operator.gt, upper)) if current(at) is not None]
+    bounds = [(beyond, at) for beyond, at in ((operator.lt, lower), (operator.gt, upper)) if not is_none(at)]
     if not bounds or any(isinstance(at, Array) for _, at in bounds):
         raise Stop("a Series is clipped by a kernel only to bounds that are numbers")
     if not t.host.truth(t.host.call(operator.le, bounds[0][1], bounds[-1][1])):

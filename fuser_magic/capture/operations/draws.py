@@ -12,7 +12,7 @@ import numpy as np
 from fuser_magic.capture.abstract.paths import stretch
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Host, Method, Stop, Trivial, Value, current
+from fuser_magic.capture.abstract.values import Array, Host, Method, Stop, Trivial, Value, kind_of
 from fuser_magic.capture.operations import pcg64
 from fuser_magic.capture.operations.operands import as_dtype, as_shape
 from fuser_magic.draws import rand_like
@@ -36,7 +36,7 @@ def random(t: Trace, generator: Value, size: Any = None, dtype: Any = np.float64
 
 @operation(FAMILY, Method(np.random.Generator, "uniform"))
 def uniform(t: Trace, generator: Value, low: Value = 0.0, high: Value = 1.0, size: Any = None) -> Value:
-    if not all(type(current(bound)) in (int, float, np.float64) for bound in (low, high)):
+    if not all(kind_of(bound) in (int, float, np.float64) for bound in (low, high)):
         raise Stop("its bounds are not plain numbers")
     host, low = t.host, t.host.call(float, low)
     width = host.call(operator.sub, host.call(float, high), low)

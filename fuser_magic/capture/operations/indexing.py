@@ -13,7 +13,18 @@ from fuser_magic.capture.abstract.memory import Existing, overlap_between
 from fuser_magic.capture.abstract.meta import MetaArray
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Host, Parts, Selection, Stop, Trivial, Value, current, leaves
+from fuser_magic.capture.abstract.values import (
+    Array,
+    Host,
+    Parts,
+    Selection,
+    Stop,
+    Trivial,
+    Value,
+    current,
+    kind_of,
+    leaves,
+)
 from fuser_magic.capture.operations.creation import grid
 from fuser_magic.capture.operations.operands import (
     as_axis,
@@ -66,7 +77,7 @@ def getitem(t: Trace, a: Value, key: Value) -> Value:
     if isinstance(a, Host) and type(a.value) in (type(np.mgrid), type(np.ogrid)):
         return grid(t, key, sparse=t.host.truth(t.host.call(getattr, a, "sparse")))
     if not isinstance(a, Array):
-        raise Stop(f"it indexes a {type(current(a)).__name__}")
+        raise Stop(f"it indexes a {kind_of(a).__name__}")
     parts = _parts_of(t, key)
     if arrays := [part for part in parts if isinstance(part, Array)]:
         if any(part is ... for part in parts) and not any(array.ndim for array in arrays):
@@ -187,7 +198,7 @@ def take_along_axis(t: Trace, arr: Array, indices: Array, axis: int) -> Array:
 @operation(FAMILY, operator.setitem)
 def setitem(t: Trace, a: Value, key: Value, value: Value) -> None:
     if not isinstance(a, Array):
-        raise Stop(a.why if isinstance(a, Selection) else f"it assigns into a {type(current(a)).__name__}")
+        raise Stop(a.why if isinstance(a, Selection) else f"it assigns into a {kind_of(a).__name__}")
     parts = _parts_of(t, key)
     if _is_element(a, parts):
         raise Trivial("it assigns a single element")
@@ -236,7 +247,7 @@ def assigned(t: Trace, value: Value, target: Array, shape: Shape, *, strict: boo
         if not np.can_cast(value.dtype, target.dtype) and target.dtype.kind != "f":
             raise Stop("NumPy checks each item of the list")
     is_number = not isinstance(value, Array) or not value.ndim
-    is_checked = is_number and target.dtype.kind in "iu" and type(current(value)) is not int
+    is_checked = is_number and target.dtype.kind in "iu" and kind_of(value) is not int
     if is_checked and not np.can_cast(common_dtype(t, [value]), target.dtype):
         raise Stop("NumPy checks that the number fits the target")
     parts = converted(t, value, target.dtype)
@@ -258,7 +269,7 @@ def copyto(t: Trace, dst: Value, src: Value, casting: Any = "same_kind", where: 
     if not isinstance(dst, Array) or casting != "same_kind":
         raise Stop("it fuses into a plain array, with the default casting")
     shape = common_shape(dst.shape, src.shape if isinstance(src, Array) else (), mask.shape if mask else ())
-    is_weak = type(current(src)) in (int, float, complex)
+    is_weak = kind_of(src) in (int, float, complex)
     if shape != dst.shape or not np.can_cast(common_dtype(t, [src, dst][: 1 + is_weak]), dst.dtype, "same_kind"):
         raise Stop("the values do not fit the target")
     _refuse_crossed_vectors(dst, src)

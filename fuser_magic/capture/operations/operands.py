@@ -11,7 +11,15 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fuser_magic.capture.abstract.host import NUMBERS
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Parts, Selection, Stop, Value, current, foreseeing
+from fuser_magic.capture.abstract.values import (
+    Array,
+    Parts,
+    Selection,
+    Stop,
+    Value,
+    foreseeing,
+    kind_of,
+)
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import BOOL, DType, Node, Shape
 
@@ -66,7 +74,7 @@ def promotion_key(t: Trace, value: Value) -> Any:
     """A dtype, or the type of a Python number, which is weak."""
     if isinstance(value, Array | Selection):
         return value.dtype
-    return type(current(value)) if type(current(value)) in (int, float, complex) else t.dtype_of(value)
+    return kind_of(value) if kind_of(value) in (int, float, complex) else t.dtype_of(value)
 
 
 def common_dtype(t: Trace, values: Sequence[Value]) -> DType:

@@ -11,7 +11,16 @@ import numpy as np
 
 from fuser_magic.capture.abstract.table import PURE, TABLE, Operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Selection, Stop, Symbolic, Value, current, leaves
+from fuser_magic.capture.abstract.values import (
+    Array,
+    Selection,
+    Stop,
+    Symbolic,
+    Value,
+    current,
+    kind_of,
+    leaves,
+)
 from fuser_magic.capture.operations.powers import power_operator
 
 _BINARY = {
@@ -50,8 +59,8 @@ def _operate(ufunc: np.ufunc, t: Trace, *operands: Value) -> Value:
     if ufunc is np.add and type(operands[0]) is type(operands[1]) and isinstance(operands[0], tuple | list):
         return operands[0] + operands[1]
     on_scalars = not any(isinstance(value, Symbolic) and not getattr(value, "is_scalar", False) for value in operands)
-    if on_scalars and (not all(map(_is_number, operands)) or type(current(operands[0])) is complex):
-        kinds = " and ".join(dict.fromkeys(type(current(value)).__name__ for value in operands))
+    if on_scalars and (not all(map(_is_number, operands)) or kind_of(operands[0]) is complex):
+        kinds = " and ".join(dict.fromkeys(kind_of(value).__name__ for value in operands))
         raise Stop(f"the operands are {kinds}, and only plain arrays and numbers fuse")
     result = power_operator(t, *operands) if ufunc is np.power else t.apply(ufunc, *operands)
     if on_scalars and ufunc in _WARN_ON_SCALARS and result.dtype.kind in "iu":
@@ -74,7 +83,7 @@ def _update(ufunc: np.ufunc, t: Trace, target: Value, operand: Value) -> Value:
         update: Callable[..., Value] = partial(power_operator, t) if ufunc is np.power else partial(t.apply, ufunc)
         return update(target, operand, out=target)
     if isinstance(target, list) or not any(isinstance(leaf, Symbolic) for leaf in leaves((target, operand))):
-        raise Stop(f"it updates a {type(current(target)).__name__} in place")
+        raise Stop(f"it updates a {kind_of(target).__name__} in place")
     return _operate(ufunc, t, target, operand)
 
 

@@ -9,15 +9,14 @@ import numpy as np
 
 from fuser_magic.capture.abstract.table import PURE, operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Host, Parts, Stop, Symbolic, Value, current, foreseeing
-from fuser_magic.capture.operations import complex_numbers
+from fuser_magic.capture.abstract.values import Array, Host, Stop, Symbolic, Value, current, foreseeing
+from fuser_magic.capture.operations.complex_powers import complex_lowering, peeks_at_scalars
 from fuser_magic.capture.operations.operands import as_dtype, common_dtype, copy_of, is_integer
-from fuser_magic.capture.operations.ufuncs import ComplexLowering, Lowering, Ufunc
+from fuser_magic.capture.operations.ufuncs import Lowering, Ufunc
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import FLOAT64, DType, Node
 
 _MOST_FLOAT_FACTORS = 4  # more would round too often
-_MOST_COMPLEX_FACTORS = 16  # multiplied in NumPy's order, and so with its roundings
 _MOST_INTEGER_FACTORS = 64
 _USUAL_EXPONENTS = 2, 0.5, -1
 
@@ -36,24 +35,19 @@ def power_operator(t: Trace, base: Value, exponent: Value, out: Value = None) ->
     if isinstance(base, Symbolic) and not isinstance(exponent, tuple | list):
         expected = common_dtype(t, [base, exponent])
         if isinstance(exponent, Symbolic):
-            if _has_no_axes(exponent) and base.dtype != expected and _peeks_at_scalars():
+            if _has_no_axes(exponent) and base.dtype != expected and peeks_at_scalars():
                 raise Stop("NumPy looks at the exponent's value to choose the dtype")
         elif base.dtype.kind not in "fc" or base.dtype != expected:
             with foreseeing():
                 if (np.zeros(0, base.dtype) ** t.host.known(exponent)).dtype != expected:
                     raise Stop("NumPy takes a shortcut here that changes the dtype")
-            if isinstance(base, Array) and base.dtype != expected and current(exponent) == 2 and _peeks_at_scalars():
+            if isinstance(base, Array) and base.dtype != expected and current(exponent) == 2 and peeks_at_scalars():
                 base = copy_of(t, base, expected, "A", scalar=base.is_scalar)  # which is how it is laid out then
     return _power(t, operator.pow, base, exponent, out=out)
 
 
 def _has_no_axes(value: Value) -> bool:
     return isinstance(value, Array) and not value.ndim
-
-
-def _peeks_at_scalars() -> bool:
-    """Whether this NumPy has the older shortcuts, which look at the value of any scalar exponent."""
-    return bool((np.zeros(0, np.float32) ** np.float64(2)).dtype == np.float32)
 
 
 def _power(t: Trace, spelling: Any, base: Value, exponent: Value, **options: Value) -> Value:
@@ -64,7 +58,7 @@ def _power(t: Trace, spelling: Any, base: Value, exponent: Value, **options: Val
         return Ufunc(np.power, _root_or_power if may_be_root else None)(t, base, exponent, **options)
     dtype = common_dtype(t, [base, exponent]) if options.get("dtype") is None else as_dtype(options["dtype"])
     if dtype.kind == "c":
-        lowering = _complex_lowering(spelling, dtype, t.host.known(exponent))
+        lowering = complex_lowering(spelling, dtype, t.host.known(exponent))
         return Ufunc(np.power, complex_lowering=lowering)(t, base, exponent, **options)
     return Ufunc(np.power, _real_lowering(t, spelling, dtype, exponent))(t, base, exponent, **options)
 
@@ -113,33 +107,3 @@ def _multiplied(b: GraphBuilder, x: Node, count: int) -> Node:
 def _takes_the_root(spelling: Any, dtype: DType, half: Any) -> bool:
     """`sqrt` keeps the sign of zero, and `pow` does not."""
     return bool(np.signbit(spelling(np.full(2, -0.0, dtype), half)).all())
-
-
-def _complex_lowering(spelling: Any, dtype: DType, number: Any) -> ComplexLowering:
-    if number in range(_MOST_COMPLEX_FACTORS + 1):
-        count = int(number.real)
-        is_short = count <= 2 and np.isrealobj(number) if _peeks_at_scalars() else type(number) is int and count == 2
-        if not count or (spelling is operator.pow and is_short):
-            return lambda b, z, _: _complex_multiplied(b, z, count)
-        return lambda b, z, _: _unsigned_at_zero(b, z, _complex_multiplied(b, z, count))
-    if spelling is operator.pow and (type(number), number) == (int, -1):
-        return lambda b, z, _: complex_numbers.reciprocal(b, z)
-    if spelling is operator.pow and (type(number), number) == (float, 0.5):
-        return lambda b, z, _: complex_numbers.sqrt(b, z)
-    raise Stop(f"powers of {dtype} fuse for whole exponents up to {_MOST_COMPLEX_FACTORS}, `** -1` and `** 0.5`")
-
-
-def _complex_multiplied(b: GraphBuilder, z: Parts, count: int) -> Parts:
-    one: Parts = b.constant(1, z[0].dtype), b.constant(0, z[0].dtype)
-    product = one if count not in (1, 2, 3) else None
-    for bit in range(count.bit_length()):
-        z = complex_numbers.square(b, z) if bit else z
-        if count >> bit & 1:
-            product = complex_numbers.multiply(b, product, z) if product else z
-    return product or one
-
-
-def _unsigned_at_zero(b: GraphBuilder, base: Parts, result: Parts) -> Parts:
-    """NumPy's general complex power drops the signs of a zero base."""
-    is_zero = b.apply("bitwise_and", *(b.apply("equal", part, 0) for part in base))
-    return tuple(b.apply("where", is_zero, 0, part) for part in result)

@@ -12,7 +12,16 @@ import numpy as np
 from fuser_magic.capture.abstract.host import NUMBERS
 from fuser_magic.capture.abstract.table import PURE, operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Host, Iteration, Stop, Symbolic, Value, current, foreseeing
+from fuser_magic.capture.abstract.values import (
+    Array,
+    Host,
+    Iteration,
+    Stop,
+    Symbolic,
+    Value,
+    foreseeing,
+    kind_of,
+)
 
 PURE.update(NUMBERS, (min, max, round, pow, range, len, isinstance, operator.not_, operator.index, np.dtype))
 PURE.update(
@@ -40,7 +49,7 @@ def is_instance(t: Trace, value: Value, kinds: Any, /) -> bool:
         return issubclass(value.dtype.type if value.is_scalar else np.ndarray, kinds)
     if not isinstance(value, Host | tuple | list):
         raise Stop("it asks for the type of a value that is not made yet")
-    return issubclass(type(current(value)), kinds)
+    return issubclass(kind_of(value), kinds)
 
 
 @operation("Reductions", sum)
@@ -48,8 +57,8 @@ def total(t: Trace, terms: Value, /, start: Value = 0) -> Value:
     if isinstance(start, tuple | list):
         raise Stop("it joins sequences")
     terms = t.lift(tuple(t.items(terms)))
-    count = next((place for place, term in enumerate(terms) if type(current(term)) not in NUMBERS), len(terms))
-    if count and type(current(start)) in NUMBERS:  # Python's own sum of floats may be a compensated one
+    count = next((place for place, term in enumerate(terms) if kind_of(term) not in NUMBERS), len(terms))
+    if count and kind_of(start) in NUMBERS:  # Python's own sum of floats may be a compensated one
         start, terms = t.host.call(sum, terms[:count], start), terms[count:]
     for term in terms:
         start = t.apply(operator.add, start, term)
@@ -70,7 +79,7 @@ def enumerated(t: Trace, sequence: Value, start: int = 0) -> Value:
 
 @operation("", tuple)
 def as_tuple(t: Trace, sequence: Value = (), /) -> Value:
-    return sequence if type(current(sequence)) is tuple else tuple(t.items(sequence))
+    return sequence if kind_of(sequence) is tuple else tuple(t.items(sequence))
 
 
 @operation("", list)

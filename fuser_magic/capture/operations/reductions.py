@@ -13,7 +13,15 @@ import numpy as np
 
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Method, Selection, Stop, Value, current, foreseeing
+from fuser_magic.capture.abstract.values import (
+    Array,
+    Method,
+    Selection,
+    Stop,
+    Value,
+    foreseeing,
+    is_none,
+)
 from fuser_magic.capture.operations.folding import Folding, folding
 from fuser_magic.capture.operations.operands import as_axis, as_dtype, is_integer, part_dtype, remasked
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
@@ -163,7 +171,7 @@ def count_nonzero(t: Trace, a: Value, axis: Any = None, *, keepdims: bool = Fals
 
 @operation(FAMILY, np.average)
 def average(t: Trace, a: Array, axis: Any = None, weights: Value = None, *, keepdims: bool = False) -> Value:
-    if current(weights) is None:
+    if is_none(weights):
         return t.apply(np.mean, a, axis, keepdims=keepdims)
     weights = t.array(weights)
     if weights.shape != a.shape:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Selection, Stop, Value, current
+from fuser_magic.capture.abstract.values import Array, Selection, Stop, Value, is_none, kind_of
 from fuser_magic.capture.operations.operands import (
     common_dtype,
     common_shape,
@@ -41,7 +41,7 @@ def select(t: Trace, condlist: list[Array], choicelist: Value, default: Value = 
     if selection or not condlist or len(choices) != len(condlist) + 1 or any(c.dtype != BOOL for c in condlist):
         raise Stop("it needs a boolean array for each choice")
     dtype = common_dtype(t, choices)
-    if dtype.kind == "u" and any(type(current(choice)) is int for choice in choices[:-1]):
+    if dtype.kind == "u" and any(kind_of(choice) is int for choice in choices[:-1]):
         raise Stop("NumPy does not take a Python integer as a choice among unsigned ones")
     common_shape(*(value.shape for value in (*condlist, *choices) if isinstance(value, Array)))
     parts = converted(t, choices.pop(), dtype)
@@ -53,7 +53,7 @@ def select(t: Trace, condlist: list[Array], choicelist: Value, default: Value = 
 @operation(FAMILY, "clip")
 def clip_method(t: Trace, a: Value, min: Value = None, max: Value = None, out: Value = None) -> Value:
     a = a if isinstance(a, Selection) else t.array(a)
-    steps = [(ufunc, bound) for ufunc, bound in ((np.maximum, min), (np.minimum, max)) if current(bound) is not None]
+    steps = [(ufunc, bound) for ufunc, bound in ((np.maximum, min), (np.minimum, max)) if not is_none(bound)]
     if not steps:
         raise Stop("it has no bounds")
     dtype = common_dtype(t, unmasked(t, [a, *(bound for _, bound in steps)])[0])
@@ -90,7 +90,7 @@ def nan_to_num(t: Trace, x: Array, *, nan: Value = 0.0, posinf: Value = None, ne
         (builder.apply("equal", node, -np.inf), neginf, -largest),
         (builder.apply("isnan", node), nan, None),
     ):
-        node = builder.apply("where", found, *t.number(default if current(given) is None else given, x.dtype), node)
+        node = builder.apply("where", found, *t.number(default if is_none(given) else given, x.dtype), node)
     return laid_out(t, (node,), x, "K", scalar=True)
 
 
@@ -108,11 +108,11 @@ def round_(t: Trace, a: Array, decimals: int = 0) -> Value:
 @operation("Comparisons", np.isclose)
 def isclose(t: Trace, a: Array, b: Value, rtol: Value = 1e-5, atol: Value = 1e-8, equal_nan: bool = False) -> Value:
     for tolerance in rtol, atol:
-        if type(current(tolerance)) not in (int, float) or not t.host.truth(t.host.call(math.isfinite, tolerance)):
+        if kind_of(tolerance) not in (int, float) or not t.host.truth(t.host.call(math.isfinite, tolerance)):
             raise Stop("a tolerance is not a plain, finite number")
     if not a.ndim:
         raise Stop("its first operand has no axes")
-    if type(current(b)) in (int, float):  # it stays a weak Python number, and so does the bound
+    if kind_of(b) in (int, float):  # it stays a weak Python number, and so does the bound
         b = t.host.call(float, b)
         is_finite = t.host.truth(t.host.call(math.isfinite, b))
         finite = b if is_finite else 0.0

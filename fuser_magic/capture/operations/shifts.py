@@ -10,7 +10,7 @@ import numpy as np
 from fuser_magic.capture.abstract.paths import stretch
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Stop, Value, current, foreseeing
+from fuser_magic.capture.abstract.values import Array, Stop, Value, foreseeing, is_none, kind_of
 from fuser_magic.capture.operations.joins import joined
 from fuser_magic.capture.operations.operands import as_axes, as_axis, is_integer, laid_out
 from fuser_magic.graph.nodes import FLOAT64, Node, Pick
@@ -62,7 +62,7 @@ def pad(t: Trace, array: Array, pad_width: Any, mode: str = "constant", *, const
     is_constant = constant_values is not ...
     if widths.dtype.kind != "i" or (widths < 0).any() or (is_constant and mode != "constant") or not array.ndim:
         raise Stop("NumPy has a complaint about the widths or the mode")
-    if is_constant and array.dtype.kind in "iu" and type(current(constant_values)) is not int:
+    if is_constant and array.dtype.kind in "iu" and kind_of(constant_values) is not int:
         raise Stop("NumPy checks that the constant fits")
     parts = []
     for node, filler in zip(array.parts, t.number(constant_values if is_constant else 0, array.dtype)):
@@ -96,7 +96,7 @@ def _margin(t: Trace, node: Node, axis: int, signed_width: int, mode: str, fille
 def gradient(t: Trace, f: Array, *spacings: Value, axis: Any = None) -> Value:
     axes = as_axes(axis, f.ndim)
     spacings = (spacings or (1.0,)) * (len(axes) if len(spacings) < 2 else 1)
-    is_uniform = all(type(current(spacing)) in (int, float, np.float64) for spacing in spacings)
+    is_uniform = all(kind_of(spacing) in (int, float, np.float64) for spacing in spacings)
     if not axes or len(spacings) != len(axes) or not is_uniform or f.dtype.kind == "b" or min(f.shape) < 3:
         raise Stop("it fuses only with one number as the spacing of each axis, and at least 3 elements along it")
     f = f.astype(FLOAT64) if f.dtype.kind in "iu" else f
@@ -114,7 +114,7 @@ def gradient(t: Trace, f: Array, *spacings: Value, axis: Any = None) -> Value:
 @operation("Reductions", np.trapezoid)
 def trapezoid(t: Trace, y: Array, x: Value = None, dx: Value = 1.0, axis: int = -1) -> Value:
     along = as_axis(axis, y.ndim)
-    if current(x) is not None:
+    if not is_none(x):
         x = t.array(x)
         shape = [-1 if other == along else 1 for other in range(y.ndim)]
         dx = t.apply(np.reshape, diff(t, x), shape) if x.ndim == 1 else diff(t, x, axis=axis)

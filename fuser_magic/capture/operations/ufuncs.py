@@ -12,7 +12,7 @@ from fuser_magic.capture.abstract.ghosts import Overlap
 from fuser_magic.capture.abstract.memory import overlap_between
 from fuser_magic.capture.abstract.table import PURE, TABLE, Operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Parts, Stop, Value, current, foreseeing
+from fuser_magic.capture.abstract.values import Array, Parts, Stop, Value, foreseeing, is_none, kind_of
 from fuser_magic.capture.operations.operands import (
     blended,
     common_shape,
@@ -85,7 +85,7 @@ class Ufunc:
     def _targets(self, operands: tuple[Value, ...], out: Value) -> tuple[Array, ...]:
         following = operands[self.ufunc.nin :]
         given = following or (out if isinstance(out, tuple) else (out,))
-        targets = tuple(target for target in given if current(target) is not None)
+        targets = tuple(target for target in given if not is_none(target))
         is_uneven = isinstance(out, tuple) and len(out) != self.ufunc.nout
         if is_uneven or len(targets) not in (0, self.ufunc.nout) or not all(isinstance(a, Array) for a in targets):
             raise Stop("`out` is not a plain array for each result")
@@ -134,7 +134,7 @@ class Ufunc:
 
 def mask_given(t: Trace, where: Value) -> Node | None:
     """The mask that `where=` stands for, unless it takes every element."""
-    if type(current(where)) is bool and t.host.truth(where):
+    if kind_of(where) is bool and t.host.truth(where):
         return None
     if (mask := t.array(where)).dtype != BOOL:
         raise Stop("`where` is not a boolean mask")

@@ -13,7 +13,16 @@ from fuser_magic.capture.abstract.host import NUMBERS
 from fuser_magic.capture.abstract.paths import Component, Reshaped
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Method, Property, Selection, Stop, Value, current, foreseeing
+from fuser_magic.capture.abstract.values import (
+    Array,
+    Method,
+    Property,
+    Selection,
+    Stop,
+    Value,
+    foreseeing,
+    kind_of,
+)
 from fuser_magic.capture.operations.copies import flatten
 from fuser_magic.capture.operations.operands import copy_of, remasked
 
@@ -84,7 +93,7 @@ def _component(place: int, t: Trace, a: Value) -> Value:
     name = ("real", "imag")[place]
     if isinstance(a, Selection):
         return remasked(_component(place, t, a.values), a)
-    if type(current(a)) in NUMBERS:
+    if kind_of(a) in NUMBERS:
         return t.host.call(getattr, a, name)
     a = t.array(a)
     if a.dtype.kind != "c":

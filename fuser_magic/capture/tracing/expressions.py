@@ -24,6 +24,7 @@ from fuser_magic.capture.abstract.values import (
     Value,
     current,
     foreseeing,
+    kind_of,
 )
 from fuser_magic.capture.adapters import Wrapper
 from fuser_magic.capture.operations.operators import IN_PLACE, UFUNCS
@@ -115,7 +116,7 @@ class Expressions:
         if isinstance(op, ast.Is | ast.IsNot) and (right is None or isinstance(right, bool)):
             if isinstance(left, Array):
                 self.t.lift(left)  # one that is to become a Python bool must be computed first
-            is_possible = type(current(left)) is type(right)  # and types are guarded
+            is_possible = kind_of(left) is type(right)  # and types are guarded
             return (is_possible and self.t.host.known(left) is right) == isinstance(op, ast.Is)
         if isinstance(op, ast.In | ast.NotIn) and is_plain(current(left)) and isinstance(right, tuple | list):
             if not self.truth(self.perform(node, operator.eq, left, left)):
@@ -163,7 +164,7 @@ class Expressions:
             if owner.has_method(name) if isinstance(owner, Wrapper) else Method(np.ndarray, name) in TABLE:
                 return Bound(Method(np.ndarray, name), owner)
             return self.perform(node, Property(name), owner)
-        if (method := Method(type(current(owner)), name)) in TABLE or (isinstance(owner, list) and name == "append"):
+        if (method := Method(kind_of(owner), name)) in TABLE or (isinstance(owner, list) and name == "append"):
             return Bound(method, owner)
         if is_plain(current(owner)) and name in ("real", "imag", "dtype", "type", "itemsize", "kind"):
             return self.t.host.call(getattr, owner, name)
