@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import linecache
 from collections.abc import Callable
-from time import perf_counter
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, ParamSpec, TypeVar, overload
 
-from fuser_magic.capture.dry_run import plan_call
+from fuser_magic.capture.abstract.classes import name_of_callable
+from fuser_magic.capture.entry import Entry
 from fuser_magic.capture.options import Options
-from fuser_magic.capture.routine import RUNNING, function_of
+from fuser_magic.capture.routine import TOO_DEEP, Instrumented
 from fuser_magic.capture.session import Session
-from fuser_magic.capture.shortcut import shortcut_after
-from fuser_magic.capture.source.functions import is_users, undecorated
-from fuser_magic.errors import hide_our_frames
+from fuser_magic.capture.source.functions import definition_of, is_users, undecorated
 from fuser_magic.report.records import Source
 
 P = ParamSpec("P")
@@ -41,50 +41,42 @@ def fuse(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     return _fusing(function, chosen)
 
 
-def _fusing(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
+def _fusing(function: Any, options: Options) -> Any:
+    """A function of the user's becomes a plain function like it, with instrumented code. There is no wrapper."""
     if isinstance(function, staticmethod | classmethod):
         return type(function)(_fusing(function.__func__, options))
     if not callable(function):
         raise TypeError(f"fuse decorates a function, not a {type(function).__name__}")
-    function = undecorated(function) if isinstance(function, FunctionType) else function
-    is_own = isinstance(function, FunctionType) and is_users(function.__code__)
-    prepared = function_of(function.__code__) if is_own else "it is not a Python function of your own"
-    routine = None if isinstance(prepared, str) else prepared
-    twin = routine.like(function) if routine and isinstance(function, FunctionType) else function
-    source = routine.source if routine else Source("", (), getattr(function, "__name__", "the function"))
-
-    shortcut: Callable[..., Any] | None = None
-    calls = 0
-
-    def in_a_session(*args: Any, **kwargs: Any) -> Any:
-        nonlocal shortcut, calls
-        session = Session(options)
-        session.root, session.source = routine, source
-        token, started = RUNNING.set(session), perf_counter()
-        try:
-            if routine is None:
-                line = getattr(getattr(function, "__code__", None), "co_firstlineno", 0)
-                reason = f"the function ran as it is, since {prepared}"
-                session.note_unfused(None, source, line, source.function, reason, 0.0)
-            if options.dry_run:
-                return plan_call(session, twin, args, kwargs)
-            result = twin(*args, **kwargs)
-        finally:
-            RUNNING.reset(token)
-            session.end(perf_counter() - started)
-        calls += 1
-        if routine and isinstance(function, FunctionType) and calls > 1 and not calls & (calls - 1):
-            shortcut = shortcut_after(session, routine, function) or shortcut
-        return result
-
-    @functools.wraps(function)
-    def fused(*args: Any, **kwargs: Any) -> Any:
-        try:
-            if shortcut and (done := shortcut(*args, **kwargs)):
-                return done[0]
-            return in_a_session(*args, **kwargs)
-        except BaseException as error:
-            hide_our_frames(error)
-            raise
-
+    if type(function) is MethodType:
+        return MethodType(_fusing(function.__func__, options), function.__self__)
+    if type(function) is functools.partial:
+        fused: Any = functools.partial(_fusing(function.func, options), *function.args, **function.keywords)
+    elif isinstance(code := _instrumented(function, options), str):
+        _report_refusal(function, code, options)
+        return function
+    else:
+        fused = code.like(function)
+        for name in functools.WRAPPER_ASSIGNMENTS:
+            setattr(fused, name, getattr(function, name))
+    vars(fused).update(vars(function))
     return fused
+
+
+def _instrumented(function: Any, options: Options) -> Instrumented | str:
+    if type(function) is not FunctionType or not is_users(function.__code__):
+        return "it is not a Python function of your own"
+    if isinstance(definition := definition_of(code := undecorated(function.__code__)), str):
+        return definition
+    try:
+        return Entry(definition, code, tuple(linecache.getlines(code.co_filename)), options).instrumented()
+    except (SyntaxError, RecursionError):
+        return TOO_DEEP
+
+
+def _report_refusal(function: Any, reason: str, options: Options) -> None:
+    """The function is given back unchanged, so this is the only time to say why."""
+    session = Session(dataclasses.replace(options, strict=options.strict or options.dry_run, device="auto"))
+    session.source = source = Source("", (), name_of_callable(function))
+    line = function.__code__.co_firstlineno if type(function) is FunctionType else 0
+    session.note_unfused(None, source, line, source.function, f"the function runs as it is, since {reason}", 0.0)
+    session.end(0.0)

@@ -1,8 +1,14 @@
 """Errors that are the user's to fix. Anything else raised inside the compiler is our own fault."""
 
 import os
+from types import CodeType, TracebackType
+from weakref import WeakSet
 
-_PACKAGE = os.path.dirname(__file__), "<fuser_magic"
+_PACKAGE = os.path.dirname(__file__) + os.sep, "<fuser_magic"
+_traceback = vars(BaseException)["__traceback__"]  # the user's exception may refuse to have attributes set
+
+TRANSPARENT_CODE: WeakSet[CodeType] = WeakSet()
+"""The lambdas that the rewriter makes of parts of expressions. Without it, their callers' frames would run them."""
 
 
 class FuseError(Exception):
@@ -23,11 +29,21 @@ class UnfusedError(FuseError):
 
 def hide_our_frames(error: BaseException) -> None:
     """Leaves only the user's frames, and their libraries', in the traceback. Follow it with a bare `raise`."""
-    entries, entry = [], error.__traceback__
+    if os.environ.get("FUSER_MAGIC_TRACEBACKS"):
+        return
+    entries, entry = [], _traceback.__get__(error)
     while entry:
         entries.append(entry)
         entry = entry.tb_next
-    for kept in reversed([] if os.environ.get("FUSER_MAGIC_TRACEBACKS") else entries):
-        if not kept.tb_frame.f_code.co_filename.startswith(_PACKAGE):
-            kept.tb_next, entry = entry, kept
-        error.__traceback__ = entry
+    line = None  # of a transparent frame, for the frame that called it
+    for kept in reversed(entries):
+        code = kept.tb_frame.f_code
+        if code.co_name == "<lambda>" and code in TRANSPARENT_CODE:
+            line = line or kept.tb_lineno
+        elif not code.co_filename.startswith(_PACKAGE):
+            entry, line = TracebackType(entry, kept.tb_frame, kept.tb_lasti, line or kept.tb_lineno or 0), None
+    _traceback.__set__(error, entry)
+
+
+def drop_first_frame(error: BaseException) -> None:
+    _traceback.__set__(error, _traceback.__get__(error).tb_next)

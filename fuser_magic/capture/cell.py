@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import copy
 import inspect
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from types import CodeType
 from typing import Any
 
 from fuser_magic.capture.dry_run import plan_without_running
@@ -15,6 +17,7 @@ from fuser_magic.capture.frame import Frame
 from fuser_magic.capture.routine import PLACEHOLDER, RUNNING, Routine, with_constant
 from fuser_magic.capture.session import Session
 from fuser_magic.capture.source.liveness import names_bound, names_defined, names_read_first
+from fuser_magic.capture.source.rewrite import Rewriter
 from fuser_magic.report.records import Source
 
 
@@ -22,40 +25,52 @@ class Cell(Routine):
     def __init__(
         self, module: ast.Module, source: Source, keep: Collection[str] | None, flags: int, shows_value: bool
     ) -> None:
-        """Raises what Python would for a syntax error. Without `keep`, every name is kept."""
+        """Without `keep`, every name is kept."""
         body, flags = list(module.body), flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self.assigned = names_bound(body) | names_defined(body)
         others = frozenset() if keep is None else names_bound(body) - names_defined(body) - set(keep)
         self._state = others & names_read_first(body, set())
-        self.is_async = bool(
-            compile(module, source.filename, "exec", flags, dont_inherit=True).co_flags & inspect.CO_COROUTINE
-        )
         if shows_value and body and isinstance(last := body[-1], ast.Expr):
             body[-1] = ast.copy_location(ast.Return(last.value), last)
-        super().__init__(body, source, others - self._state, ast.Constant(PLACEHOLDER))
-        self.refusal = ""
+        super().__init__(body, source, others - self._state, Rewriter(PLACEHOLDER))
+        self.refusal, self._flags = "", flags
+        self._error: SyntaxError | None = None
         try:
-            self._code = compile(
-                ast.Module(self.rewriter.block(self.block), []), source.filename, "exec", flags, dont_inherit=True
-            )
+            self._compiled(module.body)
+            self._codes = [self._compiled(self.rewriter.block(self.block))]
         except (SyntaxError, RecursionError):
-            self.refusal = "The cell ran as written: it nests too deeply, or declares a name global inside a block."
-            self._code = compile(
-                ast.Module(self.rewriter.as_written(body), []), source.filename, "exec", flags, dont_inherit=True
-            )
+            self.refusal = "The cell ran as written: it nests too deeply, or does not compile as a whole."
+            self._codes = self._compiled_apart(module.body, body)
+        self.is_async = any(code.co_flags & inspect.CO_COROUTINE for code in self._codes)
+
+    def _compiled(self, body: list[ast.stmt]) -> CodeType:
+        code: CodeType = compile(ast.Module(body, []), self.source.filename, "exec", self._flags, dont_inherit=True)
+        return code
+
+    def _compiled_apart(self, written: list[ast.stmt], body: list[ast.stmt]) -> list[CodeType]:
+        """IPython compiles one statement at a time, so those before a stray `return` still run."""
+        codes = []
+        for original, node in zip(written, body):
+            try:
+                codes.append(self._compiled([original] if node is original else self.rewriter.as_written([node])))
+            except SyntaxError as error:
+                self._error = error.with_traceback(None)
+                break
+        return codes
 
     def run(self, session: Session, namespace: dict[str, Any], filename: str) -> Any:
         """Returns the value of the last expression."""
         with self._running(session, namespace, filename) as frame:
-            if not session.options.dry_run:
-                exec(with_constant(self._code, frame, filename), namespace)
-        return frame.result
+            for code in () if session.options.dry_run else self._codes:
+                exec(with_constant(code, frame, filename), namespace)
+        return vars(frame).pop("result", None)
 
     async def run_async(self, session: Session, namespace: dict[str, Any], filename: str) -> Any:
         with self._running(session, namespace, filename) as frame:
-            if not session.options.dry_run:
-                await eval(with_constant(self._code, frame, filename), namespace)
-        return frame.result
+            for code in () if session.options.dry_run else self._codes:
+                if running := eval(with_constant(code, frame, filename), namespace):
+                    await running
+        return vars(frame).pop("result", None)
 
     def _frame(self, session: Session, namespace: dict[str, Any], filename: str) -> Frame:
         session.root = self
@@ -79,6 +94,8 @@ class Cell(Routine):
         token = RUNNING.set(session)
         try:
             yield self._frame(session, namespace, filename)
+            if self._error:
+                raise copy.copy(self._error)
         except BaseException:
             self.sites.clear()  # their regions may end at a mistake that the user is about to mend
             raise

@@ -21,11 +21,10 @@ from fuser_magic.capture.abstract.values import (
     Array,
     Boundary,
     Ghost,
-    Host,
+    Guarded,
     Stop,
     Symbolic,
     Value,
-    current,
     foreseeing,
     leaves,
 )
@@ -40,12 +39,20 @@ _NOT_IN_CUPY = "where", "initial", "mean"  # keywords
 _LAUNCH_SECONDS = 10e-6
 
 
+def is_gpu_array(kind: type) -> bool:
+    return (cupy := sys.modules.get("cupy")) is not None and kind is getattr(cupy, "ndarray", None)
+
+
 def is_on_gpu(value: Any) -> bool:
-    return (cupy := sys.modules.get("cupy")) is not None and type(value) is getattr(cupy, "ndarray", None)
+    return is_gpu_array(type(value))
+
+
+def _is_on_current_gpu(array: Any) -> bool:
+    return not array.size or bool(array.data.device_id == sys.modules["cupy"].cuda.runtime.getDevice())
 
 
 def ghost_of(array: Any) -> Ghost:
-    """Host and device memory share one space of addresses, so ghosts of the two never seem to overlap."""
+    """Guarded and device memory share one space of addresses, so ghosts of the two never seem to overlap."""
     if not is_on_gpu(array):
         return array  # type: ignore[no-any-return]
     data = array.data.ptr or 1, False  # an empty array has no memory
@@ -86,17 +93,13 @@ class Location:
             raise Boundary("it mixes NumPy's arrays with CuPy's")
         self.on_gpu = on_gpu
 
-    def admits(self, array: Host) -> bool:
+    def admits(self, array: Guarded) -> bool:
         """Whether this is a plain array of either library."""
-        if not (type(array.value) is np.ndarray or is_on_gpu(array.value)):
+        if not (array.kind is np.ndarray or is_gpu_array(array.kind)):
             return False
-        self._claim(is_on_gpu(array.value))
-        if self.on_gpu and array.value.size:
-            device = sys.modules["cupy"].cuda.runtime.getDevice
-            is_here = array.value.data.device_id == device()
-            self._host.require(f"({array.name}.data.device_id == {self._host.constant(device)}()) is {is_here}")
-            if not is_here:
-                raise Stop("an array is on another GPU than the current one")
+        self._claim(is_gpu_array(array.kind))
+        if self.on_gpu and not self._host.ask(_is_on_current_gpu, array):
+            raise Stop("an array is on another GPU than the current one")
         return True
 
     def apply(
@@ -113,7 +116,7 @@ class Location:
         result = apply(twin, *args, **kwargs)
         results = [leaf for leaf in leaves(result) if isinstance(leaf, Symbolic)]
         if is_cupys and _is_elementwise(twin) and results and not self._dry:
-            _check_result_types(function, args, kwargs, [array.dtype for array in results])
+            _check_result_types(self._host, function, args, kwargs, [array.dtype for array in results])
         for array in results if is_cupys else ():
             if isinstance(array, Array):
                 array.as_python = False
@@ -143,13 +146,15 @@ def _check_cupy_takes(
         raise Stop("CuPy takes no list or tuple for an array")
 
 
-def _check_result_types(function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], ours: list[DType]) -> None:
+def _check_result_types(
+    host: HostProgram, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], ours: list[DType]
+) -> None:
     """Asks CuPy, whose promotion has not always been NumPy's. On empty arrays it compiles and launches nothing."""
 
     def probe(value: Value) -> Any:
         if isinstance(value, tuple):
             return tuple(map(probe, value))
-        return sys.modules["cupy"].empty(0, value.dtype) if isinstance(value, Symbolic) else current(value)
+        return sys.modules["cupy"].empty(0, value.dtype) if isinstance(value, Symbolic) else host.sample(value)
 
     if name_of(function).strip("_").endswith("matmul"):
         return

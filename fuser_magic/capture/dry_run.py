@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import ast
-import inspect
-from collections.abc import Callable, Sequence
-from types import CellType, FunctionType
-from typing import Any
+from types import CellType
 
 from fuser_magic.capture.abstract.meta import MetaArray
 from fuser_magic.capture.frame import Frame
-from fuser_magic.capture.session import Session
 from fuser_magic.capture.site import Site
 from fuser_magic.capture.source.liveness import names_bound
 from fuser_magic.capture.source.steps import Block, Statement
@@ -45,15 +41,17 @@ def _forget(frame: Frame, statement: Statement) -> None:
         frame.namespace.pop(name, None)
 
 
-def plan_call(session: Session, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    if session.root and isinstance(function, FunctionType):
-        bound, code = inspect.signature(function).bind(*args, **kwargs), function.__code__
-        bound.apply_defaults()
-        given = inspect.getclosurevars(function).nonlocals | bound.arguments  # type: ignore[operator]
-        names = list(dict.fromkeys((*code.co_varnames, *code.co_cellvars, *code.co_freevars)))
-        cells = [CellType(given[name]) if name in given else CellType() for name in names]
-        frame = Frame(session, session.root, dict(function.__globals__), names, cells)
-        session.note = plan_without_running(frame, session.root.block)
+def plan_call(frame: Frame) -> None:
+    """On copies of the call's variables."""
+    frame.namespace, frame.cells = dict(frame.namespace), list(map(_copy_of, frame.cells))
+    frame.session.note = plan_without_running(frame, frame.routine.block)
+
+
+def _copy_of(cell: CellType) -> CellType:
+    try:
+        return CellType(cell.cell_contents)
+    except ValueError:
+        return CellType()
 
 
 def _can_go_past(frame: Frame, statement: Statement) -> bool:
@@ -63,10 +61,7 @@ def _can_go_past(frame: Frame, statement: Statement) -> bool:
             iterable = frame.values[statement.steps[-2].index]
             if type(iterable) not in (range, list, tuple) or not iterable:
                 return False
-            if name in frame.variables:
-                frame.cells[frame.variables.index(name)].cell_contents = iterable[0]
-            else:
-                frame.namespace[name] = iterable[0]
+            frame.bind(name, iterable[0])
             return True
         case ast.FunctionDef() if not node.decorator_list and not any(
             isinstance(n, ast.Call) for n in ast.walk(node.args)

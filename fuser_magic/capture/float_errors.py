@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,22 +47,25 @@ def float_mode() -> FloatMode:
     return _mode_of(_settings.get(None))
 
 
-class _Filters:
-    seen: Sequence[Any] = ()
-    raises = False
+# Where warnings are aware of contexts, from Python 3.14, `warnings.filters` is not the list in force.
+_filters: Callable[[], Sequence[Any]] = getattr(warnings, "_get_filters", lambda: warnings.filters)
+_last_answer: list[tuple[list[Any], str, bool]] = [([], "", False)]  # replaced whole, since threads share it
+
+
+def _may_raise(filters: Sequence[Any], default: str) -> bool:
+    for action, message, category, module, line in filters:
+        if issubclass(RuntimeWarning, category) and (action == "error" or not (message or module or line)):
+            return bool(action == "error")
+    return default == "error"
 
 
 def warnings_raise() -> bool:
-    if warnings.filters != _Filters.seen:
-        relevant = [rule for rule in warnings.filters if issubclass(RuntimeWarning, rule[2])]
-        last = next(
-            (place for place, rule in enumerate(relevant) if not (rule[1] or rule[3] or rule[4])), len(relevant)
-        )
-        _Filters.raises, _Filters.seen = (
-            any(rule[0] == "error" for rule in relevant[: last + 1]),
-            list(warnings.filters),
-        )
-    return _Filters.raises
+    """Whether the filters may turn one of NumPy's warnings into an error."""
+    seen, default, raises = _last_answer[0]
+    if _filters() != seen or warnings.defaultaction != default:  # type: ignore[attr-defined]
+        seen, default = list(_filters()), warnings.defaultaction  # type: ignore[attr-defined]
+        _last_answer[0] = seen, default, (raises := _may_raise(seen, default))
+    return raises
 
 
 def is_for_numpy_to_raise(faults: Sequence[Fault]) -> bool:
@@ -70,9 +73,19 @@ def is_for_numpy_to_raise(faults: Sequence[Fault]) -> bool:
     return bool(actions) and (actions != {"warn"} or warnings_raise())
 
 
-def warn_of(faults: Sequence[Fault], filename: str, namespace: dict[str, Any]) -> None:
-    for kind, origin in faults:
+class WarningLine(NamedTuple):
+    filename: str  # empty for the running code's own
+    line: int
+    namespace: int  # among those that the region passes to `warn_of`
+
+
+def warn_of(
+    faults: Sequence[Fault], sites: Sequence[WarningLine], namespaces: Sequence[dict[str, Any]], filename: str
+) -> None:
+    """In the order in which NumPy would have met them."""
+    for kind, origin in sorted(faults, key=lambda fault: (fault.origin.site, list(_MESSAGES).index(fault.kind))):
         if float_mode().actions[kind] == "warn":
-            message = f"{_MESSAGES[kind]} encountered in {_SPELLED_OTHERWISE.get(origin.op, origin.op)}"
+            site, op = sites[origin.site], _SPELLED_OTHERWISE.get(origin.op, origin.op)
+            namespace, message = namespaces[site.namespace], f"{_MESSAGES[kind]} encountered in {op}"
             module, registry = namespace.get("__name__", "<string>"), namespace.setdefault("__warningregistry__", {})
-            warnings.warn_explicit(message, RuntimeWarning, filename, origin.line, module, registry)
+            warnings.warn_explicit(message, RuntimeWarning, site.filename or filename, site.line, module, registry)

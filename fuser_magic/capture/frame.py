@@ -7,16 +7,17 @@ import operator
 import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from types import CellType, FunctionType
-from typing import TYPE_CHECKING, Any
+from types import CellType, FunctionType, TracebackType
+from typing import TYPE_CHECKING, Any, Self
 
 from fuser_magic.capture.observer import Observer
 from fuser_magic.capture.plan import Plan
 from fuser_magic.capture.reachable import names_that_functions_read
-from fuser_magic.capture.routine import RUNNING, Routine
+from fuser_magic.capture.routine import Function, Routine
 from fuser_magic.capture.site import Site
 from fuser_magic.capture.tracing.expressions import OPERATORS
 from fuser_magic.capture.turns import ENDLESS, Loop
+from fuser_magic.errors import hide_our_frames
 
 if TYPE_CHECKING:
     from fuser_magic.capture.session import Session
@@ -30,7 +31,6 @@ class Frame:
     _native_until = 0  # the steps before this one are Python's...
     _clear_until = 0  # ...and those before this one hold no surprise
     _step = 0
-    _done_ahead = 0  # in the loop's next turn, the steps before this one are done already
 
     def __init__(
         self,
@@ -49,6 +49,21 @@ class Frame:
         self.namespace, self.variables, self.cells = namespace, variables, cells
         self.values: dict[int, Any] = {}  # of steps, until the step that uses each takes it
         self.take, self.peek, self.holds = self.values.pop, self.values.__getitem__, self.values.__setitem__
+
+    @classmethod
+    def of(cls, session: Session, routine: Function, variables: FunctionType) -> Self:
+        """`variables` is a closure over all of a call's."""
+        return cls(session, routine, variables.__globals__, variables.__code__.co_freevars, variables.__closure__ or ())
+
+    def __enter__(self) -> None:
+        assert isinstance(self.routine, Function)
+        self._token = self.routine.running.set(self)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._token.var.reset(self._token)
+        self.values.clear()
+        if error is not None:
+            hide_our_frames(error)
 
     @cached_property
     def _observer(self) -> Observer:
@@ -92,9 +107,7 @@ class Frame:
             self.values[self._step] = value
 
     def deferred(self, number: int, part: FunctionType) -> FunctionType:
-        if RUNNING.get(None) is not self.session or not self.session.policy.watches((self.routine, number)):
-            return part
-        return self.routine.deferred(number, part.__code__).like(part)
+        return self.routine.deferred(number, part)
 
     def begin_loop(self, index: int, iterable: Any = ENDLESS) -> bool:
         session = self.session
@@ -117,19 +130,18 @@ class Frame:
         return self.session.loops[-1].batch
 
     def new_turn(self) -> None:
-        self.next, self._native_until, self._done_ahead = self._done_ahead, 0, 0
+        self.next = self._native_until = 0
 
-    def took_every_turn(self, plan: Plan) -> None:
-        """Python still begins the last turn, which binds the loop's variable, and finds nothing left to do in it."""
-        loop = self.session.loops[-1]
-        loop.skip(loop.turns_left - 1)
-        self._done_ahead = plan.region.end
+    def bind(self, name: str, value: Any) -> None:
+        if name in self.variables:
+            self.cells[self.variables.index(name)].cell_contents = value
+        else:
+            self.namespace[name] = value
 
     def leave_loop(self) -> None:
         self.session.loops[-1].leave()
 
     def end_loop(self) -> None:
-        self._done_ahead = 0
         self.session.loops.pop().close()
 
     def leave_to_python(self, plan: Plan, refusal: str = "", *, meets_error: bool = False) -> None:

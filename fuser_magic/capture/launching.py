@@ -1,17 +1,20 @@
-"""What a plan calls once its guards have passed. Each returns False if Python is to do the work after all."""
+"""What a plan calls once its guards have passed. Each returns False or None if Python is to do the work."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from fuser_magic.capture.float_errors import float_mode, is_for_numpy_to_raise, warn_of, warnings_raise
+from fuser_magic.capture.float_errors import float_mode, is_for_numpy_to_raise, warnings_raise
 from fuser_magic.capture.timing import time_against_numpy
 from fuser_magic.loops.ir import Fault
+from fuser_magic.runtime.backend import swapped
 
 if TYPE_CHECKING:
     from fuser_magic.capture.frame import Frame
     from fuser_magic.capture.plan import Plan
+
+Arrays: TypeAlias = tuple[Any, ...]
 
 NO_MEMORY = "there is not enough memory"
 
@@ -32,50 +35,52 @@ def admit(frame: Frame, plan: Plan) -> bool:
     return False
 
 
-def launch(frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, ...]) -> bool:
+def launch(frame: Frame, plan: Plan, arrays: Arrays, scalars: tuple[Any, ...]) -> Sequence[Fault] | None:
+    """Returns the faults to warn of."""
+    last = launch_loop(frame, plan, arrays, scalars)
+    return last and last[0]
+
+
+def launch_loop(
+    frame: Frame, plan: Plan, arrays: Arrays, scalars: tuple[Any, ...]
+) -> tuple[Sequence[Fault], Arrays] | None:
+    """Like `launch`, but takes further turns too where it can. Also returns the arrays that the last turn had."""
     session, program, mode = frame.session, plan.program, float_mode()
     assert program
     if (tally := session.tallies.get(plan)) is None:
         tally = session.tallies[plan] = program.new_tally()
         if session.options.dry_run:
-            return True
+            return (), arrays
         if plan.ending:
             session.timings[plan] = time_against_numpy(plan, arrays, scalars, session)
     session.policy.launches += 1
     try:
-        if plan.loop is None or session.loops[-1].turns_left < 3 or mode.interrupts or warnings_raise():
+        if plan.loop_variable is None or session.loops[-1].turns_left < 3 or mode.interrupts or warnings_raise():
             faults = program.run(arrays, scalars, tally, session.options.threads, mode.is_quiet)
         else:
-            faults = _take_many_turns(frame, plan, arrays, scalars, mode.is_quiet)
+            faults, arrays = _take_many_turns(frame, plan, arrays, scalars, mode.is_quiet)
     except MemoryError:
         frame.leave_to_python(plan, NO_MEMORY, meets_error=True)
-        return False
-    if faults:
-        if is_for_numpy_to_raise(faults):
-            frame.leave_to_python(plan, "the data holds something that NumPy reports itself", meets_error=True)
-            return False
-        warn_of(faults, frame.source.filename, frame.namespace)
-    return True
+        return None
+    if faults and is_for_numpy_to_raise(faults):
+        frame.leave_to_python(plan, "the data holds something that NumPy reports itself", meets_error=True)
+        return None
+    return faults, arrays
 
 
 def _take_many_turns(
-    frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, ...], quiet: bool
-) -> Sequence[Fault]:
-    """Inputs and results change places after each turn, so after an odd number the results are where they belong.
-
-    Where a turn binds names, as in `old = x`, the last is taken by itself, since it is the one whose bindings stay.
-    """
+    frame: Frame, plan: Plan, arrays: Arrays, scalars: tuple[Any, ...], quiet: bool
+) -> tuple[Sequence[Fault], Arrays]:
+    """Inputs and results change places after each turn. The loop's variable ends at the last turn that was taken."""
     session, swaps, own = frame.session, plan.region.swaps or (), list(arrays)
-    assert plan.program
-    left = session.loops[-1].turns_left
-    turns = left - 1 + left % 2 if plan.region.rebinds else left + 1
+    assert plan.program and plan.loop_variable
     for source, _ in swaps:  # the first input is the user's, and must stay as it is
         own[source] = arrays[source].copy(order="K")
-    faults = plan.program.repeat(
-        tuple(own), scalars, session.tallies[plan], turns, swaps, session.options.threads, quiet
+    loop, tally = session.loops[-1], session.tallies[plan]
+    faults, turns = plan.program.repeat(
+        tuple(own), scalars, tally, loop.turns_left + 1, swaps, session.options.threads, quiet
     )
-    if plan.region.rebinds:
-        session.loops[-1].skip(turns - 1)
-    else:
-        frame.took_every_turn(plan)
-    return faults
+    if turns == 1:
+        return faults, arrays
+    frame.bind(plan.loop_variable, loop.skip(turns - 1))
+    return faults, swapped(tuple(own), () if turns % 2 else swaps)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
@@ -72,14 +73,18 @@ class Observer:
         step = self._routine.steps[self._step]
         self._session.note_unfused(step, self._source, step.node.lineno, found.op, self._reason, seconds)
 
-    def _entered(self, function: Any) -> FunctionType | MethodType | str | None:
-        """The twin of a function of the user's, which fuses inside, or why it has none."""
-        if type(function) is MethodType:
-            twin = self._entered(function.__func__)
-            return MethodType(twin, function.__self__) if isinstance(twin, FunctionType) else twin
-        if type(function) is not FunctionType or not is_users((function := undecorated(function)).__code__):
+    def _entered(self, function: Any) -> Callable[..., Any] | str | None:
+        """The instrumented form of a function of the user's, which fuses inside, or why it has none."""
+        if type(function) is MethodType or type(function) is partial:
+            inner = self._entered(function.__func__ if isinstance(function, MethodType) else function.func)
+            if inner is None or isinstance(inner, str):
+                return inner
+            if isinstance(function, MethodType):
+                return MethodType(inner, function.__self__)
+            return partial(inner, *function.args, **function.keywords)
+        if type(function) is not FunctionType or not is_users(function.__code__):
             return None
-        if not self._session.policy.watches(function.__code__):
+        if not self._session.policy.watches(code := undecorated(function.__code__)):
             return None
-        prepared = function_of(function.__code__)
+        prepared = function_of(code)
         return prepared if isinstance(prepared, str) else prepared.like(function)

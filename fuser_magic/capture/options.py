@@ -37,7 +37,7 @@ class Options:
         """Runs that agree on this share their plans. None if this run's are its own."""
         if self.replans or self.time or self.dry_run:
             return None
-        return self.device, self.fast_math, self.schedule, self.strict
+        return self.device, self.fast_math, self.strict
 
     @cached_property
     def forces(self) -> bool:

@@ -2,61 +2,98 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuser_magic.capture.launching import NO_MEMORY, admit, launch
+from fuser_magic.capture.float_errors import warn_of
+from fuser_magic.capture.launching import NO_MEMORY, admit, launch, launch_loop
+from fuser_magic.capture.locks import GeneratorLocks
 from fuser_magic.capture.tracing.region import Ending, Region
 from fuser_magic.report.records import Source
+from fuser_magic.runtime.interrupts import InterruptsHeld, reraise_if_interrupt
 
 if TYPE_CHECKING:
     from fuser_magic.capture.frame import Frame
     from fuser_magic.runtime.program import Program
 
+_HELPERS = np.errstate, reraise_if_interrupt, warn_of, InterruptsHeld, GeneratorLocks
+
 
 class Plan:
-    def __init__(self, region: Region, source: Source) -> None:
+    def __init__(self, region: Region, source: Source, loop_variable: str | None = None) -> None:
         self.region, self.source = region, source
+        self.loop_variable = loop_variable  # if the region is the body of a loop, and can take many turns at once
         self.program: Program | None = None
         self.is_ready = False  # its kernels are loaded
         self.refusal = ""  # why it never will be
         self.heat = 0.0  # the seconds that it would have saved so far
         self.is_one_of_many = False  # its site has had many plans
-        self.loop: int | None = None  # the loop that it can take many turns of at once
         self.elsewhere: frozenset[str] = frozenset()  # names that a schedule may use for other regions
         self.ending: Ending | None = None  # kept only until --time has used it, since it holds the user's arrays
-        namespace: dict[str, Any] = {
-            **region.constants,
-            "plan": self,
-            "errstate": np.errstate,
-            "admit": admit,
-            "launch": launch,
-        }
-        exec(compile(_source_of(region), "<fuser_magic plan>", "exec"), namespace)
-        self.run: Callable[[Frame], bool] = namespace["run"]
+        names = {"plan": self, "admit": admit, "launch": launch, "launch_loop": launch_loop}
+        self.run: Callable[[Frame], bool] = defined("frame", self._body(), region, names)
         """False if a guard fails. Otherwise the steps are done, or the frame knows that Python is to do them."""
 
+    def _body(self) -> list[str]:
+        region = self.region
+        start = "namespace, cells, values = frame.namespace, frame.cells, frame.values"
+        if not region.work and not region.effects:
+            return [
+                start,
+                *locked(region, guarded(region, region.guards)),
+                "frame.leave_to_python(plan)",
+                "return True",
+            ]
+        arguments = f"frame, plan, {listed(region.arrays)}, {listed(region.scalars)}"
+        launching = [f"if (faults := launch({arguments})) is None: return True"] if region.graph else []
+        if self.loop_variable is not None:  # the stores take the arrays of the last turn
+            launching = [f"if (last := launch_loop({arguments})) is None: return True"]
+            launching.append(f"faults, {listed(region.arrays)} = last")
+        body = [
+            *guarded(region, region.guards),
+            "if not admit(frame, plan): return True",
+            *guarded(region, region.late_guards),
+            *("try:", *indented(region.allocations), "except (MemoryError, ValueError):"),
+            *indented([f"frame.leave_to_python(plan, {NO_MEMORY!r}, meets_error=True)", "return True"]),
+            *uninterrupted([*launching, *region.effects], region.is_atomic or self.loop_variable is not None),
+        ]
+        ending = [f"frame.next = {region.end}", *warning(region, "frame.source.filename"), "return True"]
+        return [start, *locked(region, body), *ending]
 
-def _source_of(region: Region) -> str:
-    body = ["namespace, cells, values = frame.namespace, frame.cells, frame.values", *guarded(region)]
-    if not region.work and not region.effects:
-        body.append("frame.leave_to_python(plan)")
-    else:
-        body.append("if not admit(frame, plan): return True")
-        body += ["try:", *indented(region.allocations), "except (MemoryError, ValueError):"]
-        body += indented([f"frame.leave_to_python(plan, {NO_MEMORY!r}, meets_error=True)", "return True"])
-        if region.graph:
-            body.append(f"if not launch(frame, plan, {listed(region.arrays)}, {listed(region.scalars)}): return True")
-        body += [*region.effects, f"frame.next = {region.end}"]
-    return "\n".join(["def run(frame):", *indented([*body, "return True"])])
+
+def defined(parameter: str, body: Sequence[str], region: Region, names: Mapping[str, Any]) -> Any:
+    """The function with this body, which sees the region's constants and `names`."""
+    namespace = {**region.constants, **{helper.__name__: helper for helper in _HELPERS}, "sites": region.sites, **names}
+    exec(compile("\n".join([f"def run({parameter}):", *indented(body)]), "<fuser_magic plan>", "exec"), namespace)
+    return namespace.pop("run")
 
 
-def guarded(region: Region, more: Sequence[str] = ()) -> list[str]:
+def guarded(region: Region, lines: Sequence[str]) -> list[str]:
     """Whatever raises among the guards will raise again, in the right place, when the original code runs."""
-    guards = ["with errstate(all='raise'):", *indented(region.guards)] if region.may_warn else region.guards
-    return ["try:", *indented([*guards, *more]), "except Exception:", "    return False"]
+    if not lines:
+        return []
+    checked = ["with errstate(all='raise'):", *indented(lines)] if region.may_warn else lines
+    return [
+        "try:",
+        *indented(checked),
+        "except Exception as error:",
+        "    reraise_if_interrupt(error)",
+        "    return False",
+    ]
+
+
+def locked(region: Region, lines: list[str]) -> list[str]:
+    return [f"with GeneratorLocks({region.locks}) as locks:", *indented(lines)] if region.locks else lines
+
+
+def uninterrupted(lines: list[str], applies: bool) -> list[str]:
+    return ["with InterruptsHeld():", *indented(lines)] if applies else lines
+
+
+def warning(region: Region, filename: str) -> list[str]:
+    return [f"if faults: warn_of(faults, sites, {listed(region.namespaces)}, {filename})"] if region.graph else []
 
 
 def indented(lines: Sequence[str]) -> list[str]:

@@ -35,13 +35,13 @@ class Policy:
         entries, launches = self._entries.get(place, (0, 0))
         entries = entries + 1 if launches == self.launches else 1
         self._entries[place], self._latest_entries = (entries, self.launches), entries
-        return (entries <= _ALWAYS_WATCHED or not entries & (entries - 1)) and _has_stack_to_spare()
+        return (entries <= _ALWAYS_WATCHED or not entries & (entries - 1)) and has_stack_to_spare()
 
     def refusal_of(self, plan: Plan, frame: Frame, session: Session) -> str:
         region, is_asked_for = plan.region, not session.options.only_where_it_pays
         if not region.graph or session.options.forces or (frame.runs_once and is_asked_for):
             return ""
-        gain = region.gain + PLAN_SECONDS * (plan.loop is not None)  # turns taken natively skip the plan too
+        gain = region.gain + PLAN_SECONDS * (plan.loop_variable is not None)  # turns taken natively skip the plan too
         if session.loops and session.loops[-1].has_launched:  # it is watched anyway, so to refuse costs time as well
             gain += REFUSAL_SECONDS
         if gain <= 0:
@@ -66,13 +66,14 @@ class Vigilant(Policy):
     """For --strict, which must see all array work."""
 
     def watches(self, place: Hashable) -> bool:
-        return _has_stack_to_spare()
+        return has_stack_to_spare()
 
 
-def _has_stack_to_spare() -> bool:
+def has_stack_to_spare(frames: int | None = None) -> bool:
     """Deep recursion runs as written, since watching it takes frames that the user's code may need."""
+    limit = sys.getrecursionlimit()
     try:
-        sys._getframe(sys.getrecursionlimit() // 4)
+        sys._getframe(limit // 4 if frames is None else max(limit - frames, 0))
     except ValueError:
         return True
     return False

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterable, Iterator
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+from fuser_magic.capture.abstract.classes import class_of, library_of
 from fuser_magic.capture.source.functions import nested_code
 
 _FARTHEST, _LONGEST = 6, 200
@@ -24,26 +25,27 @@ def _reachable(values: Iterable[Any], namespace: dict[str, Any]) -> Iterator[Any
                 continue
             seen.add(id(thing))
             yield thing
-            kind = type(thing)
+            kind = class_of(thing)
             if kind is FunctionType:
-                named = [namespace.get(name) for name in _globals_of(thing, namespace)]
+                named = [dict.get(namespace, name) for name in _globals_of(thing, namespace)]
                 opened.append((thing.__closure__, thing.__dict__, thing.__defaults__, *named))
             elif kind in (list, tuple, set) and len(thing) > _LONGEST:
                 opened.append([next(iter(thing))])
-            elif _module_of(thing) == namespace.get("__name__") or _is_container(thing):
+            elif _module_of(thing) == dict.get(namespace, "__name__") or _is_container(thing):
                 opened.append(thing)
         level = gc.get_referents(*opened)
 
 
 def _is_container(thing: Any) -> bool:
-    kind = type(thing)
-    if kind.__module__ not in _TRANSPARENT or kind.__name__ in ("type", "module", "builtin_function_or_method"):
+    kind = class_of(thing)
+    if library_of(kind) not in _TRANSPARENT or kind in (type, ModuleType, BuiltinFunctionType):
         return False
-    return not (issubclass(kind, dict) and len(thing) > _LONGEST)
+    return not (issubclass(kind, dict) and dict.__len__(thing) > _LONGEST)
 
 
 def _module_of(thing: Any) -> str:
-    return str((thing if issubclass(type(thing), type) else type(thing)).__module__)
+    name = vars(type)["__module__"].__get__(thing if issubclass(type(thing), type) else type(thing))
+    return name if type(name) is str else ""
 
 
 def _globals_of(function: FunctionType, namespace: dict[str, Any]) -> Iterator[str]:
@@ -60,7 +62,7 @@ def names_that_functions_read(namespace: dict[str, Any]) -> frozenset[str]:
 def may_lead_to_arrays(names: Iterable[str], namespace: dict[str, Any]) -> bool:
     """Whether code that uses these names could well do array work."""
     for thing in _reachable([namespace.get(name) for name in names], namespace):
-        module = vars(thing).get("__name__", "") if type(thing).__name__ == "module" else _module_of(thing)
+        module = vars(thing).get("__name__", "") if type(thing) is ModuleType else _module_of(thing)
         if type(thing) is FunctionType and thing.__globals__ is not namespace:
             module = "numpy" if "np" in thing.__globals__ or "numpy" in thing.__globals__ else ""
         if module.startswith(_ARRAY_LIBRARIES):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
@@ -12,13 +13,14 @@ from fuser_magic.capture.frame import Frame
 from fuser_magic.capture.options import Options
 from fuser_magic.capture.plan import Plan
 from fuser_magic.capture.policy import Policy, Vigilant
-from fuser_magic.capture.routine import Routine
+from fuser_magic.capture.routine import Function, Routine
 from fuser_magic.capture.site import Site
 from fuser_magic.capture.turns import Loop
 from fuser_magic.errors import ScheduleError, UnfusedError
 from fuser_magic.report.records import Launched, RunRecord, Source, Timing, Unfused
 from fuser_magic.report.report import Report
 from fuser_magic.runtime import kernel_cache
+from fuser_magic.runtime.interrupts import reraise_if_interrupt
 from fuser_magic.runtime.program import Program, ProgramOptions, prepare
 
 
@@ -45,8 +47,15 @@ class Session:
         self.timings: dict[Plan, Timing] = {}
         self._sites: dict[Routine, dict[int, Site]] = {}  # those that no other run shares
         self._report: Report | None = None
+        self._thread: int | None = threading.get_ident()
+
+    @property
+    def is_open_here(self) -> bool:
+        """A copy of the context may outlive the run, or go to another thread."""
+        return self._thread == threading.get_ident()
 
     def end(self, seconds: float) -> None:
+        self._thread = None
         self.seconds += seconds
         for plan in self.untimed:
             if plan.ending:
@@ -54,8 +63,8 @@ class Session:
                 plan.ending = None
         Session.last = self
 
-    def frame_for(self, routine: Routine, variables: FunctionType) -> Frame:
-        return Frame(self, routine, variables.__globals__, variables.__code__.co_freevars, variables.__closure__ or ())
+    def frame_for(self, routine: Function, variables: FunctionType) -> Frame:
+        return Frame.of(self, routine, variables)
 
     def sites_of(self, routine: Routine) -> dict[int, Site]:
         key = self.options.plan_key
@@ -92,6 +101,7 @@ class Session:
 
     def excuse(self, error: Exception) -> str:
         """What to say of a fault of ours, after which the original code runs. Raises what must not be hidden."""
+        reraise_if_interrupt(error)
         is_users = isinstance(error, ScheduleError) or self.options.schedule is not None
         if isinstance(error, RecursionError) and not is_users:
             return "the code nests too deeply to be compiled"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import functools
 import time
 from typing import TYPE_CHECKING, Any
 
+from fuser_magic.capture.dead_stores import unneeded_variables
 from fuser_magic.capture.plan import Plan
+from fuser_magic.capture.routine import Routine
 from fuser_magic.capture.source.liveness import names_bound
-from fuser_magic.capture.source.steps import Statement
-from fuser_magic.capture.tracing.places import Places
 from fuser_magic.capture.tracing.region import Region
 from fuser_magic.capture.tracing.tracer import Tracer
 
@@ -39,21 +40,15 @@ class Site:
         started, routine, options = time.perf_counter(), frame.routine, frame.session.options
         block, place = routine.homes[self.index]
 
-        def dead_at(statement: Statement, index: int, places: Places) -> frozenset[str]:
-            dead, calls_follow = routine.dead_at(statement, index)
-            dead &= {stored.variable for stored, _ in places.stores.values()}
-            if dead and calls_follow and not routine.source.function:
-                dead -= frame.names_that_functions_read
-                places.host.require(f"frame.names_that_functions_read.isdisjoint({places.host.constant(dead)})")
-            return dead
-
         cells = dict(zip(frame.variables, frame.cells))
         tried = self._tried if frame.session.loops or frame.routine is not frame.session.root else {}
+        empty = routine.unbound_at_start if not self.index else ()
+        unneeded_at = functools.partial(unneeded_variables, frame, self.index)
         tracer = Tracer(
-            block[place:], self.index, frame.namespace, cells, frame.values, dead_at, tried, options.dry_run
+            block[place:], self.index, frame.namespace, cells, frame.values, unneeded_at, empty, tried, options.dry_run
         )
         region, ending = tracer.region()
-        plan = Plan(region, frame.source)
+        plan = Plan(region, frame.source, self._loop_variable(routine, region))
         plan.is_one_of_many = self._traces >= _FREE_TRACES
         if options.time and region.graph and not options.dry_run:
             plan.ending = ending
@@ -63,10 +58,6 @@ class Site:
         covered = [statement.node for statement in block[place:] if statement.start < region.end]
         if options.schedule:
             plan.elsewhere = names_bound(statement.node for statement in routine.block) - names_bound(covered)
-        if region.swaps is not None and (block[0].start, block[-1].end) == (self.index, region.end) and self.index:
-            loop = routine.statement(self.index - 1)
-            if isinstance(loop.node, ast.For) and loop.blocks[0] is block and _only_counts(loop.node, region):
-                plan.loop = self.index - 1
 
         self.plans = [plan, *self.plans[: _MOST_PLANS - 1]]
         self._traces += 1
@@ -74,6 +65,12 @@ class Site:
         self._not_before = now + _PATIENCE * (now - started)
         return plan
 
-
-def _only_counts(loop: ast.For, body: Region) -> bool:
-    return isinstance(loop.target, ast.Name) and loop.target.id not in body.reads
+    def _loop_variable(self, routine: Routine, body: Region) -> str | None:
+        """If the region is the whole body of a `for`, does not read its variable, and can be repeated natively."""
+        block, _ = routine.homes[self.index]
+        if body.swaps is None or (block[0].start, block[-1].end) != (self.index, body.end) or not self.index:
+            return None
+        match (loop := routine.statement(self.index - 1)).node:
+            case ast.For(ast.Name(name)) if loop.blocks[0] is block and name not in body.reads:
+                return None if name in names_bound(each.node for each in block) else name
+        return None

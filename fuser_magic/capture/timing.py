@@ -12,7 +12,7 @@ import numpy as np
 
 from fuser_magic.capture.abstract.memory import Existing
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Host, Symbolic, Value, leaves
+from fuser_magic.capture.abstract.values import Array, Guarded, Symbolic, Value, leaves
 from fuser_magic.capture.devices import clock_for, ghost_of, on_host, strided_like
 from fuser_magic.report.records import Timing
 
@@ -97,6 +97,7 @@ class _Replay:
     """The region's operations on real arrays. Each value is let go at its last use, as a temporary would be."""
 
     def __init__(self, t: Trace, protected: Callable[[Any], Any], results: set[Array]) -> None:
+        self._sample = t.host.sample
         self._performed, self._results = t.performed, results
         self._real: dict[Any, Any] = {}
         self._roots: dict[Existing, Any] = {}
@@ -106,9 +107,9 @@ class _Replay:
                 if isinstance(leaf, Symbolic) and leaf not in results:
                     self._last_use[leaf] = place
                 if isinstance(leaf, Array) and isinstance(leaf.memory, Existing) and leaf.memory not in self._roots:
-                    self._roots[leaf.memory] = protected(leaf.memory.host.value)
-                if isinstance(leaf, Host) and isinstance(leaf.value, np.random.Generator):
-                    self._real.setdefault(id(leaf.value), copy.deepcopy(leaf.value))
+                    self._roots[leaf.memory] = protected(t.host.sample(leaf.memory.host))
+                if isinstance(leaf, Guarded) and leaf.kind is np.random.Generator:
+                    self._real.setdefault(id(t.host.sample(leaf)), copy.deepcopy(t.host.sample(leaf)))
 
     def run(self) -> dict[Any, Any]:
         for place, (function, args, kwargs, result, *_) in enumerate(self._performed):
@@ -126,8 +127,8 @@ class _Replay:
             return type(value)(map(self._of, value))
         if isinstance(value, slice):
             return slice(*self._of((value.start, value.stop, value.step)))
-        if isinstance(value, Host):
-            return self._real.get(id(value.value), value.value)
+        if isinstance(value, Guarded):
+            return self._real.get(id(self._sample(value)), self._sample(value))
         if isinstance(value, Array) and value not in self._real:
             return value.derive(self._of(value.parent)) if value.derive else self._roots[value.memory]  # type: ignore[index]
         return self._real[value] if isinstance(value, Symbolic) else value

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fuser_magic.capture.abstract.classes import class_of
+
 if TYPE_CHECKING:
     from fuser_magic.capture.session import Session
 
@@ -80,14 +82,15 @@ class Loop:
     @property
     def turns_left(self) -> int:
         """Of a range, after this one."""
-        return operator.length_hint(self._range) if self._range else 0
+        return operator.length_hint(self._range) if self._range and self._length < 1 << 62 else 0
 
-    def skip(self, turns: int) -> None:
-        next(itertools.islice(self._range or (), turns, turns), None)
+    def skip(self, turns: int) -> int:
+        """Of a range, at least one. Returns the value of the last."""
+        return next(itertools.islice(self._range or (), turns - 1, None))
 
 
 def _length_of(iterable: Any) -> int:
     """0 where asking could run the user's code."""
-    if type(iterable) is np.ndarray:
+    if (kind := class_of(iterable)) is np.ndarray:
         return len(iterable) if iterable.ndim else 0
-    return len(iterable[: 1 << 62] if type(iterable) is range else iterable) if type(iterable) in _SIZED else 0
+    return len(iterable[: 1 << 62] if kind is range else iterable) if kind in _SIZED else 0

@@ -1,12 +1,13 @@
-"""Loop IR to LLVM IR. Each phase is a function `(frame, begin, end, workspace) -> status`.
+"""Loop IR to LLVM IR. Each phase is a function `(frame, begin, end, workspace, poll) -> status`.
 
-The workspace is the calling thread's own.
+The workspace is the calling thread's own. `poll` is for `polling.py`.
 """
 
 from __future__ import annotations
 
 import operator
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial, reduce
 
 import numpy as np
@@ -22,6 +23,7 @@ from fuser_magic.cpu.math.arithmetic import muladd
 from fuser_magic.cpu.math.division import Prepared, prepare
 from fuser_magic.cpu.memory import Memory, Region, from_stored, stored_dtype
 from fuser_magic.cpu.pointers import Pointer
+from fuser_magic.cpu.polling import poll, polled_loops
 from fuser_magic.cpu.target import Target
 from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.loops import ir
@@ -39,7 +41,8 @@ def phase_symbol(number: int) -> str:
 def generate(kernel: ir.Kernel, target: Target, *, fast_math: bool = False) -> str:
     module, layout = Module(target), frame_layout(kernel)
     for number, phase in enumerate(kernel.phases):
-        _Phase(module, phase_symbol(number), kernel, layout, fast_math).finish(phase.body)
+        periods = polled_loops(phase, target.vector_bytes)
+        _Phase(module, phase_symbol(number), kernel, layout, fast_math).finish(phase.body, periods)
     return str(module)
 
 
@@ -52,7 +55,7 @@ def _is_tight(body: ir.Block) -> bool:
 
 class _Phase:
     def __init__(self, module: Module, symbol: str, kernel: ir.Kernel, layout: list[FrameWord], fast: bool) -> None:
-        self.function = module.function(f"i64 @{symbol}(i64* %frame, i64 %begin, i64 %end, i64 %workspace)")
+        self.function = module.function(f"i64 @{symbol}(i64* %frame, i64 %begin, i64 %end, i64 %workspace, i64 %poll)")
         self.fast_math = fast
         self.indices = Indices(self.function)
         self.values: dict[ir.Value, Value] = {}
@@ -81,7 +84,8 @@ class _Phase:
             return Region(origin, self.words[Limit(buffer, False)], self.words[Limit(buffer, True)])
         return Region(origin, workspace.like(0), self.indices.value(buffer.size))
 
-    def finish(self, body: ir.Block) -> None:
+    def finish(self, body: ir.Block, periods: Mapping[ir.For, int]) -> None:
+        self.periods = periods
         self.copies.update(value.op for value in ir.walk(body) if isinstance(value, ir.Apply))
         for watch in ir.walk(body):
             if isinstance(watch, ir.Watch) and (kind := (watch.value.dtype, watch.value.lanes)) not in self.alarms:
@@ -112,6 +116,8 @@ class _Phase:
                         with self.function.count(self.indices.value(start), self.indices.value(stop)) as counter:
                             self.indices.define(variable, counter if _is_tight(body) else counter.opaque())
                             self._block(body)
+                            if statement in self.periods:
+                                poll(counter, self.periods[statement])
                     case ir.When(condition, body):
                         with self.function.when(self._operand(condition).any(), rare=True), self.indices.scope():
                             self._rare_block(body)

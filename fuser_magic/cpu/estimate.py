@@ -11,7 +11,11 @@ _ACCESS_COST = 3
 
 
 def nanoseconds(phase: ir.Phase, vector_bytes: int) -> int:
-    tasks = phase.tasks.value
+    return nanoseconds_of(phase.body, phase.tasks.value, vector_bytes)
+
+
+def nanoseconds_of(block: ir.Block, tasks: int, vector_bytes: int) -> int:
+    """For a call with so many tasks, and with each enclosing loop at its start."""
 
     def at_start(index: Index) -> int:
         return int(index.fold(value_of))
@@ -32,4 +36,4 @@ def nanoseconds(phase: ir.Phase, vector_bytes: int) -> int:
         registers = -(-value.lanes * value.dtype.itemsize // vector_bytes)
         return registers * (PRIMITIVES[statement.op].cost if isinstance(statement, ir.Apply) else _ACCESS_COST)
 
-    return int(sum(map(instructions, phase.body)) * _NANOSECONDS_PER_INSTRUCTION)
+    return int(sum(map(instructions, block)) * _NANOSECONDS_PER_INSTRUCTION)

@@ -30,6 +30,7 @@ class Origin(NamedTuple):
     end_column: int = 0
     op: str = ""
     is_quiet: bool = False  # NumPy gives no floating-point warnings for it
+    site: int = 0  # numbers the places that warnings come from, in the order in which they run
 
 
 @dataclass(frozen=True, eq=False)

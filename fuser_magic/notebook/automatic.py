@@ -11,6 +11,15 @@ from IPython.core.inputtransformer2 import TransformerManager
 from fuser_magic.capture.reachable import may_lead_to_arrays
 
 MAGICS = "get_ipython().magics_manager.registry['FuserMagics']"
+# The frame that runs this is not the user's, so it takes itself out of a traceback.
+_STAND_IN = """\
+try:
+    {wait}{magics}.run_automatically({text!r}, {waits})
+except:
+    {magics}.leave_traceback()
+    raise
+{magics}.take_value()
+"""
 _OPERATIONS = ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.AugAssign, ast.Subscript
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom
 
@@ -53,7 +62,7 @@ class Autofuse(ast.NodeTransformer):
         if text is None or not self._may_gain(node, text):
             return _announcing_timed_code(node)
         waits = awaits(text)
-        return ast.parse(f"{'await ' * waits}{MAGICS}.run_automatically({text!r}, {waits})")
+        return ast.parse(_STAND_IN.format(wait="await " * waits, magics=MAGICS, text=text, waits=waits))
 
     def _may_gain(self, module: ast.Module, text: str) -> bool:
         running = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from typing import Any
 
 import traitlets
@@ -10,10 +11,10 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, needs_local_scope, no_var_expand
 
 from fuser_magic.capture.options import MOST_THREADS
-from fuser_magic.errors import hide_our_frames
+from fuser_magic.errors import drop_first_frame, hide_our_frames
 from fuser_magic.notebook import arguments
 from fuser_magic.notebook.automatic import Autofuse
-from fuser_magic.notebook.running import HEADING, CellRunner
+from fuser_magic.notebook.running import HEADING, CellRunner, Run
 from fuser_magic.runtime import kernel_cache
 
 
@@ -90,10 +91,27 @@ class FuserMagics(Magics):
         try:
             settings = self.settings("") | {"only_where_it_pays": True, "strict": False}
             run = self.runner.start(text, settings, self._shell.user_ns)
-            return run.awaited() if waits else run.now()
+            if waits:
+                return self._await_automatically(run)
+            self._value = run.now()
         except BaseException as error:
             hide_our_frames(error)
             raise
+        return None
+
+    async def _await_automatically(self, run: Run) -> None:
+        self._value = await run.awaited()
+
+    def take_value(self) -> Any:
+        """Of the last expression of the cell that `run_automatically` ran."""
+        return vars(self).pop("_value", None)
+
+    def leave_traceback(self) -> None:
+        """The caller is handling an exception, and takes its own frame out of the traceback."""
+        error = sys.exception()
+        assert error is not None
+        drop_first_frame(error)
+        hide_our_frames(error)
 
     def about_to_time(self, text: str) -> str:
         if self._autofuse:

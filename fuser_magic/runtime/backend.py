@@ -35,6 +35,16 @@ class ProgramOptions:
     elsewhere: Collection[str] = ()  # names that `schedule` may use, and that belong to other parts of the cell
 
 
+class Repeated(NamedTuple):
+    faults: Sequence[Fault]
+    turns: int  # how many were taken, each of them whole
+
+
+def swapped(arrays: tuple[Any, ...], swaps: Sequence[tuple[int, int]]) -> tuple[Any, ...]:
+    places = {here: there for pair in swaps for here, there in (pair, pair[::-1])}
+    return tuple(arrays[places.get(place, place)] for place in range(len(arrays)))
+
+
 class Executable(Protocol):
     """A program's kernels on one device. See `Program` for what each method means."""
 
@@ -62,7 +72,7 @@ class Executable(Protocol):
         swaps: Sequence[tuple[int, int]],
         threads: int | None = None,
         quiet: bool = False,
-    ) -> Sequence[Fault]: ...
+    ) -> Repeated: ...
 
 
 class Backend(Protocol):

@@ -13,6 +13,7 @@ from fuser_magic.cpu import jit
 from fuser_magic.cpu.codegen import generate
 from fuser_magic.cpu.native import system
 from fuser_magic.cpu.native.pool import POOL_BYTES
+from fuser_magic.cpu.polling import polling_key
 from fuser_magic.cpu.target import host
 from fuser_magic.runtime import disk_cache, kernel_cache
 from fuser_magic.runtime.planning import Variant
@@ -28,7 +29,11 @@ def library_of(variant: Variant) -> jit.Library:
     def compile_code() -> bytes:
         return jit.object_code(source_of(variant), host())
 
-    return kernel_cache.fetch(_key(variant.key), compile_code, partial(jit.Library, target=host()))
+    return kernel_cache.fetch(
+        _key(variant.key + polling_key(variant.kernel, host().vector_bytes)),
+        compile_code,
+        partial(jit.Library, target=host()),
+    )
 
 
 def _key(name: str) -> str:

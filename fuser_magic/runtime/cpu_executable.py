@@ -15,7 +15,7 @@ from fuser_magic.cpu.native.pool import MOST_THREADS
 from fuser_magic.cpu.native.records import Account, Request
 from fuser_magic.graph.nodes import DType, Graph, Node
 from fuser_magic.loops.ir import ALARM, Fault
-from fuser_magic.runtime.backend import Placement
+from fuser_magic.runtime.backend import Placement, Repeated, swapped
 from fuser_magic.runtime.double_buffers import DoubleBuffering
 from fuser_magic.runtime.independent_turns import has_independent_tasks
 from fuser_magic.runtime.launch_table import LaunchTable
@@ -27,6 +27,8 @@ Tally: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 _FIELDS = len(Account._fields)
 _LAUNCHES, _STATUS = map(Account._fields.index, ("launches", "status"))
 _FEWEST_TURNS_IN_TILES = 8
+_FEWEST_TURNS_IN_A_CALL = 128  # which hides the cost of copying the inputs
+_LONGEST_CALL = 500_000_000  # nanoseconds
 _NO_ARENA = np.empty(0, np.uint8)
 
 
@@ -93,32 +95,38 @@ class CpuExecutable:
         swaps: Sequence[tuple[int, int]],
         threads: int | None = None,
         quiet: bool = False,
-    ) -> Sequence[Fault]:
+    ) -> Repeated:
         if self._buffered and self._buffered[0].suits(arrays, turns, swaps):
             buffering, shorter = self._buffered
-            arrays, swaps = buffering.with_spares(arrays, turns), [*swaps, *buffering.spares.items()]
-            return shorter.repeat(arrays, scalars, tally, turns, swaps, threads, quiet)
-        table, launched = self._current_table(), tally[_LAUNCHES]
+            turns = shorter._most_turns(turns)
+            extended, all_swaps = buffering.with_spares(arrays, turns), [*swaps, *buffering.spares.items()]
+            repeated = shorter.repeat(extended, scalars, tally, turns, all_swaps, threads, quiet)
+            if (turns - repeated.turns) % 2:
+                buffering.copy_back(arrays, extended)
+            return repeated
+        table, launched, turns = self._current_table(), tally[_LAUNCHES], self._most_turns(turns)
         slots = [table.first_array_slot + position for pair in swaps for position in pair]
         in_tiles = turns >= _FEWEST_TURNS_IN_TILES and self._has_independent_tasks(tuple(swaps))
         may_start_again = in_tiles and not quiet and self._kernels[0].can_rerun
         saved = {source: arrays[source].copy(order="K") for source, _ in swaps if may_start_again}
         alarm = 0 if quiet else ALARM
         status = self._drive(table, arrays, scalars, tally, threads, alarm, max(turns, 0), slots, in_tiles)
-        if not status:
-            return ()
         statuses = _take_statuses(tally)
-        faults = _faults(table, statuses, quiet)
+        faults = _faults(table, statuses, quiet) if status else []
         if quiet or not status & ALARM:
-            return faults
+            return Repeated(faults, tally[_LAUNCHES] - launched)
         self._heed_alarm(table, statuses, tally)
         if in_tiles:  # they have gone on for many turns, so all start again
             tally[_LAUNCHES] = launched
             for source, first in saved.items():
                 arrays[source][...] = first
         done = tally[_LAUNCHES] - launched
-        later = self.repeat(_swapped(arrays, swaps if done % 2 else ()), scalars, tally, turns - done, swaps, threads)
-        return list(dict.fromkeys((*faults, *later)))
+        later = self.repeat(swapped(arrays, swaps if done % 2 else ()), scalars, tally, turns - done, swaps, threads)
+        return Repeated(list(dict.fromkeys((*faults, *later.faults))), done + later.turns)
+
+    def _most_turns(self, turns: int) -> int:
+        """Guards are checked between calls, so a flag that another thread sets still ends the loop soon."""
+        return min(turns, max(_FEWEST_TURNS_IN_A_CALL, _LONGEST_CALL // max(self._current_table().nanoseconds, 1)))
 
     def _heed_alarm(self, table: LaunchTable, statuses: Sequence[int], tally: Tally) -> None:
         """The turn has overwritten nothing yet, so it will start again, with kernels that ask what went wrong."""
@@ -135,8 +143,8 @@ class CpuExecutable:
         tally: Tally,
         threads: int | None,
         alarm: int,
-        turns: int = 1,
-        swapped: Sequence[int] = (),
+        turns: int | None = None,
+        swapped_slots: Sequence[int] = (),
         in_tiles: bool = False,
     ) -> int:
         count = len(arrays)
@@ -144,16 +152,12 @@ class CpuExecutable:
             raise TypeError(f"a tuple of {table.array_count} arrays is needed")
         threads = self._threads if threads is None else max(1, min(threads, MOST_THREADS))
         arena = table.new_arena(threads) if table.needs_arena else _NO_ARENA
-        sums, slots = ctypes.addressof(tally), len(swapped)
+        sums, slots = ctypes.addressof(tally), len(swapped_slots)
+        once, turns = turns is None, 1 if turns is None else turns
         request = self._pack(
-            table.address, id(arrays), count, id(arena), sums, threads, alarm, turns, in_tiles, slots, *scalars
+            table.address, id(arrays), count, id(arena), sums, threads, alarm, once, turns, in_tiles, slots, *scalars
         )
-        return table.drive(request + struct.pack(f"<{slots}Q", *swapped) if swapped else request)
-
-
-def _swapped(arrays: tuple[Any, ...], swaps: Sequence[tuple[int, int]]) -> tuple[Any, ...]:
-    places = {here: there for pair in swaps for here, there in (pair, pair[::-1])}
-    return tuple(arrays[places.get(place, place)] for place in range(len(arrays)))
+        return table.drive(request + struct.pack(f"<{slots}Q", *swapped_slots) if slots else request)
 
 
 def _take_statuses(tally: Tally) -> list[int]:

@@ -15,9 +15,9 @@ from fuser_magic.cuda.errors_only import with_errors_only
 from fuser_magic.errors import DeviceError
 from fuser_magic.graph.nodes import Graph, Node, Scalar
 from fuser_magic.loops.ir import Buffer, Fault
-from fuser_magic.runtime import kernel_cache
+from fuser_magic.runtime import interrupts, kernel_cache
 from fuser_magic.runtime.arena import aligned, lay_out
-from fuser_magic.runtime.backend import Placement
+from fuser_magic.runtime.backend import Placement, Repeated, swapped
 from fuser_magic.runtime.cuda_copies import Copies
 from fuser_magic.runtime.planning import PlannedKernel
 from fuser_magic.symbolic import Size
@@ -168,14 +168,12 @@ class CudaExecutable:
         swaps: Sequence[tuple[int, int]],
         threads: int | None = None,
         quiet: bool = False,
-    ) -> Sequence[Fault]:
-        current = list(arrays)
-        for _ in range(turns):
-            if faults := self.run(tuple(current), scalars, tally):
-                return faults
-            for first, second in swaps:
-                current[first], current[second] = current[second], current[first]
-        return ()
+    ) -> Repeated:
+        for turn in range(1, turns + 1):
+            if (faults := self.run(arrays, scalars, tally)) or interrupts.FLAGS.arrived:
+                return Repeated(faults, turn)
+            arrays = swapped(arrays, swaps)
+        return Repeated((), turns)
 
     def _launch(self, pointers: Mapping[Node, int], scalars: tuple[Any, ...], tally: CudaTally) -> Sequence[Fault]:
         """All memory is allocated before the first launch, so running out of it changes nothing."""

@@ -63,6 +63,11 @@ class DoubleBuffering:
             extended.append(own if turns % 2 else spare)
         return tuple(extended)
 
+    def copy_back(self, arrays: Sequence[Any], extended: Sequence[Any]) -> None:
+        """For a loop that was interrupted after a turn that wrote the spares."""
+        for position, other in self.spares.items():
+            arrays[position][...] = extended[other if extended[position] is arrays[position] else position]
+
 
 def _only_copies_temporaries(planned: PlannedKernel) -> bool:
     group = planned.group

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fuser_magic.runtime import disk_cache
+from fuser_magic.runtime.interrupts import InterruptsHeld
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ if hasattr(os, "register_at_fork"):
 
 def fetch(key: str, compile_code: Callable[[], bytes], load: Callable[[bytes], T]) -> T:
     """`key` must cover the compiler and the processor too. Evicted code lives on while a program holds it."""
-    with _lock:
+    with InterruptsHeld(), _lock:  # llvmlite's objects have finalizers, which would swallow an interrupt
         if key not in _loaded:
             code = disk_cache.read(key)
             if code is None:

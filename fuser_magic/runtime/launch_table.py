@@ -24,12 +24,13 @@ from fuser_magic.cpu.native.records import (
 )
 from fuser_magic.cpu.scattered import BYTE
 from fuser_magic.cpu.target import host
-from fuser_magic.graph.nodes import Node, Scalar
+from fuser_magic.graph.nodes import Node, Scalar, Write
 from fuser_magic.loops.ir import Fault, Kernel
 from fuser_magic.runtime.arena import lay_out, scratch_bytes
 from fuser_magic.runtime.backend import Placement
 from fuser_magic.runtime.collector import collector_paused
 from fuser_magic.runtime.cpu_code import driver, library_of
+from fuser_magic.runtime.interrupts import FLAGS_ADDRESS
 from fuser_magic.runtime.planning import Variant
 from fuser_magic.symbolic import Size
 
@@ -56,6 +57,7 @@ class LaunchTable:
         kernels = [variant.kernel for variant in variants]
         strides = {node: steps for variant in variants for node, steps in variant.strides.items()}
         self._arena, self._workspace_bytes = lay_out(kernels, placements, strides), 0
+        self.nanoseconds = 0  # an estimate for one run
         self._words = self._assemble(kernels, list(map(self._recipe, variants)))
         self.address = self._words.buffer_info()[0]
         self.needs_arena = bool(self._arena.size or self._workspace_bytes)
@@ -90,8 +92,10 @@ class LaunchTable:
     def _assemble(self, kernels: Sequence[Kernel], recipes: Sequence[list[int]]) -> array[int]:
         """The plan, its steps, and then the recipes."""
         steps: list[Step] = []
+        can_cancel = True
         recipe_start = sum(len(kernel.phases) for kernel in kernels) * len(Step._fields)
         for position, (kernel, recipe, library) in enumerate(zip(kernels, recipes, self._libraries)):
+            can_cancel = can_cancel and not any(isinstance(buffer.node, Write) for buffer in kernel.arrays)
             for number, phase in enumerate(kernel.phases):
                 tasks, time = phase.tasks.value, nanoseconds(phase, host().vector_bytes)
                 tile = max(1, min(tasks, tasks * _TILE_BYTES // max(_bytes_of(kernel), 1)))
@@ -107,14 +111,17 @@ class LaunchTable:
                     account=position * len(Account._fields) * WORD,
                     launches=number == 0,
                     errors=_error_bits(kernel.faults),
+                    can_cancel=can_cancel,
                 )
                 steps.append(step)
             recipe_start += len(recipe)
+        self.nanoseconds = min(sum(step.nanoseconds for step in steps), 1 << 62)
         plan = Plan(
             steps=len(steps),
             scalars=len(self._scalar_slots),
             longest_frame=max((step.frame_words for step in steps), default=0),
-            nanoseconds=min(sum(step.nanoseconds for step in steps), 1 << 62),
+            nanoseconds=self.nanoseconds,
+            interrupts=FLAGS_ADDRESS,
             workspaces=self._arena.size,
             workspace_bytes=self._workspace_bytes,
         )

@@ -23,8 +23,9 @@ class Program:
     new_tally(), read(tally): a tally adds up `(launches, seconds)` for each kernel, over the runs of one thread.
     run(arrays, scalars, tally, threads=None, quiet=False): returns the faults that the data raised. With `quiet`
         only an "error" is looked for. An error ends the run after the kernel that finds it.
-    repeat(arrays, scalars, tally, turns, swaps, threads=None, quiet=False): runs `turns` times, and after each
-        exchanges the pairs of positions in `swaps`.
+    repeat(arrays, scalars, tally, turns, swaps, threads=None, quiet=False): runs up to `turns` times, and after
+        each exchanges the pairs of positions in `swaps`. It returns the faults and how many turns it took, which is
+        fewer if an interrupt is being held back, or if they would take long.
     """
 
     def __init__(self, graph: Graph, placements: Mapping[Node, Placement], options: ProgramOptions) -> None:

@@ -155,7 +155,9 @@ def test_repeat_swaps_its_arrays(turns):
     compiled, expected = traced(lambda x: x * 1e50, X.copy()), X
     for _ in range(turns):
         expected = expected * 1e50
-    assert kinds(compiled.program.repeat(*compiled.arguments, turns, [(0, 1)])) == ({"over"} if turns == 7 else set())
+    assert kinds(compiled.program.repeat(*compiled.arguments, turns, [(0, 1)]).faults) == (
+        {"over"} if turns == 7 else set()
+    )
     np.testing.assert_array_equal(compiled.arguments[0][turns % 2], expected)
     assert launches(compiled) == [turns]
 

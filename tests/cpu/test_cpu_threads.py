@@ -65,10 +65,15 @@ def test_the_pool_survives_fork_interrupts_and_exit():
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         huge.program.load(), small.program.load()
+
+        def loop():
+            while True:
+                small.program.repeat(*small.arguments, 10**12, [])
+
         for endless in (
             lambda: huge.run(threads=1),
             lambda: huge.run(threads=2),
-            lambda: small.program.repeat(*small.arguments, 10**12, []),
+            loop,
         ):
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.05)
@@ -76,7 +81,7 @@ def test_the_pool_survives_fork_interrupts_and_exit():
             except KeyboardInterrupt:
                 print(works(), flush=True)
 
-        threading.Thread(target=small.program.repeat, args=(*small.arguments, 10**12, []), daemon=True).start()
+        threading.Thread(target=loop, daemon=True).start()
         time.sleep(0.02)
         if not os.fork():  # while another thread has the pool
             small = traced(lambda x: x.exp() * 1, np.ones(500_000))

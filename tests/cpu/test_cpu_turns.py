@@ -29,7 +29,7 @@ def test_a_stencil_in_place_takes_turns_with_a_spare(turns, scale, layout):
     with np.errstate(over="ignore"):
         for _ in range(turns):
             expected[1:-1, 1:-1] = (expected[2:, 1:-1] + expected[1:-1, :-2]) * scale
-    faults = program.repeat((u,), (), tally := program.new_tally(), turns, [])
+    faults, _ = program.repeat((u,), (), tally := program.new_tally(), turns, [])
     np.testing.assert_array_equal(u, expected)
     assert {fault.kind for fault in faults} == ({"over"} if np.isinf(expected).any() else set())
     copies = 0 if turns > 1 and u.flags.forc else turns

@@ -18,6 +18,11 @@ def kernels():
     return last_report().to_dict()["kernels"]
 
 
+def plainly_softened(x, floor=0.5, *, gain=2.0):
+    raised = np.maximum(x, floor)
+    return raised * gain - raised.mean(axis=-1, keepdims=True)
+
+
 @fuse
 def softened(x, floor=0.5, *, gain: float = 2.0):
     """Keeps its docstring."""
@@ -26,7 +31,7 @@ def softened(x, floor=0.5, *, gain: float = 2.0):
 
 
 def test_it_is_the_same_function_but_fused():
-    np.testing.assert_allclose(softened(X, gain=3), softened.__wrapped__(X, gain=3), rtol=1e-13)
+    np.testing.assert_allclose(softened(X, gain=3), plainly_softened(X, gain=3), rtol=1e-13)
     assert len(kernels()) == 1 and not last_report().to_dict()["unfused"]
     assert softened.__doc__ == "Keeps its docstring."
     assert str(inspect.signature(softened)) == "(x, floor=0.5, *, gain: float = 2.0)"
@@ -38,22 +43,21 @@ def test_it_is_the_same_function_but_fused():
 def test_warm_calls_keep_the_promise():
     count = 1
 
-    @fuse
-    def scaled(v0, values, /, tally=2, *rest, run=1):
+    def plain(v0, values, /, tally=2, *rest, run=1):
         v0 *= 1
         return np.sqrt(v0 * tally - values) + run + count, v0
 
-    x = X.copy()
+    x, scaled = X.copy(), fuse(plain)
     for count, more in enumerate([{}] * 9 + [{"tally": 3}, {"run": 0.5}]):  # noqa: B007
         result, same = scaled(x, 0, **more)
-        np.testing.assert_array_equal(result, scaled.__wrapped__(x, 0, **more)[0])
+        np.testing.assert_array_equal(result, plain(x, 0, **more)[0])
         assert same is x and [kernel["launches"] for kernel in kernels()] == [1]
-    np.testing.assert_array_equal(scaled(x[1:], 0)[0], scaled.__wrapped__(x[1:], 0)[0])
+    np.testing.assert_array_equal(scaled(x[1:], 0)[0], plain(x[1:], 0)[0])
     with pytest.warns(RuntimeWarning, match="invalid value encountered in sqrt"):
         scaled(x, 1)
     with np.errstate(invalid="raise"), pytest.raises(FloatingPointError):
         scaled(x, 1)
-    with pytest.raises(TypeError, match=r"scaled\(\) missing 1 required positional argument: 'values'"):
+    with pytest.raises(TypeError, match=r"plain\(\) missing 1 required positional argument: 'values'"):
         scaled(x)
 
 
@@ -121,7 +125,7 @@ def test_several_threads_at_once():
     inputs = [np.random.default_rng(seed).random((200 + seed % 3, 900)) for seed in range(40)]
     with ThreadPoolExecutor(4) as pool:
         for x, result in zip(inputs, pool.map(softened, inputs)):
-            np.testing.assert_allclose(result, softened.__wrapped__(x), rtol=1e-13)
+            np.testing.assert_allclose(result, plainly_softened(x), rtol=1e-13)
 
 
 def test_it_needs_no_ipython_and_works_in_spawned_processes(tmp_path):

@@ -10,6 +10,7 @@ from IPython.core.oinspect import getdoc
 
 import fuser_magic
 from fuser_magic import ScheduleError, UnfusedError
+from fuser_magic.capture import float_errors
 from fuser_magic.notebook.arguments import option_names
 
 TILED = """
@@ -321,3 +322,32 @@ def test_clearing_the_cache_makes_it_compile_again(notebook, x, capsys):
 def test_views_that_overlap_count_once_in_the_bytes(notebook, cell, elements):
     notebook.run("x = rng.random(1000)")
     assert [kernel["bytes"] for kernel in notebook.fuse("", cell)["kernels"]] == [8 * elements]
+
+
+@pytest.mark.parametrize("stray", ["return", "if x.ndim: break", "yield 1", "nonlocal y"])
+def test_statements_before_one_that_does_not_compile_still_run(notebook, stray):
+    notebook.check({"setup": "x = np.ones(9)", "cell": f"y = x * 2\nprint(y[0])\n{stray}\nz = y"})
+    assert "y" in notebook.names and "z" not in notebook.names
+
+
+def test_a_name_may_be_declared_global_after_its_use(notebook):
+    notebook.check({"setup": "x = np.ones(9)", "cell": "y = x * 2\nglobal y\ny + 1"})
+
+
+@pytest.mark.parametrize("cell", ["y = x + 1\nz = helper(y)", "y = x + 1\nz = x is x and helper(y * 2)"])
+def test_autofuse_leaves_tracebacks_as_they_were(notebook, x, cell):
+    def frames():
+        error = notebook.attempt(cell).error_in_exec
+        return [(frame.name, frame.lineno, frame.line) for frame in traceback.extract_tb(error.__traceback__)]
+
+    notebook.run("def helper(v):\n    w = v * 2\n    return w + v[:, :5]")
+    plain, report = frames(), fuser_magic.last_report()
+    notebook.run("%autofuse on")
+    assert frames() == plain and fuser_magic.last_report() is not report
+
+
+def test_the_filters_in_force_decide_whether_a_warning_raises(notebook, monkeypatch):
+    """From Python 3.14 a context may have filters of its own, which `warnings.filters` does not show."""
+    monkeypatch.setattr(float_errors, "_filters", lambda: [("error", None, Warning, None, 0)])
+    notebook.run("x = np.ones(9)")
+    assert "set to raise" in notebook.fuse("", "x /= x + 1")["unfused"][0]["reason"]

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fuser_magic.capture.abstract.classes import class_of
+
 
 def may_map_one_file(first: Any, second: Any) -> bool:
     """Whether the arrays lie in two different maps that are not known to be of different files."""
@@ -21,8 +23,21 @@ def may_map_one_file(first: Any, second: Any) -> bool:
 
 
 def _map_behind(array: Any) -> tuple[mmap.mmap | None, str | None]:
-    name = None
-    while array is not None and not isinstance(array, mmap.mmap):
-        name = array.filename if isinstance(array, np.memmap) else name
-        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
-    return array, name
+    *views, owner = _bases(array)
+    name = next((view.filename for view in reversed(views) if type(view) is np.memmap), None)
+    return owner if issubclass(type(owner), mmap.mmap) else None, name
+
+
+def owner_of(array: Any) -> Any:
+    """The object whose memory the array is a view of, or else the array."""
+    return _bases(array)[-1]
+
+
+def _bases(array: Any) -> list[Any]:
+    """It runs no code of a subclass. NumPy's stride tricks keep their base in a plain object."""
+    kind = class_of(array)
+    if issubclass(kind, np.ndarray):
+        base = vars(np.ndarray)["base"].__get__(array)
+    else:
+        base = array.obj if kind is memoryview else array.base if kind.__name__ == "DummyArray" else None
+    return [array] if base is None else [array, *_bases(base)]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from fuser_magic.capture.abstract.effects import Action, EffectLog
 from fuser_magic.capture.abstract.ghosts import (
     MOST_OVERLAP_WORK,
     Overlap,
@@ -17,11 +18,13 @@ from fuser_magic.capture.abstract.ghosts import (
     overlap_of,
     overlaps_itself,
 )
-from fuser_magic.capture.abstract.host import HostProgram
+from fuser_magic.capture.abstract.host import HostProgram, is_same_dtype
+from fuser_magic.capture.abstract.instructions import Call, printed_as
 from fuser_magic.capture.abstract.mappings import may_map_one_file
+from fuser_magic.capture.abstract.meta import MetaArray
 from fuser_magic.capture.abstract.paths import ViewStep
-from fuser_magic.capture.abstract.values import Array, Boundary, Ghost, Host, Parts, Stop
-from fuser_magic.capture.devices import ghost_of, is_on_gpu
+from fuser_magic.capture.abstract.values import Array, Boundary, Ghost, Guarded, Parts, Stop
+from fuser_magic.capture.devices import ghost_of, is_gpu_array
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import DType, Input, Node, Origin, Shape, Write
 
@@ -39,6 +42,7 @@ class Temporary:
         return parts
 
     def write(self, array: Array, parts: Parts) -> None:
+        array.trace.log.record(Action.UPDATE, self)
         self.contents = _updated(array.trace.builder, self.contents, array.path, parts)
 
 
@@ -52,7 +56,7 @@ def _updated(builder: GraphBuilder, whole: Parts, path: Sequence[ViewStep], new:
 class Existing:
     """An array that is there before the region runs."""
 
-    host: Host
+    host: Guarded
     ghost: Ghost
 
     def read(self, array: Array) -> Parts:
@@ -61,20 +65,33 @@ class Existing:
     def write(self, array: Array, parts: Parts) -> None:
         array.trace.accesses.write(self, array, parts)
 
-    def as_ndarray(self, host: HostProgram) -> str:
-        """Its name in the plan, or that of its ghost if it is on a GPU."""
-        if not is_on_gpu(self.host.value):
-            return self.host.name
-        return host.fetch(f"{host.constant(ghost_of)}({self.host.name})", self.ghost).name
+    def as_ndarray(self, host: HostProgram) -> Guarded:
+        """The array, or its ghost if it is on a GPU."""
+        return host.load(ghost_of, self.host) if is_gpu_array(self.host.kind) else self.host
 
     def offset_of(self, view: Ghost) -> int:
         return address_of(view) - address_of(self.ghost)
+
+
+def guarded_ghost(host: HostProgram, array: Guarded) -> Ghost:
+    """Guards the array's shape, strides and dtype. `Accesses.guard_overlaps` guards what is assumed of its address."""
+    sample = host.sample(array)
+    ghost: Ghost = sample.ghost if array.kind is MetaArray else ghost_of(sample)
+    host.ask(getattr, array, "shape")
+    host.ask(getattr, array, "strides")
+    host.ask(is_same_dtype, Call(getattr, (array, "dtype")), sample.dtype)
+    return ghost
 
 
 class Access(NamedTuple):
     memory: Existing
     ghost: Ghost
     label: str
+
+    @property
+    def elements(self) -> Hashable:
+        """As a location in the log."""
+        return address_of(self.ghost), self.ghost.shape, self.ghost.dtype, element_strides(self.ghost)
 
     @property
     def components(self) -> list[Access]:
@@ -97,13 +114,15 @@ class Accesses:
     """The region's reads and writes of existing memory. Arrays are told apart by address, and never by `.base`."""
 
     builder: GraphBuilder
+    host: HostProgram
+    log: EffectLog
     inputs: dict[Input, Access] = field(default_factory=dict)
-    writes: list[PendingWrite] = field(default_factory=list)
-    peeked: set[Existing] = field(default_factory=set)  # the host program reads elements of these
-    used_by_host: set[Existing] = field(default_factory=set)  # it reads these, or takes views of them
-    can_fail: bool = False  # a kernel may find an error in the data, and then its results are discarded
     _known: dict[tuple[object, ...], Input] = field(default_factory=dict)
-    _used: dict[Existing, bool] = field(default_factory=dict)  # is it touched again after some write?
+
+    @property
+    def writes(self) -> list[PendingWrite]:
+        """The last to each set of elements. No two overlap."""
+        return [effect.value for effect in sorted(self.log.latest(Action.WRITE).values())]
 
     def read(self, memory: Existing, array: Array) -> Parts:
         if (write := self._pending_write_to(memory, array.ghost)) is not None:
@@ -121,27 +140,27 @@ class Accesses:
     def peek(self, memory: Existing, view: Ghost) -> None:
         if self._pending_write_to(memory, view):
             raise Boundary("it reads an element that the work before it writes")
-        self.peeked.add(memory)
+        self.log.record(Action.PEEK, memory)
 
     def write(self, memory: Existing, array: Array, parts: Parts) -> None:
         if overlaps_itself(array.ghost):
             raise Stop("the target's elements share memory with each other")
-        if self.can_fail:
+        if self.log.latest(Action.CHECK):
             raise Boundary("nothing is written in place until the work before it has been checked for errors")
-        _check_files_differ(memory, self._used)
+        _check_files_differ(memory, self.log.latest(Action.READ))
         earlier = self._pending_write_to(memory, array.ghost)
-        self.writes = [write for write in self.writes if write is not earlier]
         label = array.label or (earlier.target.label if earlier else "")
-        self.writes.append(PendingWrite(Access(memory, array.ghost, label), parts, self.builder.origin))
+        target = Access(memory, array.ghost, label)
+        self.log.record(Action.WRITE, target.elements, PendingWrite(target, parts, self.builder.origin))
 
     def allow_failure(self) -> None:
         if self.writes:
             raise Boundary("it may find an error in the data, and the writes before it could not be undone")
-        self.can_fail = True
+        self.log.record(Action.CHECK)
 
     def _pending_write_to(self, memory: Existing, view: Ghost) -> PendingWrite | None:
         _check_files_differ(memory, (write.target.memory for write in self.writes))
-        self._used[memory] = bool(self.writes)
+        self.log.record(Action.READ, memory)
         for write in self.writes:
             match overlap_of(write.target.ghost, view):
                 case Overlap.IDENTICAL:
@@ -161,27 +180,26 @@ class Accesses:
                 nodes[self.builder.write(value, element_strides(target.ghost), replaces, others)] = target
         return nodes
 
-    def guard_overlaps(self, host: HostProgram) -> None:
+    def guard_overlaps(self) -> None:
         """Later runs must find the arrays sharing memory, or not, as they do now."""
-        written = list(dict.fromkeys(write.target.memory for write in self.writes))
+        host, writes = self.host, self.log.since(0, Action.WRITE)
+        written = list(dict.fromkeys(write.value.target.memory for write in writes))
         for memory in written:
-            host.require(f"{memory.as_ndarray(host)}.flags.writeable")
-        others = [memory for memory in self._used if memory not in written]
+            host.ask(getattr, Call(getattr, (memory.as_ndarray(host), "flags")), "writeable")
+        others = [memory for memory in self.log.latest(Action.READ) if memory not in written]
         for first, second in (*itertools.combinations(written, 2), *itertools.product(written, others)):
             one, other = first.as_ndarray(host), second.as_ndarray(host)
-            if first.host.value is second.host.value:
-                host.require(f"{first.host.name} is {second.host.name}")
+            if first.ghost is second.ghost:
+                host.same(first.host, second.host)
             elif overlap_of(first.ghost, second.ghost) is Overlap.DISJOINT:
-                owners = f"{one} is not {other} and {one}.flags.owndata and {other}.flags.owndata"
-                host.require(f"{owners} or {host.constant(_are_apart)}({one}, {other})")
-            elif not self._assumes_the_worst(first, second):
-                address = host.constant(address_of)
-                host.require(f"{address}({other}) - {address}({one}) == {first.offset_of(second.ghost)}")
+                host.ask(_are_apart, one, other)
+            elif second in written or not self._assumes_the_worst(first, second, writes[0].position):
+                host.ask(_distance, one, other)
 
-    def _assumes_the_worst(self, written: Existing, other: Existing) -> bool:
+    def _assumes_the_worst(self, written: Existing, other: Existing, first_write: int) -> bool:
         """Whether `other` is only read, before any write, and the kernels already allow for any overlap."""
         targets = [target for write in self.writes for target in write.target.components]
-        return not (self._used[other] or any(target.memory is other for target in targets)) and all(
+        return self.log.latest(Action.READ)[other].position < first_write and all(
             overlap_of(target.ghost, read.ghost) is Overlap.PARTIAL
             for target in targets
             for read in self.inputs.values()
@@ -200,6 +218,11 @@ def _check_files_differ(memory: Existing, others: Iterable[Existing]) -> None:
         raise Boundary("it writes to a file that the work beside it may use through another memory map")
 
 
+def _distance(first: Ghost, second: Ghost) -> int:
+    return address_of(second) - address_of(first)
+
+
+@printed_as("({0} is not {1} and {0}.flags.owndata and {1}.flags.owndata or {call})")
 def _are_apart(first: Ghost, second: Ghost) -> bool:
     return not (np.shares_memory(first, second, MOST_OVERLAP_WORK) or may_map_one_file(first, second))  # type: ignore[arg-type]
 

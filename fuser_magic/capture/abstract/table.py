@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fuser_magic.capture.abstract.classes import name_of_callable
 from fuser_magic.capture.abstract.values import Method, Property
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -54,6 +55,6 @@ def operation(family: str, *spellings: Hashable) -> Callable[[Rule], Rule]:
 
 
 def name_of(function: Any) -> str:
-    if isinstance(function, Method | Property):
-        return function.name
-    return str(getattr(function, "__name__", type(function).__name__)).removeprefix("cupy_")
+    if type(function) is Method or type(function) is Property:
+        return str(function.name)
+    return name_of_callable(function)

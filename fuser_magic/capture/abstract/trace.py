@@ -9,36 +9,49 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuser_magic.capture.abstract.classes import NUMBERS, is_plain
+from fuser_magic.capture.abstract.effects import Action, EffectLog
 from fuser_magic.capture.abstract.ghosts import make_ghost, picks_of
-from fuser_magic.capture.abstract.host import NUMBERS, HostProgram, is_plain
-from fuser_magic.capture.abstract.memory import Accesses, Existing, Temporary
+from fuser_magic.capture.abstract.host import HostProgram
+from fuser_magic.capture.abstract.instructions import printed_as
+from fuser_magic.capture.abstract.memory import Accesses, Existing, Temporary, guarded_ghost
 from fuser_magic.capture.abstract.meta import MetaArray
 from fuser_magic.capture.abstract.paths import Picked, ViewStep
 from fuser_magic.capture.abstract.table import PURE, TABLE, name_of
 from fuser_magic.capture.abstract.values import (
     Array,
     Boundary,
-    Host,
+    Guarded,
     Iteration,
     Parts,
     Selection,
     Stop,
     Value,
-    current,
     foreseeing,
     kind_of,
     leaves,
 )
 from fuser_magic.capture.adapters import Wrapper, wrapped, wrapper_among
-from fuser_magic.capture.devices import Location, ghost_of
+from fuser_magic.capture.devices import Location
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.layout import dense_strides, kept_order
-from fuser_magic.graph.nodes import DType, Node, Origin, Scalar, upstream
+from fuser_magic.graph.nodes import FLOAT64, DType, Node, Origin, Scalar, upstream
 
 MOST_NODES = 4000
 MOST_AXES = 12
 # These hand their operands' items on. Lifting would copy an item that is a list, and later appends would be lost.
 _JOINS, _REARRANGEMENTS = (operator.add, operator.iadd), (zip, enumerate, list, tuple)
+
+
+_ELEMENTS = "elements"  # as a location in the log: those of any vector
+
+
+class WarningSite(NamedTuple):
+    """Where Python would say that an operation's warning comes from. In an inlined function, that is the function."""
+
+    filename: str  # empty for the running code's own
+    line: int
+    namespace: Guarded
 
 
 class Performed(NamedTuple):
@@ -53,40 +66,40 @@ class Performed(NamedTuple):
 
 
 class Trace:
-    def __init__(self, host: HostProgram, dry: bool = False) -> None:
+    def __init__(self, tried: dict[str, set[Any]] | None = None, dry: bool = False) -> None:
         self.builder = GraphBuilder()
-        self.host = host
-        self.accesses = Accesses(self.builder)
-        self.scalars: dict[Scalar, Host] = {}
+        self.log = EffectLog()
+        self.host = HostProgram(self.log, {} if tried is None else tried)
+        self.accesses = Accesses(self.builder, self.host, self.log)
+        self.scalars: dict[Scalar, Guarded] = {}
         self.names: dict[Node, dict[str, bool]] = {}
         self.fallible: dict[Node, int] = {}  # with the step that made each
         self.replaced: set[Node] = set()  # others compute the same values
         self.performed: list[Performed] = []
-        self.effects: list[str] = []  # lines for the plan to run after its kernels
-        self.preparations: list[str] = []  # lines for it to run once it is admitted, which may still return False
-        self.wrappers: dict[Host, Wrapper] = {}  # of other libraries' arrays
-        self.streams: dict[Host, Host] = {}  # each bit generator drawn from, with its state after the draws so far
-        self.iterated: list[Value] = []  # the tuples and lists of this region whose items have been taken
-        self.step = 0  # the index of the step being traced
-        self.written: list[Existing | Temporary] = []  # by each write so far
-        self.last_write: int | None = None  # the step that last wrote to existing memory
-        self.actions = 0  # counts whatever may have changed the trace
+        self.sites: dict[Hashable, tuple[int, WarningSite]] = {}
+        self.wrappers: dict[Guarded, Wrapper] = {}  # of other libraries' arrays
         self.dry = dry
-        self.location = Location(host, dry)
-        self.is_repeatable = True  # a second run of its kernels alone would do what a second run of the plan does
-        self._existing: dict[Host, Array] = {}
+        self.location = Location(self.host, dry)
+        self._existing: dict[Guarded, Array] = {}
         self._scalar_nodes: dict[Hashable, Scalar] = {}
         self._work = 0
-        self._took_elements = self._elements_changed = False
+
+    @property
+    def step(self) -> int:
+        return self.log.step
+
+    def site_of(self, site: WarningSite, key: Hashable) -> int:
+        """Sites are numbered in the order in which they first run."""
+        return self.sites.setdefault((site, key), (len(self.sites), site))[0]
 
     def perform(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         """Applies an operation that the user wrote."""
         if function in _JOINS and all(kind_of(arg) in (tuple, list) for arg in args):
-            args = tuple(type(arg.value)(self.host.items(arg)) if isinstance(arg, Host) else arg for arg in args)
+            args = tuple(arg.kind(self.host.items(arg)) if isinstance(arg, Guarded) else arg for arg in args)
         elif function not in _REARRANGEMENTS:
             args = self.lift(args)
         kwargs = {key: self.lift(value) for key, value in kwargs.items()}
-        work, self.actions = self._work, self.actions + 1
+        work = self._work
         result = self.location.apply(self.apply, function, args, kwargs)
         is_delegated = self.wrappers and wrapper_among(leaves((args, tuple(kwargs.values()))))  # they perform their own
         if not is_delegated and any(isinstance(leaf, Array | Selection) for leaf in leaves((args, result))):
@@ -98,7 +111,7 @@ class Trace:
     def apply(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         if self.wrappers and (wrapper := wrapper_among((*args, *kwargs.values()))):
             return wrapper.operate(function, *args, **kwargs)
-        if function in PURE and self._are_plain((args, tuple(kwargs.values())), isinstance(function, np.ufunc)):
+        if function in PURE and _are_plain(function, (*args, *kwargs.values())):
             return self.host.call(function, *args, **kwargs)
         if function not in TABLE:
             raise Stop(f"`{name_of(function)}` is not among the operations that fuse")
@@ -110,14 +123,6 @@ class Trace:
         for name, value in list(bound.arguments.items())[1:]:
             bound.arguments[name] = self._as_declared(operation.signature.parameters[name].annotation, value)
         return operation.rule(*bound.args, **bound.kwargs)
-
-    @staticmethod
-    def _are_plain(arguments: tuple[tuple[Value, ...], ...], would_make_arrays: bool) -> bool:
-        values = [current(value) for group in arguments for value in group]
-        has_numpy = would_make_arrays or any(isinstance(value, np.generic) for value in values)
-        if any(_holds_a_list(value) or (has_numpy and isinstance(value, tuple)) for value in values):
-            return False
-        return all(map(is_plain, leaves(values)))
 
     def _as_declared(self, annotation: str, value: Value) -> Any:
         if annotation == "Array":
@@ -136,23 +141,18 @@ class Trace:
             return type(value)(map(self.lift, value))
         if isinstance(value, Array) and value.as_python:
             raise Boundary("it uses a count as a Python number")
-        if not isinstance(value, Host):
+        if not isinstance(value, Guarded):
             return value
-        if type(value.value) in (tuple, list):
-            return type(value.value)(map(self.lift, self.host.items(value)))
-        if self.location.admits(value) or (self.dry and isinstance(value.value, MetaArray)):
+        if value.kind in (tuple, list):
+            return value.kind(map(self.lift, self.host.items(value)))
+        if self.location.admits(value) or (self.dry and value.kind is MetaArray):
             return self.adopt(value)
         return wrapped(self, value)
 
-    def adopt(self, host: Host) -> Array:
+    def adopt(self, host: Guarded) -> Array:
         if host in self._existing:
             return self._existing[host]
-        ghost = host.value.ghost if isinstance(host.value, MetaArray) else ghost_of(host.value)
-        constant = self.host.constant
-        self.host.require(
-            f"{host.name}.shape == {ghost.shape} and {host.name}.strides == {ghost.strides} and "
-            f"({host.name}.dtype is {constant(ghost.dtype)} or {host.name}.dtype == {constant(ghost.dtype)})"
-        )
+        ghost = guarded_ghost(self.host, host)
         _check_supported(ghost.shape, ghost.dtype)
         if any(stride % ghost.itemsize for stride in ghost.strides):
             raise Stop("the array's strides are not whole elements")
@@ -161,7 +161,7 @@ class Trace:
 
     def items(self, value: Value) -> list[Value]:
         """What iterating over `value` gives."""
-        if isinstance(value, Host) and type(value.value) in (tuple, list):
+        if isinstance(value, Guarded) and value.kind in (tuple, list):
             return self.host.items(value)
         if isinstance(value, Iteration):
             self.check_items_are_current()
@@ -170,20 +170,29 @@ class Trace:
             value.is_taken = True
             return value.items
         if isinstance(value, tuple | list):
-            self.iterated.append(value)
+            self.log.record(Action.ITERATE, id(value), value)
             return list(value)
         value = self.lift(value)
         if isinstance(value, Array) and value.ndim and value.shape[0] <= 64:
-            self._took_elements |= value.ndim == 1
+            if value.ndim == 1 and _ELEMENTS not in self.log.latest(Action.ITERATE):
+                self.log.record(Action.ITERATE, _ELEMENTS)
             return [self.perform(operator.getitem, value, row) for row in range(value.shape[0])]
-        if isinstance(current(value), range) and len(current(value)[:257]) <= 256:
+        if kind_of(value) is range and self.host.ask(is_shorter, value, 257):
             return list(self.host.known(value))
         raise Stop("it iterates over something that is long, or not a tuple, a list, a range or an array")
 
     def check_items_are_current(self) -> None:
         """`items` takes all items at once, where Python takes each when its turn comes."""
-        if self._elements_changed or self.host.lists_change:
+        taken = self.log.latest(Action.ITERATE).get(_ELEMENTS)
+        if self.host.changes_lists or (taken and self.log.since(taken.position, Action.WRITE, Action.UPDATE)):
             raise Stop("it iterates over something that may change meanwhile")
+
+    def append(self, items: list[Value], item: Value) -> None:
+        """To a list that the region made."""
+        if id(items) in self.log.latest(Action.ITERATE):
+            raise Stop("it appends to a list that is iterated over")
+        self.log.record(Action.APPEND, id(items), item)
+        items.append(item)
 
     def array(self, value: Value) -> Array:
         value = self.lift(value)
@@ -210,35 +219,21 @@ class Trace:
         if dtype.kind == "c":
             parts = (self.host.call(getattr, value, part) for part in ("real", "imag"))
             return tuple(self.number(part, np.dtype(dtype.char.lower()))[0] for part in parts)
-        own = current(value)
-        if isinstance(own, complex | np.complexfloating):
+        kind = kind_of(value)
+        if issubclass(kind, complex | np.complexfloating):
             raise Stop("a complex number would lose its imaginary part")
-        if (isinstance(own, np.generic) and own.dtype != dtype) or (isinstance(own, float) and dtype.kind != "f"):
-            return (self.builder.cast(self.number(value, np.dtype(type(own)))[0], dtype),)
-        if not isinstance(own, np.generic | bool) and dtype.kind != "b":
-            self._require_to_fit(value, dtype)
-        if not isinstance(value, Host):
+        if (issubclass(kind, np.generic) and np.dtype(kind) != dtype) or (kind is float and dtype.kind != "f"):
+            return (self.builder.cast(self.number(value, np.dtype(kind))[0], dtype),)
+        is_sure_to_fit = kind not in (int, float) or dtype.kind == "b" or (kind is float and dtype == FLOAT64)
+        if not is_sure_to_fit and not self.host.ask(_fits, value, *_limits_of(dtype)):
+            raise Stop(f"a Python number does not fit in {dtype}")
+        if not isinstance(value, Guarded):
             return (self.builder.constant(value, dtype),)
-        key = (value.name, dtype) if not value.fixed else (value, dtype)
+        key = value, dtype
         if key not in self._scalar_nodes:
             self._scalar_nodes[key] = node = Scalar((), dtype, (), self.builder.origin)
             self.scalars[node] = value
         return (self._scalar_nodes[key],)
-
-    def _require_to_fit(self, value: Value, dtype: DType) -> None:
-        own, name = current(value), self.host.spell(value)
-        if dtype.kind != "f":
-            low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-            fits, condition = low <= own <= high, f"{low} <= {name} <= {high}"
-        elif dtype.itemsize == 8 and isinstance(own, float):
-            return
-        else:
-            most = float(np.finfo(dtype).max)
-            fits, condition = not most < abs(own) < math.inf, f"not {most!r} < abs({name}) < 1e999"
-        if isinstance(value, Host):
-            self.host.require(condition if fits else f"not ({condition})")
-        if not fits:
-            raise Stop(f"a Python number does not fit in {dtype}")
 
     def new(
         self,
@@ -288,11 +283,7 @@ class Trace:
         if target.is_scalar or not target.ghost.flags.writeable or not target.size:
             raise Stop("the target is read-only or empty")
         self._work += 1
-        self.written.append(target.memory)
         target.memory.write(target, parts)
-        self._elements_changed |= self._took_elements
-        if isinstance(target.memory, Existing):
-            self.last_write = self.step
 
     def may_fail(self, node: Node) -> Node:
         """Marks a node that NumPy may raise an error for. All of it is then computed, even if it is not used."""
@@ -313,17 +304,16 @@ class Trace:
 
     def made_on_host(self, function: Callable[..., Any], *args: Value, **kwargs: Value) -> Array:
         """A small array that the plan makes anew on each run."""
-        self.is_repeatable = False
-        return self.adopt(self.host.call_anew(function, *args, **kwargs))
+        self.log.record(Action.MAKE)
+        return self.adopt(self.host.call(function, *args, **kwargs))
 
-    def on_host(self, array: Array) -> Host:
+    def on_host(self, array: Array) -> Guarded:
         """The real array behind a view of existing memory."""
         assert isinstance(array.memory, Existing)
-        self.accesses.used_by_host.add(array.memory)
+        self.log.record(Action.VIEW, array.memory)
         if array.parent is None or array.derive is None:
             return array.memory.host
-        host: Host = self.host.call(array.derive, self.on_host(array.parent))
-        return host
+        return self.host.load(array.derive, self.on_host(array.parent))
 
     def name(self, value: Value, name: str, *, is_inner: bool = False) -> None:
         """A name from inside an inlined function comes after those that the code being run gives."""
@@ -335,8 +325,35 @@ class Trace:
                 self.names.setdefault(node, {}).setdefault(name + suffix, is_inner)
         elif isinstance(value, Array) and not value.label:
             value.label = name
-        elif isinstance(value, Host) and not self.host.labels.get(value):
+        elif isinstance(value, Guarded) and not self.host.labels.get(value):
             self.host.labels[value] = name
+
+
+def is_shorter(sequence: Sequence[Any], limit: int) -> bool:
+    return len(sequence[:limit]) < limit
+
+
+def _limits_of(dtype: DType) -> tuple[float, float]:
+    if dtype.kind == "f":
+        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+@printed_as("({1} <= {0} <= {2} or {call})")
+def _fits(number: float, low: float, high: float) -> bool:
+    return low <= number <= high or (type(number) is float and not math.isfinite(number))
+
+
+def _are_plain(function: Any, values: Sequence[Value]) -> bool:
+    """Whether the call makes no array, and gives no warning but those that `np.errstate` turns into errors."""
+    kinds = list(map(kind_of, leaves(values)))
+    has_numpy = isinstance(function, np.ufunc) or any(issubclass(kind_of(value), np.generic) for value in values)
+    if any(_holds_a_list(value) or (has_numpy and isinstance(value, tuple)) for value in values):
+        return False
+    keeps_complex = isinstance(function, np.ufunc) or function is abs or function.__module__ == "_operator"
+    if not keeps_complex and function is not complex and any(issubclass(kind, np.complexfloating) for kind in kinds):
+        return False
+    return all(map(is_plain, kinds)) and not (function is operator.invert and kinds == [bool])
 
 
 def _holds_a_list(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """What an expression evaluates to during capture.
 
-A value is a `Host`, an `Array`, one of the few classes below, or a plain Python constant, tuple or list of values.
+A value is a `Guarded`, an `Array`, one of the few classes below, or a plain Python constant, tuple or list of values.
 None of these ever reaches the user's code.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
 from fuser_magic.graph.nodes import DType, Node, Shape
+from fuser_magic.runtime.interrupts import reraise_if_interrupt
 
 if TYPE_CHECKING:
     from fuser_magic.capture.abstract.memory import Existing, Temporary
@@ -64,15 +65,16 @@ def foreseeing() -> Iterator[None]:
     except Stop:
         raise
     except Exception as error:
+        reraise_if_interrupt(error)
         raise Foreseen(f"NumPy or Python has a complaint of its own here ({type(error).__name__})") from None
 
 
 @dataclass(frozen=True, eq=False)
-class Host:
-    """A Python value that a plan works out anew on each run, before it launches anything."""
+class Guarded:
+    """A Python value that each run fetches or computes anew. It is opaque: `HostProgram` answers queries about it."""
 
-    name: str  # in the plan's source
-    value: Any = field(repr=False)  # on this run
+    name: str  # in the generated code
+    kind: type  # guarded as soon as the value is made
     fixed: bool = False  # the guards imply its value, as of a size; it is still not compiled into kernels
 
 
@@ -99,7 +101,9 @@ class Property:
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    method: Method
+    """A method with its receiver: one of the table's, or a function of the user's class."""
+
+    method: Method | Guarded
     receiver: Value
 
 
@@ -200,17 +204,8 @@ class Selection(Symbolic, Transient):
         return self.trace.builder.reshape(self.mask, self.mask.shape + (1,) * len(self.trailing))
 
 
-def current(value: Value) -> Any:
-    """What a value with no arrays in it is on this run."""
-    if isinstance(value, tuple | list):
-        return type(value)(map(current, value))
-    if isinstance(value, slice):
-        return slice(*current((value.start, value.stop, value.step)))
-    return value.value if isinstance(value, Host) else value
-
-
 def kind_of(value: Value) -> type:
-    return type(value.value if isinstance(value, Host) else value)
+    return value.kind if isinstance(value, Guarded) else type(value)
 
 
 def is_none(value: Value) -> bool:

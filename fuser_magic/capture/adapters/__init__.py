@@ -6,7 +6,9 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from fuser_magic.capture.abstract.values import Host, Value
+from fuser_magic.capture.abstract.classes import library_of
+from fuser_magic.capture.abstract.effects import Action
+from fuser_magic.capture.abstract.values import Guarded, Value
 from fuser_magic.capture.adapters.wrapper import Wrapper, wrapper_among
 
 if TYPE_CHECKING:
@@ -25,13 +27,13 @@ _ADAPTERS = {  # each has `WRAPPERS`, by the exact type that they stand for
 _WITH_FUNCTIONS = {"xarray.computation": "data_arrays", "xarray.core": "data_arrays", "dask.array": "dask_arrays"}
 
 
-def wrapped(t: Trace, host: Host) -> Value:
+def wrapped(t: Trace, host: Guarded) -> Value:
     """A wrapper if the value is of an adapted type, and otherwise `host` itself."""
-    kind = type(host.value)
-    if not (adapter := _ADAPTERS.get((str(kind.__module__).partition(".")[0], kind.__name__))):
+    if not (adapter := _ADAPTERS.get((library_of(host.kind), host.kind.__name__))):
         return host
-    if host not in t.wrappers and (wrapper := _imported(adapter).WRAPPERS.get(kind)):
-        t.wrappers[host], t.is_repeatable = wrapper(t, host), False
+    if host not in t.wrappers and (wrapper := _imported(adapter).WRAPPERS.get(host.kind)):
+        t.wrappers[host] = wrapper(t, host)
+        t.log.record(Action.MAKE)
     return t.wrappers.get(host, host)
 
 

@@ -7,23 +7,22 @@ their strides and its own processor. This module does not import Dask.
 from __future__ import annotations
 
 import functools
+import operator
 import os
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 import fuser_magic.capture.operations  # noqa: F401  (fills the table)
 from fuser_magic.capture import float_errors
-from fuser_magic.capture.abstract.host import HostProgram
-from fuser_magic.capture.abstract.trace import Trace
+from fuser_magic.capture.abstract.trace import Trace, WarningSite
 from fuser_magic.capture.abstract.values import Stop, Value
 from fuser_magic.capture.operations.elementwise import declare_scipy
-from fuser_magic.capture.plan import guarded, indented, listed
+from fuser_magic.capture.plan import defined, guarded, listed, warning
 from fuser_magic.capture.tracing.places import Places
-from fuser_magic.capture.tracing.region import Ending, Region
+from fuser_magic.capture.tracing.region import Ending, Region, Unneeded
 from fuser_magic.graph.nodes import Origin
+from fuser_magic.loops.ir import Fault
 from fuser_magic.runtime.program import Program, ProgramOptions
 
 _MOST_RECIPES, _MOST_PLANS = 128, 16  # blocks at the edges have shapes of their own
@@ -61,17 +60,19 @@ class Recipe(NamedTuple):
     def captured(self, operands: Sequence[Any], dry: bool = False) -> Region:
         """A region that takes the operands from `values`, and leaves its result there."""
         declare_scipy()
-        places = Places(Trace(HostProgram({}), dry))
+        places = Places(Trace(dry=dry))
         try:
-            return Ending(places).region(0, (), {_RESULT: self._traced(places.trace, operands)}, [])
+            return Ending(places).region(0, Unneeded(), {_RESULT: self._traced(places.trace, operands)}, [])
         finally:
             places.release()
 
     def _traced(self, t: Trace, operands: Sequence[Any]) -> Value:
-        slots: list[Value] = [t.host.fetch(f"values[{place}]", operand) for place, operand in enumerate(operands)]
+        values, warned = t.host.parameter("values", operands), t.host.parameter("namespace", _WARNED)
+        slots: list[Value] = [t.host.load(operator.getitem, values, place) for place in range(len(operands))]
         t.host.labels.update(zip(slots, self.operands))
         for call in self.calls:
-            t.builder.origin = call.origin
+            site = t.site_of(WarningSite("", call.origin.line, warned), call.origin)
+            t.builder.origin = call.origin._replace(site=site)
             slots.append(t.perform(call.function, *_looked_up(call.args, slots)))
             for name in call.names:
                 t.name(slots[-1], name)
@@ -118,15 +119,15 @@ def _planned(recipe: Recipe, operands: Sequence[Any]) -> _Plan | None:
         return None
     body = [
         "values = dict(enumerate(operands))",
-        *guarded(region, region.allocations),
-        f"if not launch({listed(region.arrays)}, {listed(region.scalars)}): return None",
+        *guarded(region, [*region.guards, *region.allocations]),
+        f"if (faults := launch({listed(region.arrays)}, {listed(region.scalars)})) is None: return None",
         *region.effects,
+        *warning(region, repr(_FILENAME)),
         f"return values[{_RESULT}]",
     ]
-    launch = functools.partial(_launch, program)
-    namespace: dict[str, Any] = {**region.constants, "errstate": np.errstate, "launch": launch}
-    exec(compile("\n".join(["def run(operands):", *indented(body)]), _FILENAME, "exec"), namespace)
-    plan: _Plan = namespace["run"]
+    plan: _Plan = defined(
+        "operands", body, region, {"launch": functools.partial(_launch, program), "namespace": _WARNED}
+    )
     return plan
 
 
@@ -134,11 +135,8 @@ def program_of(region: Region) -> Program | None:
     return Program(region.graph, region.placements, ProgramOptions()) if region.graph else None
 
 
-def _launch(program: Program | None, arrays: tuple[Any, ...], scalars: tuple[Any, ...]) -> bool:
+def _launch(program: Program | None, arrays: tuple[Any, ...], scalars: tuple[Any, ...]) -> Sequence[Fault] | None:
     if program is None or (mode := float_errors.float_mode()).watches_underflow:
-        return False
+        return None
     faults = program.run(arrays, scalars, program.new_tally(), 1, mode.is_quiet)  # the threads are Dask's to use
-    if faults and float_errors.is_for_numpy_to_raise(faults):
-        return False
-    float_errors.warn_of(faults, _FILENAME, _WARNED)
-    return True
+    return None if faults and float_errors.is_for_numpy_to_raise(faults) else faults

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import numpy as np
 
-from fuser_magic.capture.abstract.host import NUMBERS
+from fuser_magic.capture.abstract import instructions
+from fuser_magic.capture.abstract.classes import NUMBERS
+from fuser_magic.capture.abstract.effects import Action
 from fuser_magic.capture.abstract.memory import Existing
 from fuser_magic.capture.abstract.meta import meta
 from fuser_magic.capture.abstract.table import TABLE, operation
@@ -19,18 +21,17 @@ from fuser_magic.capture.abstract.trace import Performed, Trace
 from fuser_magic.capture.abstract.values import (
     Array,
     Boundary,
-    Host,
+    Guarded,
     Method,
     Stop,
     Symbolic,
     Value,
-    current,
     foreseeing,
     kind_of,
     leaves,
 )
 from fuser_magic.capture.adapters.blocks import Call, Fused, Recipe, Slot, program_of
-from fuser_magic.capture.adapters.wrapper import Spell, Wrapper, is_measure, measured, member_name
+from fuser_magic.capture.adapters.wrapper import Realise, Wrapper, is_measure, measured, member_name
 from fuser_magic.capture.operations.operators import IN_PLACE, UFUNCS
 from fuser_magic.graph.nodes import Shape
 from fuser_magic.report.records import Launched
@@ -64,11 +65,9 @@ class Lazy(Wrapper):
     def model(self) -> Any:
         """What Dask itself makes of the work, on this run. No plan keeps it."""
         assert self.host
-        layout = self.trace.host.call(_layout, self.host)
-        self.trace.host.require(f"{layout.name} == {self.trace.host.constant(layout.value)}")
-        if not layout.value:
+        if not self.trace.host.ask(_layout, self.host):
             raise Stop("the Dask array has chunks of unknown size, or blocks that are not plain NumPy arrays")
-        return self.host.value
+        return self.trace.host.sample(self.host)
 
     shape = property(lambda self: self.model.shape)
     dtype = property(lambda self: self.model.dtype)
@@ -92,7 +91,7 @@ class Lazy(Wrapper):
         self.refuse_positional_out(by_numpy, args)
         return self._elementwise(function, by_numpy, [self._operand(arg) for arg in args])
 
-    def ask(self, function: Any, /, *args: Value, of: Host | None = None, **kwargs: Value) -> Value:
+    def ask(self, function: Any, /, *args: Value, of: Guarded | None = None, **kwargs: Value) -> Value:
         return super().ask(function, *args, of=self.host or self.layer, **kwargs)
 
     def _operand(self, value: Value) -> Value:
@@ -109,8 +108,12 @@ class Lazy(Wrapper):
             raise Stop("it combines a Dask array with something other than a Dask array, a NumPy array or a number")
         return t.host.known(value)
 
+    def _sample(self, operand: Value) -> Any:
+        """Only its type and layout, which are guarded, decide what Dask makes of it."""
+        return operand.model if isinstance(operand, Lazy) else self.trace.host.sample(operand)
+
     def _elementwise(self, function: Any, by_numpy: Any, args: Sequence[Value]) -> Value:
-        t, real = self.trace, [arg.model if isinstance(arg, Lazy) else current(arg) for arg in args]
+        t, real = self.trace, list(map(self._sample, args))
         with foreseeing():
             model = function(*real)
         if not isinstance(model, da.Array) or (by_numpy is np.where and np.isscalar(real[0])):
@@ -118,14 +121,16 @@ class Lazy(Wrapper):
         for arg, own in zip(args, real):
             if model is own:
                 return arg
-        if any(isinstance(arg, Host) and isinstance(arg.value, int | np.integer) for arg in args):
+        if any(isinstance(arg, Guarded) and issubclass(arg.kind, int | np.integer) for arg in args):
             samples = (np.ones(1, own.dtype) if isinstance(own, np.ndarray | da.Array) else None for own in real)
             t.host.call(_attempt, by_numpy, *(a if s is None else t.host.fixed(s) for a, s in zip(args, samples)))
         result = Lazy(t)
         result.call, result.model = Call(by_numpy, tuple(args), t.builder.origin), model
         result.serial = len(t.performed)
         recipe, operands = result._recipe(depth=1)
-        recipe.captured([_block_of(operand, model) for operand in operands], dry=True)  # stops unless it fuses
+        recipe.captured(
+            [_block_of(self._sample(operand), model) for operand in operands], dry=True
+        )  # stops unless it fuses
         t.performed.append(Performed(tuple, (), {}, None, t.builder.origin, is_work=True))
         return result
 
@@ -138,7 +143,7 @@ class Lazy(Wrapper):
                 if isinstance(arg, Lazy) and not arg.host and len(steps) < min(depth, _MOST_CALLS):
                     pending += [] if arg in steps else [arg]
                     steps[arg] = None
-                elif isinstance(arg, Host) or (isinstance(arg, Lazy) and arg not in steps):
+                elif isinstance(arg, Guarded) or (isinstance(arg, Lazy) and arg not in steps):
                     operands[arg] = None
         ordered = sorted(steps, key=lambda step: step.serial)
         slots = {id(value): Slot(place) for place, value in enumerate([*operands, *ordered])}
@@ -147,23 +152,25 @@ class Lazy(Wrapper):
         return Recipe(tuple(labels), tuple(calls)), list(operands)
 
     @cached_property
-    def layer(self) -> Host:
+    def layer(self) -> Guarded:
         """The Dask array, which the plan makes on each run. Each layer starts from arrays that exist."""
         t, (recipe, operands) = self.trace, self._recipe()
-        region = recipe.captured([_block_of(operand, self.model) for operand in operands], dry=True)
+        region = recipe.captured([_block_of(self._sample(operand), self.model) for operand in operands], dry=True)
         if region.graph and (program := program_of(region)):
             planned = partial(Launched, graph=region.graph, program=program, operations=region.work, timing=None)
-            t.effects.append(f"{t.host.constant(_report)}(frame, plan, {t.host.constant(planned)})")
+            running = Guarded("frame", object), Guarded("plan", object)
+            t.log.record(Action.CALL, self, instructions.Call(_report, (*running, planned)))
         given = [(operand.host or operand.layer) if isinstance(operand, Lazy) else operand for operand in operands]
-        return t.host.call_anew(partial(_mapped, Fused(recipe), self.dtype), *given)
+        layer: Guarded = t.host.call(partial(_mapped, Fused(recipe), self.dtype), *given)
+        return layer
 
     def take_name(self, name: str, is_inner: bool) -> None:
         super().take_name(name, is_inner)
         if not self.host:
             self.call = self.call._replace(names=(*self.call.names, name))
 
-    def rebuild(self, spell: Spell) -> str:
-        return self.layer.name
+    def rebuild(self, real: Realise) -> Value:
+        return self.layer
 
 
 def _attempt(function: Any, *samples: Any) -> None:
@@ -177,9 +184,8 @@ def _layout(array: Any) -> tuple[Any, ...]:
     return (array.dtype, array.chunks) if is_plain else ()
 
 
-def _block_of(operand: Value, result: Any) -> Any:
+def _block_of(value: Any, result: Any) -> Any:
     """An operand as the largest block of the result meets it."""
-    value = operand.model if isinstance(operand, Lazy) else current(operand)
     if type(value) in NUMBERS:
         return value
     extents: Shape = result.chunksize[result.ndim - value.ndim :]

@@ -4,32 +4,44 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from xarray.core.options import OPTIONS
 
-from fuser_magic.capture.abstract.host import NUMBERS
+from fuser_magic.capture.abstract.classes import NUMBERS, defines
+from fuser_magic.capture.abstract.instructions import Call
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import (
     Array,
     Boundary,
-    Host,
+    Guarded,
     Property,
     Stop,
     Value,
-    current,
     kind_of,
     leaves,
 )
 from fuser_magic.capture.adapters import data_array_values as values
 from fuser_magic.capture.adapters.hollow import Hollow
-from fuser_magic.capture.adapters.labels import Labelled, data_of, rehearse, rehearse_early
-from fuser_magic.capture.adapters.wrapper import Wrapper, is_measure, measured, member_name
+from fuser_magic.capture.adapters.labels import Labelled, data_of, rehearse
+from fuser_magic.capture.adapters.wrapper import INDICES, Wrapper, is_measure, measured, member_name
 from fuser_magic.capture.operations.operands import quietly
 from fuser_magic.capture.operations.operators import IN_PLACE
+from fuser_magic.graph.nodes import DType, Shape
+
+
+class _Labels(NamedTuple):
+    """What capture uses of a shadow."""
+
+    dims: tuple[Hashable, ...]
+    shape: Shape
+    dtype: DType
+    coords: tuple[Hashable, ...]
+    indexes: tuple[Hashable, ...]
+    is_silent: bool | None  # None unless its data is a `Hollow`
 
 
 class DataArray(Labelled):
@@ -39,23 +51,27 @@ class DataArray(Labelled):
 
     def existing_data(self) -> Value:
         host = self.trace.host
-        if not host.truth(host.call(_is_at_hand, self.host)):
+        if not host.ask(_is_at_hand, self.host):
             raise Stop("xarray has yet to load the data, or keeps it in neither a NumPy nor a Dask array")
-        data = self.trace.lift(host.call(getattr, self.host, "data"))
+        data = self.trace.lift(host.load(getattr, self.host, "data"))
         if not isinstance(data, Array) and not _is_lazy(data):
             raise Stop("xarray keeps the data in neither a plain NumPy array nor a Dask array")
         return data
 
-    def existing_shadow(self) -> Host:
+    def existing_shadow(self) -> Guarded:
         host = self.trace.host
-        host.require(f"{host.constant(OPTIONS)} == {host.constant(dict(OPTIONS))}")
+        host.ask(dict, host.load(_options))
         _ = self.data  # refuses what a Hollow cannot stand for
         assert self.host
-        apart = Host(self.host.name, self.host.value.copy(deep=False))  # xarray may edit an operand's coordinates
-        return rehearse(self.trace, _summary, _hollowed, apart)
+        apart = host.with_sample(self.host, _shallow_copy)  # xarray may edit an operand's coordinates
+        return rehearse(self.trace, _hollowed, apart)
 
-    def filled(self, data: str) -> str:
-        return f"{self.trace.host.constant(_filled)}({self.shadow.name}, {data})"
+    def filled(self, data: Value) -> Call:
+        return Call(_filled, (self.shadow, data))
+
+    @property
+    def labels(self) -> _Labels:
+        return _labels(self.trace, self.shadow)
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         name = member_name(function)
@@ -80,22 +96,21 @@ class DataArray(Labelled):
             raise Stop("Dask computes the values here")
         return self.data
 
-    def _result(self, data: Value, shadow: Host) -> DataArray:
+    def _result(self, data: Value, shadow: Guarded) -> DataArray:
         if isinstance(data, Array) and data.is_scalar:
             data = self.trace.perform(_without_axes, data)
-        made = shadow.value
-        if type(made) is not xr.DataArray or (made.shape, made.dtype) != (data.shape, data.dtype):
+        if _labels(self.trace, shadow)[1:3] != (data.shape, data.dtype):
             raise Stop("xarray makes this result in a way of its own")
         result = DataArray(self.trace)
         result.data, result.shadow = data, shadow
         return result
 
-    def _rehearsed(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Host:
-        labelled = [value.shadow.value for value in (*args, *kwargs.values()) if isinstance(value, DataArray)]
-        if self.trace.accesses.writes and sum(bool(x.coords.keys() - x.xindexes.keys()) for x in labelled) > 1:
+    def _rehearsed(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Guarded:
+        labelled = [value.labels for value in (*args, *kwargs.values()) if isinstance(value, DataArray)]
+        if self.trace.accesses.writes and sum(bool({*x.coords} - {*x.indexes}) for x in labelled) > 1:
             raise Boundary("xarray compares coordinates, which the work before it may write")
         stand_ins = {key: self._stand_in_for(value) for key, value in kwargs.items()}
-        return rehearse(self.trace, _summary, function, *map(self._stand_in_for, args), **stand_ins)
+        return rehearse(self.trace, function, *map(self._stand_in_for, args), **stand_ins)
 
     def _stand_in_for(self, operand: Value) -> Value:
         if isinstance(operand, DataArray):
@@ -115,21 +130,23 @@ class DataArray(Labelled):
         self.refuse_positional_out(function, args)
         self.check_arguments(rule, function, None, *args, **kwargs)
         assert rule
-        if member_name(function) != "astype" and any(map(callable, map(current, (*args, *kwargs.values())))):
+        if member_name(function) != "astype" and any(
+            defines(kind_of(v), "__call__") for v in (*args, *kwargs.values())
+        ):
             self.refuse(function)
         shadow = self._rehearsed(function, args, kwargs)
-        if not isinstance(getattr(shadow.value, "data", None), Hollow):
+        if shadow.kind is not xr.DataArray or (labels := _labels(t, shadow)).is_silent is None:
             self.refuse(function)
-        operands = [self._lined_up(value, shadow.value.dims) for value in args]
-        options = {key: self._lined_up(value, shadow.value.dims) for key, value in kwargs.items()}
-        with quietly(t.builder, shadow.value.data.is_silent and not any(map(_is_lazy, operands))):
-            return self._result(rule(t, shadow.value.dtype, *operands, **options), shadow)
+        operands = [self._lined_up(value, labels.dims) for value in args]
+        options = {key: self._lined_up(value, labels.dims) for key, value in kwargs.items()}
+        with quietly(t.builder, labels.is_silent and not any(map(_is_lazy, operands))):
+            return self._result(rule(t, labels.dtype, *operands, **options), shadow)
 
     def _lined_up(self, operand: Value, dims: Sequence[Hashable]) -> Value:
         """The data of a DataArray, with its axes where `dims` has them."""
         if not isinstance(operand, DataArray):
             return operand
-        t, data, own = self.trace, operand.data, operand.shadow.value.dims
+        t, data, own = self.trace, operand.data, operand.labels.dims
         if (order := tuple(own.index(dim) for dim in dims if dim in own)) != tuple(range(len(own))):
             data = t.perform(np.transpose, data, order)
         spanned = dims[min(map(dims.index, own), default=len(dims)) :]
@@ -140,19 +157,19 @@ class DataArray(Labelled):
     def _transposed(self, function: Any, *dims: Value, **options: Value) -> Value:
         host = self.trace.host
         dims, options = host.known(dims), {key: host.known(value) for key, value in options.items()}
-        shadow = rehearse(self.trace, _summary, function, self.shadow, *dims, **options)
+        shadow = rehearse(self.trace, function, self.shadow, *dims, **options)
         if self.host:
             return self.ask(function, *dims, **options)
-        return self._result(self._lined_up(self, shadow.value.dims), shadow)
+        return self._result(self._lined_up(self, _labels(self.trace, shadow).dims), shadow)
 
     def _reduced(self, function: Any, *args: Value, **kwargs: Value) -> DataArray:
         t = self.trace
         args, kwargs = t.host.known(args), {key: t.host.known(value) for key, value in kwargs.items()}
         if len(args) > 1 or kwargs.keys() - {"dim", "skipna", "ddof", "keep_attrs"}:
             self.refuse(function)
-        shadow, dims = rehearse(t, _summary, function, self.shadow, *args, **kwargs), self.shadow.value.dims
+        shadow, dims = rehearse(t, function, self.shadow, *args, **kwargs), self.labels.dims
         options = {key: value for key, value in kwargs.items() if key in ("skipna", "ddof")}
-        folded = tuple(dim for dim in dims if dim not in shadow.value.dims)
+        folded = tuple(dim for dim in dims if dim not in _labels(t, shadow).dims)
         if not folded:
             raise Stop("it reduces along no dimension")
         return self._result(values.reduced(t, function.name, self.data, dims, folded, options), shadow)
@@ -161,14 +178,14 @@ class DataArray(Labelled):
         t = self.trace
         if not isinstance(target, DataArray) or _is_lazy(target.data) or _is_lazy(data_of(operand)):
             raise Stop("it updates in place something other than a DataArray in memory")
-        if target.host and not t.host.truth(t.host.call(_holds_its_array, target.host)):
+        if target.host and not t.host.ask(_holds_its_array, target.host):
             raise Stop("xarray updates a coordinate, or data from a file, itself")
-        before = _summary(target.shadow.value)
+        before = target.labels
         shadow = self._rehearsed(function, (target, operand), {})
-        if target.host and _summary(shadow.value) != before:
+        if target.host and _labels(t, shadow)[:5] != before[:5]:
             raise Stop("the update adds coordinates")
         with quietly(t.builder):
-            t.perform(function, target.data, self._lined_up(operand, shadow.value.dims))
+            t.perform(function, target.data, self._lined_up(operand, _labels(t, shadow).dims))
         return target
 
 
@@ -191,17 +208,15 @@ def _picked(holder: Wrapper, function: Any, args: Sequence[Value], kwargs: dict[
         source = holder.host
         if not source and isinstance(holder, DataArray):
             source = holder.shadow
-            rehearse_early(t)
-        if not t.host.truth(t.host.call(_has_variable, source, function.name if is_attribute else args[1])):
+        if not t.host.ask(_has_variable, source, function.name if is_attribute else args[1]):
             raise Stop("the name is not that of a variable or a coordinate")
         return holder.ask(function, *args[1:], of=source)
     if not is_indexed and member_name(function) != "isel":
         return None
     if any(isinstance(key, list) or (isinstance(key, tuple) and not is_indexed) for key in (*args, *kwargs.values())):
         raise Stop("an index is not an integer or a slice")
-    for leaf in map(current, leaves((args[1:], tuple(kwargs.values())))):
-        if not (leaf is None or leaf is ... or isinstance(leaf, int | np.integer)):
-            raise Stop("an index is not an integer or a slice")
+    if not all(kind_of(leaf) in INDICES for leaf in leaves((args[1:], tuple(kwargs.values())))):
+        raise Stop("an index is not an integer or a slice")
     if not holder.host:
         raise Boundary("it takes part of a DataArray that is still being computed")
     return holder.ask(function, *args[1:], **kwargs)
@@ -234,10 +249,25 @@ def _filled(shadow: Any, data: Any) -> Any:
     return shadow
 
 
-def _summary(result: Any) -> Any:
-    if type(result) is not xr.DataArray:
-        return type(result)
-    return result.dims, result.shape, result.dtype, tuple(result._coords), tuple(result._indexes)
+def _options() -> Any:
+    return OPTIONS
+
+
+def _shallow_copy(array: Any) -> Any:
+    return array.copy(deep=False)
+
+
+def _labels(t: Trace, shadow: Guarded) -> _Labels:
+    if shadow.kind is not xr.DataArray:
+        raise Stop("xarray makes this result in a way of its own")
+    found: _Labels = t.host.ask(_labels_of, shadow)
+    return found
+
+
+def _labels_of(shadow: Any) -> _Labels:
+    own = shadow.variable
+    is_silent = own._data.is_silent if type(own._data) is Hollow else None
+    return _Labels(own.dims, own.shape, own.dtype, tuple(shadow._coords), tuple(shadow._indexes), is_silent)
 
 
 def _without_axes(scalar: Any) -> Any:

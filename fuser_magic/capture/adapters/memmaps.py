@@ -10,8 +10,8 @@ import numpy as np
 
 from fuser_magic.capture.abstract.memory import Existing
 from fuser_magic.capture.abstract.table import TABLE, name_of
-from fuser_magic.capture.abstract.values import Array, Escape, Host, Stop, Symbolic, Value, leaves
-from fuser_magic.capture.adapters.wrapper import Spell, Wrapper, member_name
+from fuser_magic.capture.abstract.values import Array, Escape, Guarded, Stop, Symbolic, Value, kind_of, leaves
+from fuser_magic.capture.adapters.wrapper import INDICES, Realise, Wrapper, member_name
 from fuser_magic.capture.operations.operators import IN_PLACE, UFUNCS
 
 _GIVE_PLAIN_RESULTS = frozenset({*UFUNCS, *IN_PLACE, np.where, np.clip, operator.setitem, len})
@@ -56,17 +56,15 @@ class Mapped(Wrapper):
         if any(isinstance(key, list) or (isinstance(key, tuple) and any(map(_is_sequence, key))) for key in args[1:]):
             self.refuse(function)
         for leaf in leaves(args[1:]):
-            if isinstance(value := leaf.value if isinstance(leaf, Host) else leaf, bool) or not (
-                value is None or value is ... or isinstance(value, int | np.integer | slice)
-            ):
+            if kind_of(self.trace.host.known(leaf) if kind_of(leaf) is slice else leaf) not in (*INDICES, slice):
                 raise Stop("an index is not an integer or a slice")
         view = self.ask(function, *args[1:])
-        if isinstance(view, Host):
+        if isinstance(view, Guarded):
             assert isinstance(self.array.memory, Existing)
             self.trace.accesses.peek(self.array.memory, self.array.ghost)
         return view
 
-    def rebuild(self, spell: Spell) -> str:
+    def rebuild(self, real: Realise) -> Value:
         raise Escape("a copy of a memmap is a memmap, which NumPy must make", self.copied_at)
 
 

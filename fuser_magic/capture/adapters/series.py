@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fuser_magic.capture.abstract.host import NUMBERS
+from fuser_magic.capture.abstract.classes import NUMBERS
+from fuser_magic.capture.abstract.instructions import Call
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Host, Method, Property, Stop, Value, current, kind_of
+from fuser_magic.capture.abstract.values import Array, Guarded, Method, Property, Stop, Value, kind_of
 from fuser_magic.capture.adapters.labels import ALIGNING, Labelled, data_of, rehearse
 from fuser_magic.capture.adapters.series_values import ONLY_PLAIN_REDUCTIONS, REDUCTIONS, goes_to_numexpr, rule_for
 from fuser_magic.capture.adapters.wrapper import Wrapper, is_measure, measured, member_name
@@ -28,36 +29,33 @@ class Series(Labelled):
     def existing_data(self) -> Array:
         assert self.host
         host = self.trace.host
-        dtype = host.call(getattr, self.host, "dtype")
-        if not (isinstance(dtype.value, np.dtype) and dtype.value.kind in "biuf"):
-            raise Stop(f"pandas handles a Series of dtype {dtype.value} itself")
-        if host.truth(host.fetch(f"{host.constant(pd.isna)}(1e999)", pd.isna(np.inf))):
+        if (dtype := host.ask(_other_dtype, self.host)) is not None:
+            raise Stop(f"pandas handles a Series of dtype {dtype} itself")
+        if host.ask(_takes_infinity_for_missing, self.host):
             raise Stop("pandas is set to take infinity for a missing value")
-        if not isinstance(data := self.trace.lift(host.call(getattr, self.host, "values")), Array):
+        if not isinstance(data := self.trace.lift(host.load(getattr, self.host, "values")), Array):
             raise Stop("pandas keeps the data in something other than a plain NumPy array")
         return data
 
-    def existing_shadow(self) -> Host:
+    def existing_shadow(self) -> Guarded:
         """Series that share an index have shadows that share one, since pandas then takes shorter ways."""
         t, dtype = self.trace, self.data.dtype
         for other in t.wrappers.values():
-            if isinstance(other, Series) and "shadow" in vars(other) and other.index.value is self.index.value:
-                t.host.require(f"{other.index.name} is {self.index.name}")
-                return rehearse(t, type, _stand_in, self.host, dtype, other.shadow)
-        return rehearse(t, type, _stand_in, self.host, dtype, self.index.name)
+            if isinstance(other, Series) and "shadow" in vars(other) and t.host.same(other.index, self.index):
+                return rehearse(t, _stand_in, self.host, dtype, other.shadow)
+        return rehearse(t, _stand_in, self.host, dtype, self.index.name)
 
     @cached_property
-    def index(self) -> Host:
-        index: Host = self.trace.host.call(getattr, self.host, "index")
-        return index
+    def index(self) -> Guarded:
+        return self.trace.host.load(getattr, self.host, "index")
 
     @cached_property
-    def first_index(self) -> Host:
+    def first_index(self) -> Guarded:
         """An index with the same labels that exists before the region does."""
         return self.index
 
-    def filled(self, data: str) -> str:
-        return f"{self.trace.host.constant(_series)}({data}, {self.index.name}, {self.shadow.name})"
+    def filled(self, data: Value) -> Call:
+        return Call(_series, (data, self.index, self.shadow))
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         t, name, operands = self.trace, member_name(function), (*args, *kwargs.values())
@@ -76,13 +74,13 @@ class Series(Labelled):
         for operand in operands:
             self._check_operand(operand, is_option=name in ("astype", *REDUCTIONS))
         stand_ins = {key: self._stand_in_for(value) for key, value in kwargs.items()}
-        shadow = rehearse(t, _summary, function, *map(self._stand_in_for, args), **stand_ins)
-        if name in REDUCTIONS and not isinstance(shadow.value, np.float64):
+        shadow = rehearse(t, function, *map(self._stand_in_for, args), **stand_ins)
+        if name in REDUCTIONS and shadow.kind is not np.float64:
             raise Stop(ONLY_PLAIN_REDUCTIONS)
-        if name not in REDUCTIONS and not isinstance(shadow.value, pd.Series):
+        if name not in REDUCTIONS and shadow.kind is not pd.Series:
             self.refuse(function)
-        if not isinstance(shadow.value.dtype, np.dtype) or shadow.value.dtype.kind not in "biuf":
-            raise Stop(f"pandas makes a Series of dtype {shadow.value.dtype} itself")
+        if (dtype := t.host.ask(_other_dtype, shadow)) is not None:
+            raise Stop(f"pandas makes a Series of dtype {dtype} itself")
         data = rule(t, *map(data_of, args), **{key: data_of(v) for key, v in kwargs.items()})
         if name in REDUCTIONS:
             return data
@@ -94,14 +92,16 @@ class Series(Labelled):
             if operand.data.shape != self.data.shape:
                 raise Stop(ALIGNING)
             mine, theirs = self.first_index, operand.first_index
-            if mine is not theirs and not host.truth(host.call(Method(pd.Index, "equals"), mine, theirs)):
+            if mine is not theirs and not host.ask(_are_equal, mine, theirs):
                 raise Stop(ALIGNING)
         elif isinstance(operand, Array):
             if operand.dtype.kind == "c" or not (operand.is_scalar or operand.shape == self.data.shape):
                 raise Stop("an array beside a Series must be real, and have its length")
         elif is_option:
             host.known(operand)
-        elif kind_of(operand) not in (*NUMBERS, type(None)) or np.iscomplexobj(current(operand)):
+        elif kind_of(operand) not in (*NUMBERS, type(None)) or issubclass(
+            kind_of(operand), complex | np.complexfloating
+        ):
             raise Stop(f"an operand of the Series is a {kind_of(operand).__name__}")
 
     def _stand_in_for(self, operand: Value) -> Value:
@@ -109,19 +109,21 @@ class Series(Labelled):
             return operand.dtype.type(1) if operand.is_scalar else self.trace.host.fixed(np.ones(1, operand.dtype))
         return operand.shadow if isinstance(operand, Series) else operand
 
-    def _result(self, data: Array, shadow: Host, operands: list[Series]) -> Series:
-        t, index = self.trace, shadow.value.index
-        donors = [series for series in operands if series.shadow.value.index.name == index.name]
+    def _result(self, data: Array, shadow: Guarded, operands: list[Series]) -> Series:
+        t, host = self.trace, self.trace.host
+        donors = [
+            series for series in operands if host.ask(_index_name, series.shadow) == host.ask(_index_name, shadow)
+        ]
         if not donors:
             raise Stop("pandas makes this result in a way of its own")
-        same = next((series for series in donors if series.shadow.value.index is index), None)
+        same = next((series for series in donors if host.ask(_share_index, series.shadow, shadow)), None)
         result = Series(t)
         result.data, result.shadow, result.first_index = data, shadow, donors[0].first_index
-        result.index = same.index if same else rehearse(t, type, Method(pd.Index, "view"), donors[0].index)
-        if data.dtype != shadow.value.dtype:
+        result.index = same.index if same else rehearse(t, Method(pd.Index, "view"), donors[0].index)
+        if data.dtype != (dtype := host.ask(getattr, shadow, "dtype")):
             if not goes_to_numexpr(t, data.size):
-                raise Stop(f"pandas gives {shadow.value.dtype} here, where NumPy gives {data.dtype}")
-            result.shadow = rehearse(t, type, _stand_in, shadow, data.dtype, shadow)
+                raise Stop(f"pandas gives {dtype} here, where NumPy gives {data.dtype}")
+            result.shadow = rehearse(t, _stand_in, shadow, data.dtype, shadow)
         return result
 
     def _as_ndarray(self, function: Any) -> Value:
@@ -129,7 +131,7 @@ class Series(Labelled):
             _ = self.data  # refuses extension dtypes
             return self.ask(function)
         self.is_viewed = True
-        is_writeable = function(self.shadow.value).flags.writeable
+        is_writeable = self.trace.host.ask(_gives_writeable, function, self.shadow)
         return self.data if is_writeable else self.trace.perform(_read_only, self.data)
 
     def _update(self, function: Any, target: Value, operand: Value) -> Value:
@@ -137,7 +139,7 @@ class Series(Labelled):
             raise Stop("pandas updates a Series in place itself, since others may share its memory")
         plain = getattr(operator, f"__{function.__name__.removeprefix('i')}__")
         data = self.trace.perform(plain, target, operand).data
-        updated = rehearse(self.trace, _summary, _updated, function, target.shadow, self._stand_in_for(operand))
+        updated = rehearse(self.trace, _updated, function, target.shadow, self._stand_in_for(operand))
         result = self._result(data, updated, [target])
         target.data, target.shadow, target.index = data, updated, result.index
         return target
@@ -161,7 +163,7 @@ class DataFrame(Wrapper):
 
     def _column(self, key: Value, function: Any, *args: Value) -> Value:
         host = self.trace.host
-        if not host.truth(host.call(_is_one_column, self.host, key)):
+        if not host.ask(_is_one_column, self.host, key):
             raise Stop("the key does not name exactly one column")
         return self.ask(function, *args)
 
@@ -187,8 +189,29 @@ def _updated(function: Any, shadow: Any, operand: Any) -> Any:
     return function(_series(shadow.to_numpy(copy=True), shadow.index, shadow), operand)
 
 
-def _summary(result: Any) -> Any:
-    return type(result), getattr(result, "dtype", None)
+def _other_dtype(series: Any) -> str | None:
+    """The name of its dtype, unless kernels take that."""
+    return None if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf" else str(series.dtype)
+
+
+def _takes_infinity_for_missing(series: Any) -> bool:
+    return bool(pd.isna(np.inf))
+
+
+def _are_equal(index: Any, other: Any) -> bool:
+    return bool(index.equals(other))
+
+
+def _index_name(shadow: Any) -> Any:
+    return shadow.index.name
+
+
+def _share_index(first: Any, second: Any) -> bool:
+    return first.index is second.index
+
+
+def _gives_writeable(function: Any, shadow: Any) -> bool:
+    return bool(function(shadow).flags.writeable)
 
 
 def _read_only(array: Any) -> Any:

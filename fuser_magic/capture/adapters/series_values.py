@@ -19,7 +19,6 @@ from fuser_magic.capture.abstract.values import (
     Property,
     Stop,
     Value,
-    current,
     foreseeing,
     is_none,
     kind_of,
@@ -91,8 +90,8 @@ def _weakened(t: Trace, operand: Value, other: Value) -> Value:
         if operand.dtype.kind != "f" or _dtype_of(t, other).kind == "f":
             raise Stop("a computed number has another dtype than the Series")
         return t.perform(_ASTYPE, operand, FLOAT64)
-    if isinstance(current(operand), np.integer | np.floating):
-        return t.host.call(int if isinstance(current(operand), np.integer) else float, operand)
+    if issubclass(kind_of(operand), np.integer | np.floating):
+        return t.host.call(int if issubclass(kind_of(operand), np.integer) else float, operand)
     return operand
 
 
@@ -107,8 +106,7 @@ def _logic(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
 
 
 def goes_to_numexpr(t: Trace, length: int) -> bool:
-    setting = f"{t.host.constant(expressions)}.USE_NUMEXPR"
-    return length > expressions._MIN_ELEMENTS and t.host.truth(t.host.fetch(setting, expressions.USE_NUMEXPR))
+    return length > expressions._MIN_ELEMENTS and t.host.truth(t.host.load(getattr, expressions, "USE_NUMEXPR"))
 
 
 def _for_numexpr(t: Trace, function: Any, left: Value, right: Value) -> tuple[Value, Value]:

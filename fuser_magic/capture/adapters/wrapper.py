@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from types import EllipsisType, NoneType
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
+from fuser_magic.capture.abstract.classes import INTEGERS, class_attribute
+from fuser_magic.capture.abstract.effects import Action
 from fuser_magic.capture.abstract.table import name_of
-from fuser_magic.capture.abstract.values import Boundary, Foreseen, Host, Method, Property, Stop, Symbolic, Value
+from fuser_magic.capture.abstract.values import Boundary, Foreseen, Guarded, Method, Property, Stop, Symbolic, Value
 
 if TYPE_CHECKING:
     from fuser_magic.capture.abstract.trace import Trace
 
-Spell = Callable[[Value], str]
+INDICES = frozenset({*INTEGERS, NoneType, EllipsisType})
+"""The types in a basic index."""
+
+Realise = Callable[[Value], Value]
+"""Gives the operand that stands, once the kernels have run, for the real form of a value."""
 
 
 class Wrapper(Symbolic):
@@ -26,7 +34,7 @@ class Wrapper(Symbolic):
     rank: ClassVar[int]  # of several among the operands, the highest takes the operation
     is_lazy: ClassVar[bool] = False  # its library computes it later, and perhaps elsewhere
 
-    def __init__(self, trace: Trace, host: Host | None = None) -> None:
+    def __init__(self, trace: Trace, host: Guarded | None = None) -> None:
         self.trace = trace
         self.host = host  # the real object, if there is one before the kernels run
         self.label = trace.host.labels.get(host, "") if host else ""
@@ -34,8 +42,8 @@ class Wrapper(Symbolic):
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         raise NotImplementedError
 
-    def rebuild(self, spell: Spell) -> str:
-        """An expression, for after the kernels, that gives the library's object. Only asked where `host` is None."""
+    def rebuild(self, real: Realise) -> Value:
+        """An operand, for after the kernels, that gives the library's object. Only asked where `host` is None."""
         raise NotImplementedError
 
     def take_name(self, name: str, is_inner: bool) -> None:
@@ -48,13 +56,10 @@ class Wrapper(Symbolic):
     def has_method(self, name: str) -> bool:
         return type(getattr(self.kind, name, None)).__name__ in ("function", "method_descriptor")
 
-    def method_of(self, bound: Host) -> Method | None:
+    def method_of(self, function: Guarded) -> Method | None:
         """The spelling of a method that was looked up before the region began."""
-        name, host = name_of(bound.value), self.trace.host
-        if getattr(self.kind, name, None) is not bound.value.__func__:
-            return None
-        host.require(f"{bound.name}.__func__ is {host.constant(bound.value.__func__)}")
-        return Method(np.ndarray, name)
+        found = self.trace.host.identify(function, partial(_is_method_of, self.kind))
+        return found and Method(np.ndarray, name_of(found))
 
     def refuse(self, function: Any) -> NoReturn:
         raise Stop(f"`{name_of(function)}` of {self.noun} does not fuse, or not with these arguments")
@@ -64,17 +69,21 @@ class Wrapper(Symbolic):
         if most and len(args) > most:
             self.refuse(function)
 
-    def ask(self, function: Any, /, *args: Value, of: Host | None = None, **kwargs: Value) -> Value:
+    def ask(self, function: Any, /, *args: Value, of: Guarded | None = None, **kwargs: Value) -> Value:
         """Has the plan apply to the real object a function that computes nothing, as picking a column does."""
         check_is_settled(self.trace)
-        picked = self.trace.host.call_anew(function, of or self.host, *args, **kwargs)
+        picked = self.trace.host.call(function, of or self.host, *args, **kwargs)
         self.trace.host.labels[picked] = f"{self.label}.{function.name}" if isinstance(function, Property) else ""
         return self.trace.lift(picked)
 
 
+def _is_method_of(kind: type, function: Any) -> bool:
+    return class_attribute(kind, name_of(function)) is function
+
+
 def check_is_settled(t: Trace) -> None:
     """The library is asked before the region's stores are made, and one of them may be to `attrs`."""
-    if t.host.objects_change:
+    if any(not place.is_variable for place in t.log.latest(Action.STORE)):
         raise Boundary("the work before it changes an object, which may hold labels")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.capture.abstract.host import NUMBERS
+from fuser_magic.capture.abstract.classes import NUMBERS
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Selection, Stop, Value

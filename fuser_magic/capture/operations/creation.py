@@ -11,7 +11,7 @@ import numpy as np
 
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Parts, Stop, Value, current, foreseeing
+from fuser_magic.capture.abstract.values import Array, Parts, Stop, Value, foreseeing, kind_of
 from fuser_magic.capture.operations.operands import (
     as_dtype,
     as_shape,
@@ -25,6 +25,8 @@ from fuser_magic.graph.nodes import FLOAT64, INT64, DType, Shape
 
 FAMILY = "Arrays that need no storage"
 _UNSET = object()
+_BOUNDS = int, float, np.int64, np.float64
+_NOT_PLAIN = "its bounds are not plain, finite numbers"
 
 
 def _contents(t: Trace, fill: Value, shape: Shape, dtype: DType) -> Parts:
@@ -64,10 +66,13 @@ def full_like(t: Trace, a: Array, fill_value: Value, dtype: Any = None, order: s
     return _filled_like(fill_value, t, a, dtype, order)
 
 
-def _check_plain(*numbers: Value) -> None:
-    for number in map(current, numbers):
-        if type(number) not in (int, float, np.int64, np.float64) or not abs(number) < 1 << 53:
-            raise Stop("its bounds are not plain, finite numbers")
+def _check_plain(*numbers: Any) -> None:
+    if not all(type(number) in _BOUNDS and _is_moderate(number) for number in numbers):
+        raise Stop(_NOT_PLAIN)
+
+
+def _is_moderate(number: float) -> bool:
+    return bool(abs(number) < 1 << 53)
 
 
 @operation(FAMILY, np.arange)
@@ -100,7 +105,8 @@ def _holds_exactly(dtype: DType, *integers: int) -> bool:
 
 @operation(FAMILY, np.linspace)
 def linspace(t: Trace, start: Value, stop: Value, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Array:
-    _check_plain(start, stop)
+    if not all(kind_of(bound) in _BOUNDS and t.host.ask(_is_moderate, bound) for bound in (start, stop)):
+        raise Stop(_NOT_PLAIN)
     if not isinstance(num, int | np.integer) or num < 2 or as_dtype(dtype).kind != "f":
         raise Stop("it has fewer than two points, or an integer dtype")
     host, positions = t.host, t.new(t.builder.iota(int(num)))

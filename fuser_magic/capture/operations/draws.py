@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from fuser_magic.capture.abstract.effects import Action
 from fuser_magic.capture.abstract.paths import stretch
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Host, Method, Stop, Trivial, Value, kind_of
+from fuser_magic.capture.abstract.values import Array, Guarded, Method, Stop, Trivial, Value, kind_of
 from fuser_magic.capture.operations import pcg64
 from fuser_magic.capture.operations.operands import as_dtype, as_shape
 from fuser_magic.draws import rand_like
@@ -60,29 +61,25 @@ def like(t: Trace, x: Value, rng: Value) -> Array:
     return random(t, rng, x.shape, x.dtype)
 
 
-def _source_of(t: Trace, generator: Value) -> Host:
-    """The bit generator, under the name that the region first knew it by."""
-    if not isinstance(generator, Host) or type(generator.value) is not np.random.Generator:
+def _stream_of(t: Trace, generator: Value) -> tuple[Guarded, Guarded]:
+    """The bit generator, under the name that the region first knew it by, and its state after the draws so far."""
+    if kind_of(generator) is not np.random.Generator:
         raise Stop("it does not draw from a Generator")
-    source = t.host.fetch(f"{generator.name}.bit_generator", generator.value.bit_generator)
-    if type(source.value) is not np.random.PCG64:
-        raise Stop(f"draws fuse for PCG64, and the bit generator is {type(source.value).__name__}")
-    for known in t.streams:
-        t.host.require(f"{source.name} {'is' if source.value is known.value else 'is not'} {known.name}")
-        if source.value is known.value:
-            return known
-    t.streams[source] = t.host.call(pcg64.read_state, source)
-    return source
+    source = t.host.load(getattr, generator, "bit_generator")
+    if source.kind is not np.random.PCG64:
+        raise Stop(f"draws fuse for PCG64, and the bit generator is {source.kind.__name__}")
+    for known, draw in t.log.latest(Action.DRAW).items():
+        if t.host.same(source, known):
+            return known, draw.value
+    t.host.hold(t.host.load(getattr, source, "lock"))  # as NumPy does, so that no other thread gets the same numbers
+    return source, t.host.call(pcg64.read_state, source)
 
 
 def _drawn(t: Trace, generator: Value, shape: Shape, dtype: DType) -> Node:
     host, builder, halves = t.host, t.builder, dtype == FLOAT32
-    source = _source_of(t, generator)
-    state = t.streams[source]
-    blocks = pcg64.Blocks.of(shape, halves, halves and host.truth(host.call(getattr, state, "has_half")))
-    t.streams[source] = after = host.call(pcg64.advanced, state, math.prod(shape), halves)
-    if not t.dry:
-        t.effects.append(f"{host.constant(pcg64.write_state)}({source.name}, {after.name})")
+    source, state = _stream_of(t, generator)
+    blocks = pcg64.Blocks.of(shape, halves, halves and host.ask(getattr, state, "has_half"))
+    t.log.record(Action.DRAW, source, host.call(pcg64.advanced, state, math.prod(shape), halves))
 
     bits = _halves(t, state, blocks) if halves else _outputs(builder, _starts(t, state, blocks), _steps(t, blocks))
     precision = np.finfo(dtype).nmant + 1
@@ -103,7 +100,7 @@ def _per_block(blocks: pcg64.Blocks) -> Shape:
     return blocks.outer + (1,) * len(blocks.inner)
 
 
-def _starts(t: Trace, state: Host, blocks: pcg64.Blocks) -> list[Node]:
+def _starts(t: Trace, state: Guarded, blocks: pcg64.Blocks) -> list[Node]:
     starts = t.made_on_host(pcg64.block_starts, state, t.host.fixed(blocks))
     starts.label = "stream"
     return _rows(t, starts, _per_block(blocks))
@@ -132,7 +129,7 @@ def _outputs(b: GraphBuilder, starts: list[Node], steps: list[Node]) -> Node:
     return b.apply("bitwise_or", b.apply("right_shift", mixed, turn), b.apply("left_shift", mixed, back))
 
 
-def _halves(t: Trace, state: Host, blocks: pcg64.Blocks) -> Node:
+def _halves(t: Trace, state: Guarded, blocks: pcg64.Blocks) -> Node:
     """The lower half of each output comes first."""
     b, steps = t.builder, _steps(t, blocks)
     place = position = b.reshape(b.iota(math.prod(blocks.inner)), blocks.inner)

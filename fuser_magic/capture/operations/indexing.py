@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuser_magic.capture.abstract.classes import INTEGERS
 from fuser_magic.capture.abstract.ghosts import Overlap
 from fuser_magic.capture.abstract.memory import Existing, overlap_between
 from fuser_magic.capture.abstract.meta import MetaArray
@@ -15,13 +16,12 @@ from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import (
     Array,
-    Host,
+    Guarded,
     Parts,
     Selection,
     Stop,
     Trivial,
     Value,
-    current,
     kind_of,
     leaves,
 )
@@ -32,7 +32,6 @@ from fuser_magic.capture.operations.operands import (
     common_dtype,
     common_shape,
     converted,
-    is_integer,
     positions_along,
 )
 from fuser_magic.capture.operations.ufuncs import mask_given
@@ -43,30 +42,35 @@ FAMILY = "Indexing"
 _WHOLE = slice(None)
 
 
+def _is_integer(value: Value) -> bool:
+    return kind_of(value) in INTEGERS
+
+
 def _parts_of(t: Trace, key: Value) -> list[Value]:
     """The index for each axis. Lists become arrays, and whatever is neither an array nor a basic index stops."""
     parts = key if isinstance(key, tuple) else [key]
     parts = [t.array(part) if isinstance(part, list | tuple) else part for part in parts]
-    parts = [t.host.known(part) if isinstance(part, Host) and not is_integer(part.value) else part for part in parts]
+    parts = [t.host.known(part) if isinstance(part, Guarded) and not _is_integer(part) else part for part in parts]
     for part in parts:
-        basics = [] if isinstance(part, Array) else leaves(current(part))
-        if not all(is_integer(leaf) or isinstance(leaf, types.NoneType | types.EllipsisType) for leaf in basics):
+        basics = [] if isinstance(part, Array) else leaves(part)
+        if not all(_is_integer(leaf) or kind_of(leaf) in (types.NoneType, types.EllipsisType) for leaf in basics):
             raise Stop("an index is not an integer, a slice or an array, or is computed from an array")
     return parts
 
 
 def _is_element(a: Array, key: list[Value]) -> bool:
-    return len(key) == a.ndim and all(is_integer(current(part)) for part in key)
+    return len(key) == a.ndim and all(_is_integer(part) for part in key)
 
 
 def _is_in_memory(a: Array) -> bool:
-    return isinstance(a.memory, Existing) and not isinstance(a.memory.host.value, MetaArray)
+    return isinstance(a.memory, Existing) and a.memory.host.kind is not MetaArray
 
 
 def _sliced(t: Trace, a: Array, key: list[Value]) -> Array:
     """An index that is a variable stays one where the array exists: the plan then makes the view on each run."""
-    if _is_in_memory(a) and any(isinstance(leaf, Host) and not leaf.fixed for leaf in leaves(key)):
-        return t.adopt(t.host.call(operator.getitem, t.on_host(a), tuple(key)))
+    if _is_in_memory(a) and any(isinstance(leaf, Guarded) and not leaf.fixed for leaf in leaves(key)):
+        shared = t.adopt(t.host.load(operator.getitem, t.on_host(a), tuple(key)))
+        return t.view(shared, operator.itemgetter(...))  # each indexing gives an object of its own
     return t.view(a, operator.itemgetter(t.host.known(tuple(key))))
 
 
@@ -74,8 +78,8 @@ def _sliced(t: Trace, a: Array, key: list[Value]) -> Array:
 def getitem(t: Trace, a: Value, key: Value) -> Value:
     if isinstance(a, Selection):
         return _within_selection(t, a, _parts_of(t, key))
-    if isinstance(a, Host) and type(a.value) in (type(np.mgrid), type(np.ogrid)):
-        return grid(t, key, sparse=t.host.truth(t.host.call(getattr, a, "sparse")))
+    if kind_of(a) in (type(np.mgrid), type(np.ogrid)):
+        return grid(t, key, sparse=t.host.ask(getattr, a, "sparse"))
     if not isinstance(a, Array):
         raise Stop(f"it indexes a {kind_of(a).__name__}")
     parts = _parts_of(t, key)
@@ -131,8 +135,8 @@ def _fronted(t: Trace, a: Array, key: list[Value]) -> _Fronted:
     axes: list[int] = []  # of the view, that the arrays index
     starts: dict[int, int] = {}  # for each array or integer in the key, the view's axes before it
     for place, part in enumerate(key):
-        before = sum(not is_integer(current(earlier)) for earlier in basic)
-        if isinstance(part, Array) or is_integer(current(part)):
+        before = sum(not _is_integer(earlier) for earlier in basic)
+        if isinstance(part, Array) or _is_integer(part):
             starts[place] = before
         if isinstance(part, Array):
             axes += range(before, before + width(part))

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.capture.abstract.host import NUMBERS
+from fuser_magic.capture.abstract.classes import NUMBERS
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Parts, Stop, Symbolic, Value, current, kind_of, leaves
+from fuser_magic.capture.abstract.values import Array, Parts, Stop, Symbolic, Value, kind_of, leaves
 from fuser_magic.capture.operations.operands import as_axis, as_dtype, as_shape, converted, copy_of, is_integer
 from fuser_magic.graph.layout import kept_order
 from fuser_magic.graph.nodes import DType, Shape
@@ -85,7 +85,7 @@ def array(t: Trace, object: Value, dtype: Any = None) -> Array:
         return copy_of(t, object, object.dtype if dtype is None else dtype, "K")
     items = list(leaves(object))
     if all(kind_of(item) in NUMBERS for item in items):
-        if dtype is not None and dtype.kind != "c" and any(np.iscomplexobj(current(item)) for item in items):
+        if dtype is not None and dtype.kind != "c" and any(np.dtype(kind_of(item)).kind == "c" for item in items):
             raise Stop("complex values would lose their imaginary parts")
         return t.made_on_host(np.array, object, dtype)
     if not isinstance(object, tuple | list) or not any(isinstance(item, Symbolic) for item in items):

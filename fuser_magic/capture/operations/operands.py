@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from fuser_magic.capture.abstract.host import NUMBERS
+from fuser_magic.capture.abstract.classes import NUMBERS
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import (
     Array,

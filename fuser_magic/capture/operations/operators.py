@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fuser_magic.capture.abstract.classes import NUMBERS
 from fuser_magic.capture.abstract.table import PURE, TABLE, Operation
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import (
@@ -17,7 +18,6 @@ from fuser_magic.capture.abstract.values import (
     Stop,
     Symbolic,
     Value,
-    current,
     kind_of,
     leaves,
 )
@@ -69,7 +69,7 @@ def _operate(ufunc: np.ufunc, t: Trace, *operands: Value) -> Value:
 
 
 def _is_number(value: Value) -> bool:
-    return isinstance(value, Array) or isinstance(current(value), int | float | complex | np.number | np.bool)
+    return isinstance(value, Array) or kind_of(value) in NUMBERS
 
 
 def _update(ufunc: np.ufunc, t: Trace, target: Value, operand: Value) -> Value:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fuser_magic.capture.abstract.classes import INTEGERS
 from fuser_magic.capture.abstract.table import PURE, operation
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Array, Host, Stop, Symbolic, Value, current, foreseeing
+from fuser_magic.capture.abstract.values import Array, Guarded, Stop, Symbolic, Value, foreseeing, kind_of
 from fuser_magic.capture.operations.complex_powers import complex_lowering, peeks_at_scalars
-from fuser_magic.capture.operations.operands import as_dtype, common_dtype, copy_of, is_integer
+from fuser_magic.capture.operations.operands import as_dtype, common_dtype, copy_of
 from fuser_magic.capture.operations.ufuncs import Lowering, Ufunc
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import FLOAT64, DType, Node
@@ -41,7 +42,12 @@ def power_operator(t: Trace, base: Value, exponent: Value, out: Value = None) ->
             with foreseeing():
                 if (np.zeros(0, base.dtype) ** t.host.known(exponent)).dtype != expected:
                     raise Stop("NumPy takes a shortcut here that changes the dtype")
-            if isinstance(base, Array) and base.dtype != expected and current(exponent) == 2 and peeks_at_scalars():
+            if (
+                isinstance(base, Array)
+                and base.dtype != expected
+                and t.host.known(exponent) == 2
+                and peeks_at_scalars()
+            ):
                 base = copy_of(t, base, expected, "A", scalar=base.is_scalar)  # which is how it is laid out then
     return _power(t, operator.pow, base, exponent, out=out)
 
@@ -82,16 +88,17 @@ def _scalar_power(bases: Any, exponent: Any) -> Any:
 
 
 def _real_lowering(t: Trace, spelling: Any, dtype: DType, exponent: Value) -> Lowering | None:
-    number, is_float = current(exponent), dtype.kind == "f"
-    if isinstance(exponent, Host):  # a variable stays an argument, unless it has one of the usual values
+    t.dtype_of(exponent)
+    number, is_float = exponent, dtype.kind == "f"
+    if isinstance(exponent, Guarded):  # a variable stays an argument, unless it has one of the usual values
         number = next((n for n in _USUAL_EXPONENTS if t.host.truth(t.host.call(operator.eq, exponent, n))), None)
     if number in range((_MOST_FLOAT_FACTORS if is_float else _MOST_INTEGER_FACTORS) + 1):
         return lambda b, x, _: _multiplied(b, x, int(number.real))
     if is_float and number == -1:
         return lambda b, x, _: b.apply("divide", 1, x)
-    if is_float and number == 0.5 and _takes_the_root(spelling, dtype, current(exponent)):
+    if is_float and number == 0.5 and _takes_the_root(spelling, dtype, kind_of(exponent)(0.5)):
         return lambda b, x, _: b.apply("sqrt", x)
-    if not is_float and is_integer(current(exponent)) and t.host.truth(t.host.call(operator.ge, exponent, 0)):
+    if not is_float and kind_of(exponent) in INTEGERS and t.host.truth(t.host.call(operator.ge, exponent, 0)):
         return lambda b, x, y: b.apply("power", x, y)  # which can then not fail
     return None
 

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.capture.abstract.host import NUMBERS
+from fuser_magic.capture.abstract.classes import NUMBERS, Opaque, is_immutable, shows_its_class
+from fuser_magic.capture.abstract.instructions import Call
 from fuser_magic.capture.abstract.table import PURE, operation
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import (
     Array,
-    Host,
+    Guarded,
     Iteration,
     Stop,
     Symbolic,
@@ -47,9 +48,12 @@ def is_instance(t: Trace, value: Value, kinds: Any, /) -> bool:
         raise Stop("the class decides for itself what its instances are")
     if isinstance(value, Array) and not value.as_python:
         return issubclass(value.dtype.type if value.is_scalar else np.ndarray, kinds)
-    if not isinstance(value, Host | tuple | list):
+    if not isinstance(value, Guarded | tuple | list):
         raise Stop("it asks for the type of a value that is not made yet")
-    return issubclass(kind_of(value), kinds)
+    kind = Call(type, (value,)) if isinstance(value, Guarded) and not is_immutable(value.kind) else kind_of(value)
+    if kind_of(value) is Opaque or not t.host.ask(shows_its_class, kind):
+        raise Stop("the object decides for itself what its class is")
+    return bool(t.host.ask(issubclass, kind, kinds))
 
 
 @operation("Reductions", sum)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fuser_magic.capture.abstract.classes import NUMBERS
 from fuser_magic.capture.abstract.ghosts import make_ghost
-from fuser_magic.capture.abstract.host import NUMBERS
 from fuser_magic.capture.abstract.paths import Component, Reshaped
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace

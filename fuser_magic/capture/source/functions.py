@@ -7,36 +7,42 @@ import ast
 import functools
 import inspect
 import linecache
+import os
 import site
 import sysconfig
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FunctionType
-from typing import Any, TypeAlias
+from types import CodeType
+from typing import TypeAlias
 
 from fuser_magic.capture.source.liveness import REFLECTIVE
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
-FUSED_WRAPPER = "_fusing.<locals>.fused"
 FUTURE_FLAGS = __future__.annotations.compiler_flag
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
-    ours = str(Path(__file__).parents[2])
-    return (ours, "<frozen", sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    ours = str(Path(__file__).parents[2]) + os.sep, "<fuser_magic"
+    return (*ours, "<frozen", sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
 def is_users(code: CodeType) -> bool:
     return not code.co_filename.startswith(_library_folders()) and "site-packages" not in code.co_filename
 
 
-def undecorated(function: FunctionType) -> Any:
-    """The user's function behind `@fuse`, or else `function` itself."""
-    return function.__wrapped__ if function.__code__.co_qualname == FUSED_WRAPPER else function  # type: ignore[attr-defined]
+class Decorated:
+    """What the code of a `@fuse` function holds among its constants."""
+
+    original: CodeType
+
+
+def undecorated(code: CodeType) -> CodeType:
+    """The code that the user wrote."""
+    return next((each.original for each in code.co_consts if issubclass(type(each), Decorated)), code)
 
 
 def definition_of(code: CodeType) -> Definition | str:
@@ -46,9 +52,13 @@ def definition_of(code: CodeType) -> Definition | str:
 
 @functools.lru_cache(maxsize=512)
 def _definition_of(code: CodeType, filename: str) -> Definition | str:
+    linecache.checkcache(filename)  # the module may have been edited and reloaded
+    return definition_in("".join(linecache.getlines(filename)), code)
+
+
+def definition_in(text: str, code: CodeType) -> Definition | str:
     if code.co_flags & _SUSPENDS:
         return "it is a generator or a coroutine"
-    text = "".join(linecache.getlines(filename))
     if not text:
         return "its source is not available"
     node = _find(code, text)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -40,7 +39,7 @@ class Liveness:
         for statement in reversed(block):
             self.after[statement] = live | exits.raising
             if statement not in self._reads:
-                read = frozenset(names_read(_own_parts(statement.node)))
+                read = frozenset(names_read(own_parts(statement.node)))
                 self._reads[statement] = read | {CALL} if statement.blocks else read
             live = self._reads[statement] | self._through(statement, live, exits)
             self.before[statement] = live | exits.raising
@@ -87,7 +86,7 @@ class Liveness:
                 self._keep_throughout(nested, names)
 
 
-def _own_parts(node: ast.stmt) -> list[ast.AST]:
+def own_parts(node: ast.stmt) -> list[ast.AST]:
     if not bodies_of(node):
         return [] if isinstance(node, Leave) else [node]
     return [part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr | ast.withitem)]
@@ -160,7 +159,7 @@ def names_declared(
 
 
 def names_read_indirectly(roots: Iterable[ast.AST]) -> Names:
-    """What a later call might read: the names in nested functions, and words in strings, as in `df.query("@t")`."""
+    """What a later call might read: the names in nested functions and generators."""
     found: set[str] = set()
     summed: set[ast.AST] = set()  # generators that are used up at once
     for node in (node for root in roots for node in ast.walk(root)):
@@ -168,9 +167,6 @@ def names_read_indirectly(roots: Iterable[ast.AST]) -> Names:
             summed.update(node.args[:1])
         if isinstance(node, _SCOPES) and node not in summed:
             found.update(names_read([node]))
-        elif isinstance(node, ast.Call):
-            texts = (part.value for part in node.args if isinstance(part, ast.Constant) and isinstance(part.value, str))
-            found.update(word for text in texts for word in re.findall(r"\w+", text))
     return Names(found)
 
 
@@ -178,7 +174,7 @@ def names_read_first(body: Iterable[ast.stmt], assigned: set[str]) -> set[str]:
     """The names that may be read before they are assigned, if every loop turns. Adds to `assigned` as it goes."""
     found: set[str] = set()
     for node in body:
-        parts = _own_parts(node)
+        parts = own_parts(node)
         found.update(name for name in names_read(parts) if name not in assigned)
         assigned |= names_bound(parts)
         branches = [set(assigned) if isinstance(node, ast.If | ast.Match) else assigned for _ in bodies_of(node)]

@@ -16,9 +16,8 @@ With `F` for the frame, and steps 4 to 7, the statement `y = f(x)` becomes:
 from __future__ import annotations
 
 import ast
-import copy
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 from fuser_magic.capture.source.liveness import REFLECTIVE
 from fuser_magic.capture.source.steps import Block, InPlace, Leave, Reread, Statement, Step, bodies_of
@@ -35,12 +34,47 @@ def can_be_skipped(node: ast.stmt) -> bool:
     return not isinstance(node, _DECLARATIONS) or (isinstance(node, ast.ImportFrom) and node.module != "__future__")
 
 
+_START = "start"  # the prologue's one variable; it is renamed to something that no user can spell
+_PROLOGUE = """
+try:
+    start = ROUTINE.start(lambda: [])
+except ROUTINE.RecursionError:
+    start = None
+match start:
+    case [start]:
+        return start
+    case None:
+        del start
+    case _:
+        with start:
+            del start
+"""
+
+
 class Rewriter:
-    def __init__(self, frame: ast.expr, in_function: bool) -> None:
-        self._frame, self._in_function = frame, in_function
+    def __init__(self, placeholder: str, function: str = "", variables: Sequence[str] = ()) -> None:
+        """The constant `placeholder` stands for the frame in a cell, and for the routine in a function."""
+        self._placeholder, self._function, self._variables = placeholder, function, variables
         self._at: dict[str, Any] = {}  # the place in the source that new nodes get
         self._loops = 0
         self.deferred: list[ast.Lambda] = []
+
+    def prologue(self, rewritten: list[ast.stmt], written: list[ast.stmt] | None, line: int) -> list[ast.stmt]:
+        """A function's whole body. It asks the routine to start, and then runs one of the two, or returns at once."""
+        text = _PROLOGUE.replace("ROUTINE", repr(self._placeholder))
+        module = ast.parse(text)
+        for node in ast.walk(module):
+            vars(node).update({name: f".{_START}" for name in ("id", "name") if getattr(node, name, "") == _START})
+            vars(node).update(at := {"lineno": line, "end_lineno": line, "col_offset": 0, "end_col_offset": 0})
+        self._at = at
+        attempt, choice = cast(list[Any], module.body)
+        attempt.body[0].value.args[0].body = self._all_variables()
+        _, plainly, under_frame = choice.cases
+        under_frame.body[0].body += rewritten
+        if written is None:
+            return [*attempt.body, *under_frame.body]
+        plainly.body += written
+        return [attempt, choice]
 
     def block(self, block: Block) -> list[ast.stmt]:
         return [self._statement(statement) for statement in block]
@@ -114,7 +148,7 @@ class Rewriter:
     def _native_statement(self, node: ast.stmt) -> list[ast.stmt]:
         if isinstance(node, Leave):
             return [self._do("leave_loop"), ast.Continue(**self._at)]
-        if isinstance(node, ast.Return) and not self._in_function:
+        if isinstance(node, ast.Return) and not self._function:
             assert node.value
             return [self._set("result", node.value)]
         return [node]
@@ -170,13 +204,19 @@ class Rewriter:
             case ast.DictComp():
                 parts = [node.value]
         wrapped: dict[int, Any] = {}
-        for part in filter(_is_worth_deferring, parts):
-            self._locate(part)
-            self.deferred.append(ast.Lambda(ast.arguments([], [], None, [], [], None, []), part, **self._at))
-            wrapped[id(part)] = ast.Call(
-                self._ask("deferred", len(self.deferred) - 1, self.deferred[-1]), [], [], **self._at
-            )
+        for part in (part for part in parts if _is_worth_deferring(part, self._function)):
+            at, no_parameters = self._locate(part)._at, ast.arguments([], [], None, [], [], None, [])
+            self.deferred.append(ast.Lambda(no_parameters, part, **at))
+            body = part
+            if any(isinstance(node, ast.Call) for node in ast.walk(part)):  # the callee may look for any variable
+                body = ast.IfExp(self._constant(True), part, self._all_variables(), **at)
+            method = ast.Attribute(self._constant(self._placeholder), "deferred", ast.Load(), **at)
+            arguments = [self._constant(len(self.deferred) - 1), ast.Lambda(no_parameters, body, **at)]
+            wrapped[id(part)] = ast.Call(ast.Call(method, arguments, [], **at), [], [], **at)
         return wrapped
+
+    def _all_variables(self) -> ast.expr:
+        return ast.List([ast.Name(name, ast.Load(), **self._at) for name in self._variables], ast.Load(), **self._at)
 
     def _locate(self, node: ast.AST) -> Rewriter:
         self._at = {name: getattr(node, name) for name in ("lineno", "col_offset", "end_lineno", "end_col_offset")}
@@ -186,9 +226,10 @@ class Rewriter:
         return value if isinstance(value, ast.expr) else ast.Constant(value, **self._at)
 
     def _located_frame(self) -> ast.expr:
-        frame = copy.copy(self._frame)
-        vars(frame).update(self._at)
-        return frame
+        holder = self._constant(self._placeholder)
+        if not self._function:
+            return holder
+        return ast.Call(ast.Attribute(holder, "frame", ast.Load(), **self._at), [], [], **self._at)
 
     def _get(self, name: str) -> ast.expr:
         return ast.Attribute(self._located_frame(), name, ast.Load(), **self._at)
@@ -209,10 +250,11 @@ class Rewriter:
         return self._if(ast.Compare(self._get("next"), [ast.LtE()], [self._constant(step.index)], **self._at), body)
 
 
-def _is_worth_deferring(part: ast.expr) -> bool:
+def _is_worth_deferring(part: ast.expr, function: str) -> bool:
+    """A deferred part has a Python frame of its own, which recursion and `stacklevel` would count."""
     nodes = list(ast.walk(part))
-    names = {node.id for node in nodes if isinstance(node, ast.Name)}
-    if names & {"super", *REFLECTIVE} or any(isinstance(node, _TIED_TO_THE_FRAME) for node in nodes):
+    names = {getattr(node, field, None) for node in nodes for field in ("id", "attr", "arg")}
+    if names & {"super", "stacklevel", function, *REFLECTIVE} or any(isinstance(n, _TIED_TO_THE_FRAME) for n in nodes):
         return False
     return any(isinstance(node, ast.BinOp | ast.Call) for node in nodes)
 

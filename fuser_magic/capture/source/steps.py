@@ -136,6 +136,12 @@ def operands_of(node: ast.AST) -> list[ast.expr]:
     return [part for part in parts if part is not None]
 
 
+def line_of(node: ast.expr | ast.stmt) -> int:
+    """The line that Python names for a step. In a chain of methods, that is the line of each."""
+    method = node.func if isinstance(node, ast.Call) else None
+    return (method.end_lineno or node.lineno) if isinstance(method, ast.Attribute) else node.lineno
+
+
 def statements_in(block: Block) -> Iterator[tuple[Block, int]]:
     """Every statement, nested ones too, as its block and its place there."""
     for place, statement in enumerate(block):

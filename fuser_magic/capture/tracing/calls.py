@@ -3,26 +3,44 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
+import operator
 import types
-from collections.abc import Callable, Hashable
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from fuser_magic.capture.abstract.classes import class_of, library_of
+from fuser_magic.capture.abstract.instructions import Call
 from fuser_magic.capture.abstract.table import PURE, TABLE, name_of
-from fuser_magic.capture.abstract.values import Bound, Host, Method, Stop, Transient, Value, current
+from fuser_magic.capture.abstract.values import (
+    Bound,
+    Boundary,
+    Foreseen,
+    Guarded,
+    Method,
+    Stop,
+    Transient,
+    Value,
+    is_none,
+)
 from fuser_magic.capture.adapters import Wrapper, declare_library_of, wrapped
 from fuser_magic.capture.devices import numpys_twin
 from fuser_magic.capture.operations.elementwise import declare_scipy
 from fuser_magic.capture.source.functions import Definition, definition_of, is_users, undecorated
 from fuser_magic.capture.source.liveness import local_names, names_declared
-from fuser_magic.capture.tracing.places import Scope
+from fuser_magic.capture.tracing.places import Place, Places, Scope
 
 if TYPE_CHECKING:
     from fuser_magic.capture.tracing.expressions import Expressions
     from fuser_magic.capture.tracing.statements import Evaluator
 
 DEEPEST_INLINING = 12
+_KNOWN_MAKERS = "builtins", "numpy", "dask"  # hashing any other kind of callable could run its code
 
 
 class Returned(Exception):
@@ -53,47 +71,35 @@ class Calls:
     def call(
         self, caller: Expressions, node: ast.expr, function: Value, args: list[Value], kwargs: dict[str, Value]
     ) -> Value:
-        host, target = caller.t.host, current(function)
-        if isinstance(function, Bound) and function.method == Method(list, "append") and len(args) == 1 and not kwargs:
-            if any(function.receiver is sequence for sequence in caller.t.iterated):
-                raise Stop("it appends to a list that is iterated over")
-            return function.receiver.append(args[0])
+        t, host = caller.t, caller.t.host
         if isinstance(function, Bound):
+            if isinstance(function.method, Guarded):
+                return self.call(caller, node, function.method, [function.receiver, *args], kwargs)
+            if function.method == Method(list, "append") and len(args) == 1 and not kwargs:
+                return t.append(function.receiver, args[0])
             return caller.perform(node, function.method, function.receiver, *args, **kwargs)
         if isinstance(function, Closure):
             return self._inline(node, function, args, kwargs)
-        if not isinstance(function, Host):
+        if not isinstance(function, Guarded):
             function = host.fixed(function)
-        if isinstance(target, types.MethodType):
-            receiver = host.fetch(f"{function.name}.__self__", target.__self__)
-            if isinstance(owner := wrapped(caller.t, receiver), Wrapper) and (method := owner.method_of(function)):
-                return caller.perform(node, method, owner, *args, **kwargs)
-            return self.call(
-                caller, node, host.fetch(f"{function.name}.__func__", target.__func__), [receiver, *args], kwargs
-            )
-        if (
-            isinstance(target, types.BuiltinMethodType)
-            and (method := Method(type(target.__self__), target.__name__)) in TABLE
+        if function.kind is types.MethodType:
+            receiver, method = (host.load(getattr, function, part) for part in ("__self__", "__func__"))
+            if isinstance(owner := wrapped(t, receiver), Wrapper) and (spelling := owner.method_of(method)):
+                return caller.perform(node, spelling, owner, *args, **kwargs)
+            return self.call(caller, node, method, [receiver, *args], kwargs)
+        if function.kind is types.BuiltinMethodType and (spelling := host.ask(_method_in_table, function)):
+            return caller.perform(node, spelling, host.load(getattr, function, "__self__"), *args, **kwargs)
+        if function.kind is functools.partial:
+            given = host.items(host.load(getattr, function, "args"))
+            keywords = _entries(caller.places, host.load(getattr, function, "keywords")) | kwargs
+            return self.call(caller, node, host.load(getattr, function, "func"), [*given, *args], keywords)
+        if operation := host.identify(function, _is_operation):
+            return caller.perform(node, operation, *args, **kwargs)
+        if function.kind is types.FunctionType and (
+            code := host.identify(host.load(getattr, function, "__code__"), is_users)
         ):
-            host.require(f"{function.name}.__name__ == {target.__name__!r}")
-            return caller.perform(
-                node, method, host.fetch(f"{function.name}.__self__", target.__self__), *args, **kwargs
-            )
-        if isinstance(target, types.FunctionType) and (inner := undecorated(target)) is not target:
-            host.require(f"{function.name}.__code__ is {host.constant(target.__code__)}")
-            return self.call(caller, node, host.fetch(f"{function.name}.__wrapped__", inner), args, kwargs)
-        if isinstance(target, types.FunctionType) and is_users(target.__code__):
-            return self._inline(node, _closure_of(caller.scope, function), args, kwargs)
-        declare_scipy()
-        target = numpys_twin(target)
-        declare_library_of(target)
-        if not (isinstance(target, Hashable) and callable(target) and type(target).__module__ in _KNOWN_MAKERS) or (
-            target not in TABLE and target not in PURE
-        ):
-            if str(getattr(target, "__module__", "")).startswith("numpy.random"):
-                raise Stop("of NumPy's random draws, only `random` and `uniform` of a `default_rng()` fuse")
-            raise Stop(f"`{name_of(target)}` is not among the operations that fuse")
-        return caller.perform(node, host.known(function), *args, **kwargs)
+            return self._inline(node, _closure_of(caller.scope, function, undecorated(code)), args, kwargs)
+        raise Stop(_why_not(host.sample(function)))
 
     def _inline(self, node: ast.expr, closure: Closure, args: list[Value], kwargs: dict[str, Value]) -> Value:
         if self.depth >= DEEPEST_INLINING:
@@ -117,29 +123,66 @@ class Calls:
             self.site, self.depth, self.loops = before
 
 
-_KNOWN_MAKERS = ("builtins", "numpy", "dask.array.ufunc")  # hashing any other kind of callable could run its code
+def _method_in_table(method: Any) -> Method | None:
+    return found if (found := Method(class_of(method.__self__), method.__name__)) in TABLE else None
 
 
-def _closure_of(caller: Scope, function: Host) -> Closure:
-    """Guards the function's code, and not its identity: a plan then keeps nothing of the user's alive."""
-    host, name, target = caller.places.host, function.name, function.value
-    host.require(f"{name}.__code__ is {host.constant(target.__code__)}")
-    if isinstance(definition := definition_of(target.__code__), str):
-        raise Stop(f"`{target.__name__}` is not entered, since {definition}")
-    if target.__globals__ is (namespace := caller.namespace).value:
-        host.require(f"{name}.__globals__ is {namespace.name}")
-    else:
-        namespace = host.fetch(f"{name}.__globals__", target.__globals__)
-    cells = {
-        variable: host.fetch(f"{name}.__closure__[{place}]", cell)
-        for place, (variable, cell) in enumerate(zip(target.__code__.co_freevars, target.__closure__ or ()))
-    }
-    defaults = host.fetch(f"{name}.__defaults__", target.__defaults__)
-    keywords = {
-        key: host.fetch(f"{name}.__kwdefaults__[{key!r}]", v) for key, v in (target.__kwdefaults__ or {}).items()
-    }
-    scope = Scope(caller.places, namespace, cells)
-    return Closure(definition, scope, host.items(defaults) if defaults.value else [], keywords, 0)
+def _is_operation(function: Any) -> bool:
+    declare_scipy()
+    function = numpys_twin(function)
+    if (
+        library_of(kind := class_of(function)) not in _KNOWN_MAKERS
+        or not callable(function)
+        or kind is weakref.CallableProxyType
+    ):
+        return False
+    declare_library_of(function)
+    return function in TABLE or function in PURE
+
+
+def _why_not(function: Any) -> str:
+    owner = function.__self__ if class_of(function) in (types.BuiltinMethodType, types.MethodType) else function
+    if class_of(owner) in (np.random.Generator, np.random.RandomState) or _is_method_of_random(function):
+        return "of NumPy's random draws, only `random` and `uniform` of a `default_rng()` fuse"
+    return f"`{name_of(function)}` is not among the operations that fuse"
+
+
+def _is_method_of_random(function: Any) -> bool:
+    is_cython = class_of(function).__name__ == "cython_function_or_method"
+    return is_cython and str(function.__module__).startswith("numpy.random")
+
+
+def _closure_of(caller: Scope, function: Guarded, code: types.CodeType) -> Closure:
+    """Guards the function's code, and not its identity: a compiled region then keeps nothing of the user's alive."""
+    places, host = caller.places, caller.places.host
+    if isinstance(definition := definition_of(code), str):
+        raise Stop(f"`{code.co_name}` is not entered, since {definition}")
+    namespace = host.load(getattr, function, "__globals__")
+    namespace = caller.namespace if host.same(namespace, caller.namespace) else namespace
+    closure = Call(getattr, (function, "__closure__"))
+    cells = {name: host.load(operator.getitem, closure, place) for place, name in enumerate(code.co_freevars)}
+    defaults, keywords = [], {}
+    if definition.args.args or definition.args.posonlyargs:
+        given = host.load(getattr, function, "__defaults__")
+        if not is_none(given) and given.kind is not tuple:
+            raise Stop("the function's defaults are not in a plain tuple")
+        defaults = [] if is_none(given) else host.items(given)
+    if definition.args.kwonlyargs and not is_none(given := host.load(getattr, function, "__kwdefaults__")):
+        named = {argument.arg for argument in definition.args.kwonlyargs}
+        keywords = {key: value for key, value in _entries(places, given).items() if key in named}
+    return Closure(definition, Scope(places, namespace, cells, code.co_filename), defaults, keywords, 0)
+
+
+def _entries(places: Places, keywords: Guarded) -> dict[str, Value]:
+    if keywords.kind is not dict or (keys := places.host.ask(_string_keys, keywords)) is None:
+        raise Stop("the function's keywords are not in a plain dict")
+    if any(places.host.same(place.container, keywords) for place in places.stores if not place.is_variable):
+        raise Boundary("the work before it changes the function's keywords")
+    return {key: places.load(Place(keywords, key, key)) for key in keys}
+
+
+def _string_keys(mapping: dict[Any, Any]) -> tuple[str, ...] | None:
+    return tuple(mapping) if all(type(key) is str for key in mapping) else None
 
 
 def _bind(closure: Closure, args: list[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
@@ -159,7 +202,7 @@ def _bind(closure: Closure, args: list[Value], kwargs: dict[str, Value]) -> dict
     ]
     try:
         bound = inspect.Signature(parameters).bind(*args, **kwargs)
-    except TypeError:
-        raise Stop("the arguments do not fit the function") from None
+    except (TypeError, ValueError):
+        raise Foreseen("the arguments do not fit the function") from None
     bound.apply_defaults()
     return dict(bound.arguments)

@@ -3,33 +3,33 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from fuser_magic.capture.abstract.host import is_plain
-from fuser_magic.capture.abstract.memory import Existing
+from fuser_magic.capture.abstract.classes import INTEGERS, NUMBERS, is_plain
+from fuser_magic.capture.abstract.effects import Action
 from fuser_magic.capture.abstract.table import TABLE, name_of
+from fuser_magic.capture.abstract.trace import WarningSite
 from fuser_magic.capture.abstract.values import (
     Array,
     Bound,
-    Host,
+    Guarded,
     Method,
     Property,
     Stop,
     Symbolic,
     Value,
-    current,
     foreseeing,
     kind_of,
 )
 from fuser_magic.capture.adapters import Wrapper
 from fuser_magic.capture.operations.operators import IN_PLACE, UFUNCS
 from fuser_magic.capture.source.liveness import names_bound
-from fuser_magic.capture.source.steps import InPlace, Reread, steps_of
+from fuser_magic.capture.source.steps import InPlace, Reread, line_of, steps_of
+from fuser_magic.capture.tracing.attributes import Getter, load_attribute
 from fuser_magic.capture.tracing.calls import Calls, Closure
 from fuser_magic.capture.tracing.places import Scope
 from fuser_magic.graph.nodes import Origin
@@ -43,6 +43,7 @@ _OTHER_OPERATORS = {
     **{"USub": "neg", "UAdd": "pos", "Invert": "invert"},
 }
 MOST_UNROLLED = 16
+_PLAIN_ATTRIBUTES = "real", "imag", "dtype", "type", "itemsize", "kind"
 
 
 def operator_of(op: ast.AST, in_place: bool = False) -> Callable[..., Any] | None:
@@ -66,16 +67,16 @@ class Expressions:
         return self.values[node]
 
     def visit(self, node: ast.expr | ast.stmt) -> None:
-        self.t.actions += 1
         method = getattr(self, f"_{type(node).__name__}", None)
         if method is None:
             raise Stop(f"Python's {type(node).__name__} is not captured")
         self.values[node] = method(node)
 
     def perform(self, node: ast.expr | ast.stmt, function: Any, *args: Value, **kwargs: Value) -> Value:
-        where = self.calls.site or node  # work in an inlined function belongs to the line that calls it
+        where = self.calls.site or node  # in the report, work in an inlined function belongs to the line that calls it
         span = where.lineno, where.col_offset, where.end_lineno or 0, where.end_col_offset or 0
-        self.t.builder.origin = Origin(*span, numpys_name(function))
+        site = self.t.site_of(WarningSite(self.scope.filename, line_of(node), self.scope.namespace), (where, node))
+        self.t.builder.origin = Origin(*span, numpys_name(function), site=site)
         return self.t.perform(function, *args, **kwargs)
 
     def truth(self, value: Value) -> bool:
@@ -113,12 +114,12 @@ class Expressions:
     def _compare(self, node: ast.Compare, op: ast.cmpop, left: Value, right: Value) -> Value:
         if function := operator_of(op):
             return self.perform(node, function, left, right)
-        if isinstance(op, ast.Is | ast.IsNot) and (right is None or isinstance(right, bool)):
+        if isinstance(op, ast.Is | ast.IsNot) and (right is None or type(right) is bool):
             if isinstance(left, Array):
                 self.t.lift(left)  # one that is to become a Python bool must be computed first
-            is_possible = kind_of(left) is type(right)  # and types are guarded
+            is_possible = kind_of(left) is type(right)
             return (is_possible and self.t.host.known(left) is right) == isinstance(op, ast.Is)
-        if isinstance(op, ast.In | ast.NotIn) and is_plain(current(left)) and isinstance(right, tuple | list):
+        if isinstance(op, ast.In | ast.NotIn) and is_plain(kind_of(left)) and isinstance(right, tuple | list):
             if not self.truth(self.perform(node, operator.eq, left, left)):
                 raise Stop("Python finds NaN in a sequence by its identity")
             found = any(self.truth(self.perform(node, operator.eq, left, item)) for item in right)
@@ -159,31 +160,29 @@ class Expressions:
 
     def _Attribute(self, node: ast.Attribute) -> Value:
         holder, name = self.of(node.value), node.attr
-        owner = holder if isinstance(holder, list) or isinstance(current(holder), tuple | list) else self.t.lift(holder)
+        owner = holder if kind_of(holder) in (tuple, list) else self.t.lift(holder)
         if isinstance(owner, Symbolic):
             if owner.has_method(name) if isinstance(owner, Wrapper) else Method(np.ndarray, name) in TABLE:
                 return Bound(Method(np.ndarray, name), owner)
             return self.perform(node, Property(name), owner)
         if (method := Method(kind_of(owner), name)) in TABLE or (isinstance(owner, list) and name == "append"):
             return Bound(method, owner)
-        if is_plain(current(owner)) and name in ("real", "imag", "dtype", "type", "itemsize", "kind"):
+        if name in _PLAIN_ATTRIBUTES and (kind_of(owner) in NUMBERS or issubclass(kind_of(owner), np.dtype)):
             return self.t.host.call(getattr, owner, name)
-        if not isinstance(owner, Host):
+        if not isinstance(owner, Guarded):
             raise Stop(f"`{name}` is not among the operations that fuse")
-        if isinstance(found := inspect.getattr_static(type(owner.value), name, None), property):
-            getter = self.t.host.fetch(f"type({owner.name}).{name}.fget", found.fget)
-            return self.calls.call(self, node, getter, [owner], {})
-        return self.places.load(self.places.attribute(owner, name), ast.unparse(node))
+        found = load_attribute(self.places, owner, name, ast.unparse(node))
+        return self.calls.call(self, node, found.function, [owner], {}) if type(found) is Getter else found
 
     def _Subscript(self, node: ast.Subscript) -> Value:
         holder, key = self.of(node.value), self.of(node.slice)
-        kind = type(holder.value) if isinstance(holder, Host) else None
-        if kind in (tuple, list) and not self.t.host.lists_change and is_plain(current(key)):
-            item = self.t.host.call(operator.getitem, holder, key)
-            self.t.host.labels.setdefault(item, ast.unparse(node))
+        kind, host = holder.kind if isinstance(holder, Guarded) else None, self.t.host
+        if kind in (tuple, list) and not host.changes_lists and kind_of(key) in INTEGERS:
+            item = host.load(operator.getitem, holder, key)
+            host.labels.setdefault(item, ast.unparse(node))
             return item
-        if kind in (dict, list) and not isinstance(key, slice):
-            return self.places.load(self.places.item(holder, key), ast.unparse(node))
+        if kind in (dict, list) and kind_of(key) is not slice:
+            return self.places.load(self.places.item(holder, key, ast.unparse(node)))
         if kind in (tuple, list) or isinstance(holder, tuple | list):
             items, index = holder if kind is None else kind(self.t.items(holder)), self.t.host.known(key)
             with foreseeing():
@@ -198,17 +197,17 @@ class Expressions:
             raise Stop("its keywords come from a dictionary")
         function = self.of(node.func)
         match node.args:
-            case [ast.GeneratorExp() as terms] if current(function) is sum and terms not in self.values:
+            case [ast.GeneratorExp() as terms] if terms not in self.values and self.t.host.same(function, sum):
                 self.values[terms] = self._terms(terms)
         args = self._spread(node.args)
         return self.calls.call(self, node, function, args, {str(k.arg): self.of(k.value) for k in node.keywords})
 
     def _terms(self, node: ast.GeneratorExp) -> list[Value]:
         """`sum` adds each term before it makes the next. Here all are made first, so none may change meanwhile."""
-        made = [(term, len(self.t.written)) for term in self._comprehended(node)]
-        for term, writes in made:
-            for memory in self.t.written[writes:]:
-                if isinstance(memory, Existing) or not isinstance(term, Array) or memory is term.memory:
+        made = [(term, len(self.t.log)) for term in self._comprehended(node)]
+        for term, position in made:
+            for later in self.t.log.since(position, Action.WRITE, Action.UPDATE):
+                if later.action is Action.WRITE or not isinstance(term, Array) or later.location is term.memory:
                     raise Stop("making one term of the sum may change another")
         return [term for term, _ in made]
 

@@ -2,139 +2,166 @@
 
 from __future__ import annotations
 
-import builtins
-import inspect
-import itertools
-import types
-from collections.abc import Hashable, Mapping
+import operator
+from collections.abc import Callable, Collection, Container, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from types import CellType, ModuleType
+from typing import Any
 
+from fuser_magic.capture.abstract.classes import has_finalizer
+from fuser_magic.capture.abstract.effects import Action
+from fuser_magic.capture.abstract.instructions import Call
+from fuser_magic.capture.abstract.memory import Existing
 from fuser_magic.capture.abstract.trace import Trace
-from fuser_magic.capture.abstract.values import Host, Stop, Value
+from fuser_magic.capture.abstract.values import Array, Foreseen, Guarded, Stop, Value
 
-DELETED = object()
+UNBOUND = object()
+"""What the log holds for a place that is deleted, or is found empty."""
+
 _CONTENTS = "cell_contents"
-_PLAIN = object, tuple, type, types.ModuleType, types.SimpleNamespace
 
 
-class Place(NamedTuple):
-    holder: Host
+@dataclass(frozen=True)
+class Place:
+    """An entry of a dict or a list, the contents of a cell, or a slot. Using one runs none of the user's code."""
+
+    container: Guarded
     key: Hashable
-    is_item: bool
-    variable: str = ""  # if it is one of the running code's own variables
+    name: str = field(default="", compare=False)  # how the user spells it
+    is_variable: bool = field(default=False, compare=False)  # one of the running code's own
 
     @property
-    def identity(self) -> tuple[int, Hashable]:
-        holder = self.holder.value
-        has_dict = not (self.is_item or isinstance(holder, type)) and hasattr(holder, "__dict__")
-        return id(vars(holder) if has_dict else holder), self.key
+    def is_item(self) -> bool:
+        return self.container.kind in (dict, list)
+
+    @property
+    def variable(self) -> str:
+        return self.name if self.is_variable else ""
+
+    @property
+    def getter(self) -> Callable[..., Any]:
+        """For an empty slot, `getattr` would go on to the class's `__getattr__`."""
+        return (
+            operator.getitem
+            if self.is_item
+            else getattr
+            if self.container.kind is CellType
+            else object.__getattribute__
+        )
+
+    def contents(self) -> Call:
+        """What it holds before the region runs, or None."""
+        if self.is_item:
+            return Call(dict.get if self.container.kind is dict else operator.getitem, (self.container, self.key))
+        return Call(_contents_of, (self.container, self.key))
+
+    def assignment(self, value: Value) -> Call:
+        return Call(operator.setitem if self.is_item else setattr, (self.container, self.key, value))
+
+    def deletion(self) -> Call:
+        """It may be empty already."""
+        if self.is_item:
+            return Call(dict.pop, (self.container, self.key, None))
+        return Call(delattr, (self.container, self.key))
 
 
-_HARMLESS_DESCRIPTORS = types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod, type(Place.key)
+def _contents_of(container: object, name: str) -> Any:
+    try:
+        return object.__getattribute__(container, name)
+    except (AttributeError, ValueError):
+        return None
 
 
 class Places:
-    def __init__(self, trace: Trace) -> None:
-        self.trace, self.host = trace, trace.host
-        self.stores: dict[tuple[int, Hashable], tuple[Place, Value]] = {}
-        self.loaded: dict[tuple[int, Hashable], Host] = {}
-        self.names_loaded: set[str] = set()
+    def __init__(self, trace: Trace, own_cells: Container[Guarded] = (), empty_cells: Container[Guarded] = ()) -> None:
+        """No two of `own_cells` are the same, and `empty_cells` are empty on every run."""
+        self.trace, self.host, self.log = trace, trace.host, trace.log
         self.scopes: list[Scope] = []
-        self._absent: set[tuple[int, Hashable]] = set()  # the globals in whose place a builtin was found
-        self._touched: dict[Hashable, dict[str, Place]] = {}
+        self.own_cells, self.empty_cells = own_cells, empty_cells
 
     def release(self) -> None:
         """Breaks a finished trace's cycles, so that it keeps none of the user's arrays until the next collection."""
         for part in (*self.scopes, self.trace, self):
             vars(part).clear()
 
-    def spell(self, place: Place) -> str:
-        if place.is_item:
-            return f"{place.holder.name}[{self.host.constant(place.key)}]"
-        return f"{place.holder.name}.{place.key}"
+    @property
+    def stores(self) -> dict[Place, Value]:
+        """The last to each place. An earlier store may have known the place under another name."""
+        return {place: effect.value for place, effect in self.log.latest(Action.STORE).items()}
 
-    def load(self, place: Place, label: str = "") -> Value:
-        self._touched.setdefault(place.key, {}).setdefault(place.holder.name, place)
-        if place.identity in self.stores:
-            if (value := self.stores[place.identity][1]) is DELETED:
-                raise Stop(f"`{label}` has been deleted")
-            return value
-        holder = place.holder.value
-        try:
-            value = holder[place.key] if place.is_item else getattr(holder, str(place.key))
-        except (LookupError, AttributeError, ValueError):
-            raise Stop(f"`{label or place.key}` is not defined") from None
-        host = self.host.fetch(self.spell(place), value)
-        self.trace.is_repeatable &= self.loaded.setdefault(place.identity, host) is host
-        self.host.labels.setdefault(host, label)
-        self.names_loaded.add(label)
-        return host
-
-    def store(self, place: Place, value: Value) -> None:
-        if self.trace.dry and not place.variable:
-            raise Stop("a dry run changes none of your objects")
-        self.trace.is_repeatable &= place.identity not in self._absent
-        self.host.objects_change |= not place.variable
-        self.host.lists_change |= type(place.holder.value) is list
-        self._touched.setdefault(place.key, {}).setdefault(place.holder.name, place)
-        self.stores[place.identity] = place, value
-
-    def load_global(self, namespace: Host, name: str) -> Value:
-        place = Place(namespace, name, is_item=True)
-        if name in namespace.value or place.identity in self.stores:
-            return self.load(place, name)
-        self._absent.add(place.identity)
-        self.host.require(f"{self.host.constant(name)} not in {namespace.name}")
-        return self.load(Place(self.host.fixed(vars(builtins)), name, is_item=True), name)
-
-    def attribute(self, holder: Host, name: str, *, storing: bool = False) -> Place:
-        """Only where getting or setting it runs none of anyone's code."""
-        owner, place = holder.value, Place(holder, name, is_item=False)
-        if not (_is_plainly_set if storing else _is_plainly_got)(owner, name):
-            raise Stop(f"the attribute `{name}` of a {type(owner).__name__} is not a plain one")
-        if not (storing or place.identity in self.stores) and inspect.getattr_static(owner, name, DELETED) is DELETED:
-            raise Stop(f"a {type(owner).__name__} has no plain attribute `{name}`")
+    def resolved(self, place: Place) -> Place:
+        """The place among those stored to that is this one, or else `place`. Later runs must find the same aliases."""
+        stored: Collection[Place] = self.log.latest(Action.STORE).keys()
+        if place in stored:
+            return place
+        is_own = place.container in self.own_cells
+        for other in stored:
+            may_alias = other.key == place.key and not (is_own and other.container in self.own_cells)
+            if may_alias and self.host.same(other.container, place.container):
+                return other
         return place
 
-    def item(self, holder: Host, key: Value) -> Place:
+    def is_unchanged(self, place: Place) -> bool:
+        """Whether the last store puts back what the place held, as `x += 1` does with an array."""
+        new, load = self.log.latest(Action.STORE)[self.resolved(place)].value, self.log.latest(Action.LOAD).get(place)
+        if isinstance(new, Array) and isinstance(new.memory, Existing) and not new.parent:
+            new = new.memory.host
+        return load is not None and new is load.value
+
+    def holds_a_value(self, place: Place) -> bool:
+        """For an entry of a dict."""
+        if store := self.log.latest(Action.STORE).get(self.resolved(place)):
+            return store.value is not UNBOUND
+        if self.host.has_entry(place.container, place.key):
+            return True
+        self.log.record(Action.LOAD, place, UNBOUND)
+        return False
+
+    def load(self, place: Place) -> Value:
+        if store := self.log.latest(Action.STORE).get(self.resolved(place)):
+            if store.value is UNBOUND:
+                raise Foreseen(f"`{place.name}` has been deleted")
+            return store.value
+        try:
+            value = self.host.load(place.getter, place.container, place.key)
+        except Foreseen:
+            raise Foreseen(f"`{place.name or place.key}` is not defined") from None
+        self.log.record(Action.LOAD, place, value)
+        self.host.labels.setdefault(value, place.name)
+        return value
+
+    def store(self, place: Place, value: Value) -> None:
+        if self.trace.dry and not place.is_variable:
+            raise Stop("a dry run changes none of your objects")
+        place = self.resolved(place)
+        is_first = place not in self.log.latest(Action.STORE) and place.container not in self.empty_cells
+        if is_first and self.host.ask(has_finalizer, place.contents()):
+            raise Stop("it lets go of an object that has a finalizer")
+        self.log.record(Action.STORE, place, value)
+
+    def load_global(self, namespace: Guarded, name: str) -> Value:
+        if namespace.kind is not dict:
+            raise Stop("the global variables are not in a plain dict")
+        if self.holds_a_value(place := Place(namespace, name, name)):
+            return self.load(place)
+        builtins = self.load(Place(namespace, "__builtins__"))
+        if isinstance(builtins, Guarded) and builtins.kind is ModuleType:
+            builtins = self.host.load(getattr, builtins, "__dict__")
+        if not isinstance(builtins, Guarded) or builtins.kind is not dict:
+            raise Stop("the built-in names are not in a plain dict")
+        return self.load(Place(builtins, name, name))
+
+    def item(self, container: Guarded, key: Value, name: str) -> Place:
         """Of a dict or a list, by a key that later runs must share."""
         key = self.host.known(key)
-        if type(holder.value) is list:
-            if type(key) is not int or not -len(holder.value) <= key < len(holder.value):
+        if container.kind is list:
+            length = self.host.ask(len, container)
+            if type(key) is not int or not -length <= key < length:
                 raise Stop("the index is not one of the list's")
-            self.host.require(f"len({holder.name}) == {len(holder.value)}")
-            key %= len(holder.value)
+            key %= length
         elif type(key) not in (str, int):
             raise Stop("the key is not a string or an integer")
-        return Place(holder, key, is_item=True)
-
-    def guard_aliases(self) -> None:
-        """A load saw a store, or did not, by which holders are one object. Later runs must agree."""
-        for key in {place.key for place, _ in self.stores.values()}:
-            for first, second in itertools.combinations(self._touched[key].values(), 2):
-                if first.identity not in self.stores and second.identity not in self.stores:
-                    continue
-                if not (first.holder.fixed and second.holder.fixed):
-                    relation = "is" if first.holder.value is second.holder.value else "is not"
-                    self.host.require(f"{first.holder.name} {relation} {second.holder.name}")
-
-
-def _is_plainly_set(owner: Any, name: str) -> bool:
-    kind: Any = type(owner)
-    of_class = inspect.getattr_static(kind, name, None)
-    is_slot = isinstance(of_class, types.MemberDescriptorType)
-    has_room = is_slot or (hasattr(owner, "__dict__") and not hasattr(of_class, "__set__"))
-    is_instance = kind.__module__ != "builtins" and not isinstance(owner, type)  # what a class holds, others see too
-    return has_room and is_instance and kind.__setattr__ in [plain.__setattr__ for plain in _PLAIN]
-
-
-def _is_plainly_got(owner: Any, name: str) -> bool:
-    kind: Any = type(owner)
-    found = inspect.getattr_static(owner, name, None)
-    is_own = not isinstance(owner, type) and found is not inspect.getattr_static(kind, name, None)
-    is_harmless = isinstance(found, _HARMLESS_DESCRIPTORS) or not hasattr(type(found), "__get__")
-    return (is_own or is_harmless) and kind.__getattribute__ in [plain.__getattribute__ for plain in _PLAIN]
+        return Place(container, key, name)
 
 
 @dataclass
@@ -142,8 +169,9 @@ class Scope:
     """Where a function's names lead. The variables of an inlined function exist only during capture."""
 
     places: Places
-    namespace: Host
-    cells: Mapping[str, Host]
+    namespace: Guarded
+    cells: Mapping[str, Guarded]
+    filename: str = ""  # empty for the running code's own
     is_running: bool = False  # it belongs to the code that really runs, and not to a function inlined there
     own: frozenset[str] = frozenset()
     declared_global: frozenset[str] = frozenset()
@@ -153,45 +181,43 @@ class Scope:
     def load(self, name: str) -> Value:
         if name in self.own:
             if name not in self.values:
-                raise Stop(f"`{name}` is not defined")
+                raise Foreseen(f"`{name}` is not defined")
             return self.values[name]
         if name in self.declared_global:
             return self.places.load_global(self.namespace, name)
         if self.parent:
             return self.parent.load(name)
         if name in self.cells:
-            return self.places.load(self._place(name), name)
+            return self.places.load(self.place(name))
         return self.places.load_global(self.namespace, name)
 
     def store(self, name: str, value: Value) -> None:
-        if name in self.own:
-            self.values[name] = value
-        elif name in self.declared_global:
-            self.places.store(Place(self.namespace, name, is_item=True), value)
-        elif self.parent:
-            self.parent.store(name, value)
+        if name in (scope := self._owner(name)).own:
+            scope.values[name] = value
         else:
-            self.places.store(self._place(name), value)
+            self.places.store(scope.place(name), value)
 
     def delete(self, name: str) -> None:
         self.load(name)
-        if name in self.own:
-            del self.values[name]
-        elif (
-            name not in self.cells
-            and name not in self.namespace.value
-            and self._place(name).identity not in self.places.stores
-        ):
-            raise Stop(f"`{name}` is not defined")
+        if name in (scope := self._owner(name)).own:
+            del scope.values[name]
+        elif (place := scope.place(name)).is_item and not self.places.holds_a_value(place):
+            raise Foreseen(f"`{name}` is not defined")
         else:
-            self.store(name, DELETED)
+            self.places.store(place, UNBOUND)
 
     def nested(self, own: frozenset[str], values: dict[str, Any]) -> Scope:
-        self.places.scopes.append(Scope(self.places, self.namespace, self.cells, own=own, parent=self, values=values))
-        return self.places.scopes[-1]
+        scope = Scope(self.places, self.namespace, self.cells, self.filename, own=own, parent=self, values=values)
+        self.places.scopes.append(scope)
+        return scope
 
-    def _place(self, name: str) -> Place:
-        variable = name if self.is_running else ""
-        if name in self.cells:
-            return Place(self.cells[name], _CONTENTS, False, variable)
-        return Place(self.namespace, name, True, variable)
+    def place(self, name: str) -> Place:
+        if name in self.cells and name not in self.declared_global:
+            return Place(self.cells[name], _CONTENTS, name, self.is_running)
+        if self.namespace.kind is not dict:
+            raise Stop("the global variables are not in a plain dict")
+        return Place(self.namespace, name, name, self.is_running)
+
+    def _owner(self, name: str) -> Scope:
+        is_here = name in self.own or name in self.declared_global
+        return self if is_here or not self.parent else self.parent._owner(name)

@@ -4,33 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from fuser_magic.capture.abstract.effects import Action
 from fuser_magic.capture.abstract.ghosts import Overlap, overlap_of
 from fuser_magic.capture.abstract.memory import Existing, as_real
 from fuser_magic.capture.abstract.values import Array
 from fuser_magic.capture.tracing.places import Places
 
+_NEED_THE_HOST = Action.MAKE, Action.DRAW, Action.CALL, Action.CHECK
+
 
 def swaps_between_turns(places: Places, positions: Mapping[Array | Existing, int]) -> list[tuple[int, int]] | None:
     """Pairs each input that a turn rebinds with the result that replaces it. None if anything else changes."""
-    t, accesses = places.trace, places.trace.accesses
-    if not t.is_repeatable or accesses.can_fail or t.effects or t.host.lists_change:
+    log, stores = places.log, places.stores
+    if any(map(log.latest, _NEED_THE_HOST)) or places.host.changes_lists:
         return None
     roots = {root.host: root for root in positions if isinstance(root, Existing)}
     swapped: dict[Existing, Array] = {}
-    for identity, (_, new) in places.stores.items():
-        old = places.loaded.get(identity)
-        if old is None or new is old:
+    for place, load in log.latest(Action.LOAD).items():
+        if places.resolved(place) not in stores or places.is_unchanged(place):
             continue
-        source = roots.get(old)
-        if source is None or not isinstance(new, Array) or new.parent or new.is_scalar:
+        source, new = roots.get(load.value), stores.get(place)
+        if source is None or not isinstance(new, Array) or new.parent or new.is_scalar or new not in positions:
             return None
-        if new.memory is not source:
-            if new not in positions or new.dtype != source.ghost.dtype or as_real(new.ghost) != as_real(source.ghost):
-                return None
-            swapped[source] = new
-    steady = [*accesses.peeked, *swapped]
-    if any(overlap_of(root.ghost, w.target.ghost) is not Overlap.DISJOINT for root in steady for w in accesses.writes):
+        if new.dtype != source.ghost.dtype or as_real(new.ghost) != as_real(source.ghost):
+            return None
+        swapped[source] = new
+    steady, writes = [*log.latest(Action.PEEK), *swapped], places.trace.accesses.writes
+    if any(overlap_of(root.ghost, w.target.ghost) is not Overlap.DISJOINT for root in steady for w in writes):
         return None
-    if len(set(swapped.values())) < len(swapped) or not accesses.used_by_host.isdisjoint(swapped):
+    if len(set(swapped.values())) < len(swapped) or not swapped.keys().isdisjoint(log.latest(Action.VIEW)):
         return None
     return [(positions[source], positions[result]) for source, result in swapped.items()]

@@ -6,11 +6,15 @@ import ast
 import operator
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
-from fuser_magic.capture.abstract.values import Host, Stop, Trivial, Value, current
+from fuser_magic.capture.abstract.trace import is_shorter
+from fuser_magic.capture.abstract.values import Foreseen, Guarded, Stop, Trivial, Value, kind_of
 from fuser_magic.capture.source.steps import steps_of
+from fuser_magic.capture.tracing.attributes import load_attribute, place_of_attribute
 from fuser_magic.capture.tracing.calls import Returned
 from fuser_magic.capture.tracing.expressions import MOST_UNROLLED, Expressions
+from fuser_magic.capture.tracing.places import Place
 
 _MOST_UNROLLED_NODES = 600
 
@@ -30,7 +34,6 @@ class Evaluator(Expressions):
                 evaluator.visit(step.node)
 
     def assign(self, target: ast.expr, value: Value) -> None:
-        self.t.actions += 1
         match target:
             case ast.Name(name):
                 self.t.name(value, name, is_inner=not self.scope.is_running)
@@ -42,17 +45,17 @@ class Evaluator(Expressions):
                 for part, item in zip(targets, items):
                     self.assign(part, item)
             case ast.Attribute(holder, name):
-                if not isinstance(owner := self.of(holder), Host):
+                if not isinstance(owner := self.of(holder), Guarded):
                     raise Stop(f"it sets the attribute `{name}` of an array")
                 self.t.name(value, ast.unparse(target))
-                self.places.store(self.places.attribute(owner, name, storing=True), value)
+                self.places.store(place_of_attribute(self.places, owner, name, ast.unparse(target)), value)
             case ast.Subscript(holder, key):
                 self._assign_item(target, self.of(holder), self.of(key), value)
 
     def _assign_item(self, target: ast.Subscript, holder: Value, key: Value, value: Value) -> None:
-        if isinstance(holder, Host) and type(holder.value) in (dict, list):
+        if isinstance(holder, Guarded) and holder.kind in (dict, list):
             self.t.name(value, ast.unparse(target))
-            self.places.store(self.places.item(holder, key), value)
+            self.places.store(self.places.item(holder, key, ast.unparse(target)), value)
         else:
             self.perform(target, operator.setitem, holder, key, value)
             self.t.name(holder, ast.unparse(target.value))
@@ -80,7 +83,7 @@ class Evaluator(Expressions):
 
     def _Assert(self, node: ast.Assert) -> None:
         if __debug__ and not self.truth(self.of(node.test)):
-            raise Stop("the assertion fails")
+            raise Foreseen("the assertion fails")
 
     def _Import(self, node: ast.Import) -> None:
         for alias in node.names:
@@ -92,16 +95,18 @@ class Evaluator(Expressions):
         if node.level or node.module in (None, "__future__"):
             raise Stop("Python runs this import")
         for alias in node.names:
-            place = self.places.attribute(self._module(str(node.module)), alias.name)
-            self.scope.store(alias.asname or alias.name, self.places.load(place, alias.name))
+            found = load_attribute(self.places, self._module(str(node.module)), alias.name, alias.name)
+            self.scope.store(alias.asname or alias.name, found)
 
-    def _module(self, name: str) -> Host:
-        if sys.modules.get(name) is None:
+    def _module(self, name: str) -> Guarded:
+        place = Place(self.t.host.load(getattr, sys, "modules"), name, name)
+        if not self.places.holds_a_value(place) or kind_of(module := self.places.load(place)) is not ModuleType:
             raise Stop(f"`{name}` is not imported yet")
-        return self.t.host.fetch(f"{self.t.host.constant(sys.modules)}[{name!r}]", sys.modules[name])
+        found: Guarded = module
+        return found
 
     def _FunctionDef(self, node: ast.FunctionDef) -> None:
-        if node.name not in self.scope.own or node.decorator_list:
+        if node.name not in self.scope.own or node.decorator_list or _has_annotations(node):
             raise Stop("Python defines the function")
         self.scope.store(node.name, self._Lambda(node))
 
@@ -119,7 +124,12 @@ class Evaluator(Expressions):
         self.execute(node.body if self.truth(self.of(node.test)) else node.orelse)
 
     def _For(self, node: ast.For) -> None:
-        if type(sequence := current(self.of(node.iter))) in (range, list, tuple) and sequence[MOST_UNROLLED:]:
+        is_sequence = kind_of(sequence := self.of(node.iter)) in (range, list, tuple)
+        if (
+            is_sequence
+            and isinstance(sequence, Guarded | range)
+            and not self.t.host.ask(is_shorter, sequence, MOST_UNROLLED + 1)
+        ):
             raise Stop("the loop is too long to unroll")  # before its length is guarded
         items, before = self.t.items(self.of(node.iter)), len(self.t.builder)
         if len(items) > MOST_UNROLLED:
@@ -139,3 +149,9 @@ class Evaluator(Expressions):
         finally:
             self.calls.loops -= 1
         self.execute(node.orelse)
+
+
+def _has_annotations(node: ast.FunctionDef) -> bool:
+    """Python evaluates them, and any but a name or a constant could do anything."""
+    annotations = (node.returns, *(part.annotation for part in ast.walk(node.args) if isinstance(part, ast.arg)))
+    return not all(isinstance(part, ast.Name | ast.Constant | None) for part in annotations)

@@ -14,15 +14,17 @@ from fuser_magic.cpu.native.records import (
     WORD,
     ZERO_SLOT,
     Account,
+    Interrupts,
     Plan,
     Record,
     Request,
     Step,
 )
-from fuser_magic.cpu.native.system import call, now
+from fuser_magic.cpu.native.system import atomic_load, call, now
 from fuser_magic.cpu.pointers import Pointer
 from fuser_magic.cpu.target import Target
 
+_LONGEST_ROUND = 30_000_000  # nanoseconds
 _TINY = 5_000  # nanoseconds
 # The least work that is worth a thread: if it may be asleep, and if it is still spinning from the turn before.
 _SHARE, _SHARE_IN_LOOP = 12_000, 2_000
@@ -42,6 +44,11 @@ def _data_of(array: Value) -> Value:
 
 def _least(a: Value, b: Operand) -> Value:
     return (a < b).select(a, b)
+
+
+def _turns_in_round(turns: Value, nanoseconds: Value) -> Value:
+    """How many turns all tiles can take in `_LONGEST_ROUND`, if `turns` took so long. Only then can a loop stop."""
+    return (turns * _LONGEST_ROUND).truncated_quotient(nanoseconds + 1) + 1
 
 
 class _Driver:
@@ -65,20 +72,25 @@ class _Driver:
         job["seats"] = Pointer.on_stack(function, INDEX, len(SEAT)).address
         job["workspaces"] = (self.slots + ARENA_SLOT).load() + self.plan["workspaces"]
         job["workspace_bytes"] = self.plan["workspace_bytes"]
-        job["cancelled"] = job["thread_state"] = job["next_signal_check"] = 0
+        job["interrupts"] = self.plan["interrupts"]
+        job["cancelled"] = job["has_raised"] = job["thread_state"] = job["next_signal_check"] = 0
         with function.when((self.plan["nanoseconds"] > _TINY) | (turns > 1)):
             job["thread_state"] = call(function, "PyEval_SaveThread")
 
-        turn = function.variable(self.zero)
+        turn, interrupts = function.variable(self.zero), Record(Interrupts._fields, self.plan["interrupts"])
+        in_round = function.variable(_turns_in_round(self.zero.like(1), self.plan["nanoseconds"]))
         with function.loop_while(lambda: (turn.get() < turns) & self.halted.get().equals(0)):
             share = (turn.get() > 0).select(self.zero.like(_SHARE_IN_LOOP), _SHARE)
-            at_once = _least(turns - turn.get(), self._step(self.zero)["tile_turns"])
+            at_once = _least(_least(turns - turn.get(), self._step(self.zero)["tile_turns"]), in_round.get())
+            started = self.clock.get()
             job["turns"] = self.request["in_tiles"].differs(0).select(at_once, 1)
             with function.count(self.zero, self.plan["steps"]) as number, function.when(self.halted.get().equals(0)):
                 self._launch(self._step(number), share)
             with function.when((job["turns"] & 1).differs(0)):
                 self._swap_slots()
             turn.set(turn.get() + job["turns"])
+            in_round.set(_turns_in_round(job["turns"], self.clock.get() - started))
+            self.halted.set(self.halted.get() | job["has_raised"] | atomic_load(interrupts.pointer("arrived")))
 
         with function.when(job["thread_state"].differs(0)):
             call(function, "PyEval_RestoreThread", job["thread_state"])
@@ -115,6 +127,7 @@ class _Driver:
         function, job = self.function, self.job
         self._fill(self.frame, step)
         job["step"], job["chunk"], job["status"] = step.address, step["chunk"], 0
+        job["can_cancel"] = step["can_cancel"] & self.request["can_cancel"]
         with function.when(job["turns"] > 1):
             job["chunk"] = step["tile"]
             self._swap_slots()

@@ -9,15 +9,26 @@ from __future__ import annotations
 import numpy as np
 
 from fuser_magic.cpu.builder import INDEX, Function, Module, Operand, Value
-from fuser_magic.cpu.native.records import Record, Step
-from fuser_magic.cpu.native.system import GIVE_WAY, atomic, atomic_load, call, is_interrupted, now, pause, replace_if
+from fuser_magic.cpu.native.records import Interrupts, Record, Step
+from fuser_magic.cpu.native.system import (
+    GIVE_WAY,
+    atomic,
+    atomic_load,
+    call,
+    now,
+    pause,
+    replace_if,
+    run_signal_handlers,
+)
+from fuser_magic.cpu.pointers import Pointer
 
 MOST_THREADS = 256
 
 JOB = (
     *("step", "chunk", "turns", "frame", "odd_frame", "workspaces", "workspace_bytes", "seats", "threads"),
-    *("status", "cancelled", "thread_state", "next_signal_check"),
+    *("status", "can_cancel", "cancelled", "has_raised", "interrupts", "thread_state", "next_signal_check"),
 )
+POLL = ("function", "job", "number")  # a kernel calls the first word with the address of the three
 SEAT = ("next", "stop", "state", "job", "alarm_clock", "number")
 SEAT_BYTES = 128  # two cache lines, which processors fetch together
 _POOL = ("busy", "helpers", "locked")  # it takes the room of one seat, and the seats follow it
@@ -33,17 +44,18 @@ _BETWEEN_SIGNAL_CHECKS = 40_000_000
 def define_pool(module: Module) -> None:
     """Defines `run_job(job)`, for a job whose `seats` is one seat of its own, and whose `threads` is a wish."""
     module.globals["pool"] = f"@pool = global [{POOL_BYTES} x i8] zeroinitializer, align {SEAT_BYTES}"
-    module.globals.update(dict.fromkeys(("work", "hire", "run_job", "check_signals"), ""))
+    module.globals.update(dict.fromkeys(("work", "hire", "run_job", "check_signals", "poll_job"), ""))
     for symbol, parameters, define in (
         ("check_signals", "i64 %job", _check_signals),
+        ("poll_job", "i64 %poll", _poll_job),
         ("work", "i64 %job, i64 %number", _work),
         ("serve", "i64 %seat", _serve),
         ("hire", "i64 %wanted", _hire),
         ("run_job", "i64 %job", _run_job),
     ):
         function = module.function(f"internal i64 @{symbol}({parameters})")
-        define(function)
-        function.emit("ret i64 0")
+        result = define(function)
+        function.emit(f"ret {'i64 0' if result is None else result}")
 
 
 def _pool(function: Function) -> Record:
@@ -55,17 +67,32 @@ def _seat(seats: Value, number: Operand) -> Record:
 
 
 def _check_signals(function: Function) -> None:
+    """A write in place, and a turn of a loop, are finished whatever a handler raises."""
     job, time = Record(JOB, function.parameter("job")), now(function)
-    with function.when(job["thread_state"].differs(0) & (time > job["next_signal_check"])):
+    with function.when(job["has_raised"].equals(0) & (time > job["next_signal_check"])):
         with function.when(job["next_signal_check"].differs(0)):
-            atomic("or", job.pointer("cancelled"), is_interrupted(job["thread_state"]).convert(INDEX))
+            may_cancel = Record(Interrupts._fields, job["interrupts"]).pointer("may_cancel")
+            job["has_raised"] = run_signal_handlers(job["thread_state"], may_cancel, job["can_cancel"]).convert(INDEX)
+            atomic("or", job.pointer("cancelled"), job["has_raised"] & job["can_cancel"])
         job["next_signal_check"] = time + _BETWEEN_SIGNAL_CHECKS
+
+
+def _poll_job(function: Function) -> Value:
+    """Called between tasks, and inside long ones, with the address of a `POLL`. Says whether to abandon the job."""
+    poll = Record(POLL, function.parameter("poll"))
+    job = Record(JOB, poll["job"])
+    with function.when(poll["number"].equals(0) & job["thread_state"].differs(0)):
+        call(function, "check_signals", job.address)
+    return atomic_load(job.pointer("cancelled"))
 
 
 def _work(function: Function) -> None:
     job, number = Record(JOB, function.parameter("job")), function.parameter("number")
     step, threads = Record(Step._fields, job["step"]), job["threads"]
-    phase = function.assign(f"inttoptr {step['function']} to i64 (i64, i64, i64, i64)*")
+    phase = function.assign(f"inttoptr {step['function']} to i64 (i64, i64, i64, i64, i64)*")
+    poll = Record(POLL, Pointer.on_stack(function, INDEX, len(POLL)).address)
+    poll["function"] = function.value("ptrtoint i64 (i64)* @poll_job to i64", INDEX)
+    poll["job"], poll["number"] = job.address, number
     workspace, chunk = job["workspaces"] + number * job["workspace_bytes"], job["chunk"]
     begin, status = function.variable(number), function.variable(number.like(0))
     with function.count(number, number + threads) as share:
@@ -80,11 +107,9 @@ def _work(function: Function) -> None:
             end = (first + chunk < seat["stop"]).select(first + chunk, seat["stop"])
             with function.count(number.like(0), job["turns"]) as turn:
                 frame = (turn & 1).equals(0).select(job["frame"], job["odd_frame"])
-                status.set(
-                    function.value(f"call i64 {phase}({frame}, {first}, {end}, {workspace})", INDEX) | status.get()
-                )
-            with function.when(number.equals(0) & job["thread_state"].differs(0)):
-                call(function, "check_signals", job.address)
+                arguments = f"{frame}, {first}, {end}, {workspace}, {poll.address}"
+                status.set(function.value(f"call i64 {phase}({arguments})", INDEX) | status.get())
+            call(function, "poll_job", poll.address)
     with function.when(status.get().differs(0)):
         atomic("or", job.pointer("status"), status.get())
 

@@ -22,6 +22,7 @@ class Request(NamedTuple):
     tally: int
     threads: int
     alarm: int  # the status bit that ends the run, if any
+    can_cancel: int  # 1 for a single run, which an interrupt may abandon before it writes in place
     turns: int
     in_tiles: int  # 1 if the plan has one step, whose tasks can take their turns apart
     swapped: int  # how many slots are exchanged after each turn, in pairs
@@ -34,6 +35,7 @@ class Plan(NamedTuple):
     scalars: int
     longest_frame: int
     nanoseconds: int
+    interrupts: int  # the address of the `Interrupts`
     workspaces: int  # where in the arena they begin
     workspace_bytes: int
 
@@ -52,6 +54,14 @@ class Step(NamedTuple):
     account: int  # where its kernel's is, in bytes from the tally
     launches: int  # 1 for a kernel's first phase
     errors: int  # the status bits that end the run
+    can_cancel: int  # 1 if neither it nor a step before it writes in place
+
+
+class Interrupts(NamedTuple):
+    """What the driver and the Python handler that holds interrupts back tell each other."""
+
+    arrived: int  # one is being held back, so a loop is to end after this turn
+    may_cancel: int  # the driver is running the handlers, and can abandon its work if one raises
 
 
 class Account(NamedTuple):

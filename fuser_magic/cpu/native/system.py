@@ -41,11 +41,13 @@ def now(function: Function) -> Value:
     return time.load()
 
 
-def is_interrupted(thread_state: Value) -> Value:
-    """Takes the GIL for a moment, to run Python's signal handlers. What they raise stays set for ctypes to find."""
+def run_signal_handlers(thread_state: Value, flag: Pointer, value: Value) -> Value:
+    """Takes the GIL for a moment, with `flag` set to `value`. Says whether a handler raised; ctypes finds the error."""
     function = thread_state.function
     call(function, "PyEval_RestoreThread", thread_state)
+    flag.store(value)
     failed = call(function, "PyErr_CheckSignals").convert(np.int32).differs(0)
+    flag.store(value.like(0))
     call(function, "PyEval_SaveThread")
     return failed
 

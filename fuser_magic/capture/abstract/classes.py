@@ -1,0 +1,104 @@
+"""Facts about objects and their classes, found without running any of their code.
+
+`isinstance`, `getattr` and even `type(x) in some_set` can all call the user's methods, so capture uses these instead.
+"""
+
+from __future__ import annotations
+
+import abc
+import types
+from typing import Any
+
+import numpy as np
+
+NUMBERS: frozenset[type] = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")})
+INTEGERS = frozenset(kind for kind in NUMBERS if kind is int or issubclass(kind, np.integer))
+METACLASSES = type, abc.ABCMeta
+
+_PLAIN = NUMBERS | {str, range, type, types.NoneType, types.EllipsisType}
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+_ORDINARY = object, tuple, types.ModuleType, types.SimpleNamespace
+_GETTERS, _SETTERS = ({id(getattr(kind, hook)) for kind in _ORDINARY} for hook in ("__getattribute__", "__setattr__"))
+_flags_of = vars(type)["__flags__"].__get__
+
+
+class Opaque:
+    """Stands for a class with a metaclass of its own, which may intercept any use of the class."""
+
+
+class Missing:
+    """The type of `MISSING`."""
+
+
+MISSING = Missing()
+
+
+def class_of(value: object) -> type:
+    kind = type(value)
+    meta = type(kind)
+    return kind if meta is type or meta is abc.ABCMeta or is_immutable(meta) else Opaque
+
+
+def is_immutable(kind: type) -> bool:
+    """Whether the class's own attributes can never change, as those of the built-in types cannot."""
+    return bool(_flags_of(kind) & _IMMUTABLE_TYPE)
+
+
+def is_plain(kind: type) -> bool:
+    """Whether its instances are immutable, and operating on them runs none of the user's code."""
+    return kind in _PLAIN or issubclass(kind, np.dtype)
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    """What the class or its nearest base holds under that name, before any descriptor acts."""
+    for base in kind.__mro__:
+        if name in (attributes := base.__dict__):
+            return attributes[name]
+    return MISSING
+
+
+def defines(kind: type, *names: str) -> bool:
+    return kind is Opaque or any(class_attribute(kind, name) is not MISSING for name in names)
+
+
+def library_of(kind: type) -> str:
+    """The package that defines the class."""
+    return package_of(vars(type)["__module__"].__get__(kind))
+
+
+def package_of(module_name: object) -> str:
+    return module_name.partition(".")[0] if type(module_name) is str else ""
+
+
+def gets_plainly(kind: type) -> bool:
+    """Whether Python's default lookup finds the attributes of an instance, and its `__dict__`."""
+    holder = type(class_attribute(kind, "__dict__"))
+    is_default = holder is types.GetSetDescriptorType or holder is types.MemberDescriptorType or holder is Missing
+    return is_default and id(class_attribute(kind, "__getattribute__")) in _GETTERS and kind is not Opaque
+
+
+def sets_plainly(kind: type) -> bool:
+    return gets_plainly(kind) and id(class_attribute(kind, "__setattr__")) in _SETTERS
+
+
+def shows_its_class(kind: type) -> bool:
+    """Whether `isinstance` goes by the type alone. A proxy may claim another class through `__class__`."""
+    if is_immutable(kind):
+        return library_of(kind) in ("builtins", "numpy") and "proxy" not in kind.__name__.lower()
+    return gets_plainly(kind) and class_attribute(kind, "__class__") is vars(object)["__class__"]
+
+
+def has_finalizer(value: object) -> bool:
+    kind = class_of(value)
+    return kind is not np.ndarray and kind not in _PLAIN and defines(kind, "__del__")
+
+
+def name_of_callable(value: object) -> str:
+    """For a message."""
+    kind = class_of(value)
+    has_name = is_immutable(kind) and kind is not types.MethodType and defines(kind, "__name__")
+    if kind is types.MethodType:
+        return name_of_callable(value.__func__)  # type: ignore[attr-defined]
+    is_librarys = library_of(kind) in ("numpy", "scipy", "cupy", "dask", "_cython")
+    name = getattr(value, "__name__", None) if has_name or is_librarys else None
+    return (name if type(name) is str else vars(type)["__name__"].__get__(type(value))).removeprefix("cupy_")

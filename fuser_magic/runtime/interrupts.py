@@ -1,0 +1,84 @@
+"""Holds interrupts back while one would leave work half done, or would be lost.
+
+Python runs a signal's handler between any two calls, and drops what it raises inside a finalizer. So for the length of
+a critical section, the handlers that usually raise are replaced by one that only takes a note.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` converts to enums, which triples the cost
+import ctypes
+import threading
+import traceback
+from types import FrameType
+from typing import Any
+
+from fuser_magic.cpu.native.records import Interrupts
+
+_SIGNALS = [getattr(_signal, name) for name in ("SIGINT", "SIGALRM", "SIGTERM") if hasattr(_signal, name)]
+
+
+class _Flags(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_int64) for name in Interrupts._fields)
+
+
+FLAGS = _Flags()
+FLAGS_ADDRESS = ctypes.addressof(FLAGS)
+
+_handlers: dict[int, Any] = {}  # those that are replaced now
+_held: list[tuple[int, FrameType | None]] = []
+
+
+def reraise_if_interrupt(error: Exception) -> None:
+    """Call it wherever any error is caught. What a signal's handler raises, such as a timeout, is the user's to see."""
+    handlers = [getattr(_handlers.get(number) or _signal.getsignal(number), "__code__", None) for number in _SIGNALS]
+    if any(frame.f_code is code for frame, _ in traceback.walk_tb(error.__traceback__) for code in handlers):
+        raise error
+
+
+def _note(number: int, frame: FrameType | None) -> None:
+    if FLAGS.may_cancel:
+        _handlers[number](number, frame)
+    else:
+        _held.append((number, frame))
+        FLAGS.arrived = 1
+
+
+class InterruptsHeld:
+    """The handlers run when the outermost of these ends. Only the main thread is ever interrupted."""
+
+    __slots__ = ("_is_outermost",)
+
+    def __enter__(self) -> None:
+        self._is_outermost = not _handlers and threading.get_ident() == threading.main_thread().ident
+        if self._is_outermost:
+            try:
+                for number in _SIGNALS:
+                    if callable(handler := _signal.getsignal(number)):
+                        _handlers[number] = handler
+                        _signal.signal(number, _note)
+            except BaseException:  # out of a handler that was not replaced yet
+                _release()
+                raise
+
+    def __exit__(self, *error: object) -> None:
+        if self._is_outermost:
+            _release()
+
+
+def _release() -> None:
+    """A handler may raise as soon as it is back, so each step is done whatever the one before it raises."""
+    if not _handlers:
+        FLAGS.arrived = 0
+        return
+    number, handler = next(iter(_handlers.items()))
+    try:
+        _signal.signal(number, handler)
+    finally:
+        del _handlers[number]
+        try:
+            _release()
+        finally:
+            if _held and (frames := [frame for noted, frame in _held if noted == number]):
+                _held[:] = [note for note in _held if note[0] != number]
+                handler(number, frames[0])
