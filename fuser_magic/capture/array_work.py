@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuser_magic.capture.abstract.classes import (
+    ARRAY_LIBRARIES,
     INTEGERS,
     METACLASSES,
     class_of,
@@ -24,7 +25,6 @@ from fuser_magic.capture.devices import is_on_gpu
 from fuser_magic.capture.source.steps import InPlace, Reread, Step
 from fuser_magic.capture.tracing.expressions import numpys_name, operator_of
 
-_LIBRARIES = ("numpy", "scipy", "cupy", "cupyx", "pandas", "xarray", "dask")
 _METHODS = MethodType, BuiltinMethodType
 _BUILTINS = sum, min, max, abs, any, all, pow, divmod, round, sorted
 _ONLY_ASK = frozenset(
@@ -66,7 +66,7 @@ class Suspect(NamedTuple):
 def is_array(value: Any) -> bool:
     """Only a library's own array is asked for its axes."""
     kind = class_of(value)
-    if library_of(kind) not in _LIBRARIES:
+    if library_of(kind) not in ARRAY_LIBRARIES:
         return issubclass(kind, np.ndarray)
     return getattr(kind, "__array_ufunc__", None) is not None and getattr(value, "ndim", 1) > 0
 
@@ -120,7 +120,7 @@ def suspect(step: Step, operands: Sequence[Any], is_foreign: bool = False) -> Su
     if isinstance(node, ast.Call) and operands:
         function, receiver = operands[0], operands[0].__self__ if class_of(operands[0]) in _METHODS else None
         arrays = [value for value in _flattened([receiver, *operands[1:]]) if is_array(value)]
-        is_numeric = any(library in _LIBRARIES for library in _libraries_behind(function, receiver))
+        is_numeric = any(library in ARRAY_LIBRARIES for library in _libraries_behind(function, receiver))
         if (is_numeric or (arrays and (is_foreign or any(function is known for known in _BUILTINS)))) and name_of(
             function
         ) not in _ONLY_ASK:

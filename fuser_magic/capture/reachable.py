@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from fuser_magic.capture.abstract.classes import class_of, library_of
+from fuser_magic.capture.abstract.classes import ARRAY_LIBRARIES, class_of, library_of, package_of
 from fuser_magic.capture.source.functions import nested_code
 
 _FARTHEST, _LONGEST = 6, 200
 _TRANSPARENT = "builtins", "functools", "types", "collections"  # their objects are looked into, as are the user's
-_ARRAY_LIBRARIES = "numpy", "scipy", "cupy", "pandas", "xarray", "dask"
 _HISTORY = "In", "Out", "_ih", "_oh"
 
 
@@ -65,6 +64,6 @@ def may_lead_to_arrays(names: Iterable[str], namespace: dict[str, Any]) -> bool:
         module = vars(thing).get("__name__", "") if type(thing) is ModuleType else _module_of(thing)
         if type(thing) is FunctionType and thing.__globals__ is not namespace:
             module = "numpy" if "np" in thing.__globals__ or "numpy" in thing.__globals__ else ""
-        if module.startswith(_ARRAY_LIBRARIES):
+        if package_of(module) in ARRAY_LIBRARIES:
             return True
     return False

@@ -93,6 +93,15 @@ CASES = {
         "cell": "x += 1\nheld = None\nx += 1",
         "again": "held = type('F', (), dict(__del__=lambda self: log.append(x.sum())))()",
     },
+    "a finalizer inside a list": {
+        "cell": "x += 1\nheld = None\nx += 1",
+        "again": "held = [type('F', (), dict(__del__=lambda self: log.append(x.sum())))()]",
+    },
+    "the truth of an object in a test": {
+        "before": "class No:\n    def __bool__(self): return bool(log.append(1))\nno = No()",
+        "cell": "y = x * 2 + 1\nif no and y: pass\nif not (no and y): z = 1 if (no and m.scaled(x)) else y + 1\n"
+        "while no if y is not x else 1: pass",
+    },
     "a callee that reads its caller's variables": {
         "before": "def peek(): return sorted(sys._getframe(1).f_locals), sys._getframe(1).f_locals['t'][0, 0]\n"
         "def f(v):\n    t = 0\n    print(end='')\n    t = v * 2\n    u = t + 1\n    return peek(), v is v and peek()",

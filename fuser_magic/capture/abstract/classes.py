@@ -8,14 +8,18 @@ from __future__ import annotations
 import abc
 import types
 from typing import Any
+from weakref import getweakrefs
 
 import numpy as np
 
 NUMBERS: frozenset[type] = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")})
 INTEGERS = frozenset(kind for kind in NUMBERS if kind is int or issubclass(kind, np.integer))
+ARRAY_LIBRARIES = "numpy", "scipy", "cupy", "cupyx", "pandas", "xarray", "dask"
 METACLASSES = type, abc.ABCMeta
 
 _PLAIN = NUMBERS | {str, range, type, types.NoneType, types.EllipsisType}
+_SAFE_TO_DROP = _PLAIN | {slice, types.ModuleType, types.FunctionType, types.BuiltinFunctionType}
+_MOST_ITEMS = 32
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _ORDINARY = object, tuple, types.ModuleType, types.SimpleNamespace
 _GETTERS, _SETTERS = ({id(getattr(kind, hook)) for kind in _ORDINARY} for hook in ("__getattribute__", "__setattr__"))
@@ -88,9 +92,18 @@ def shows_its_class(kind: type) -> bool:
     return gets_plainly(kind) and class_attribute(kind, "__class__") is vars(object)["__class__"]
 
 
-def has_finalizer(value: object) -> bool:
+def may_have_finalizer(value: Any) -> bool:
+    """Whether letting go of it could run the user's code: `__del__` or a weak reference's callback, at any depth."""
     kind = class_of(value)
-    return kind is not np.ndarray and kind not in _PLAIN and defines(kind, "__del__")
+    if kind is np.ndarray:
+        return value.dtype.hasobject or any(ref.__callback__ for ref in getweakrefs(value))
+    if kind in _SAFE_TO_DROP:
+        return False
+    if kind in (tuple, list):
+        return len(value) > _MOST_ITEMS or any(
+            class_of(item) in (tuple, list) or may_have_finalizer(item) for item in value
+        )
+    return library_of(kind) not in ARRAY_LIBRARIES
 
 
 def name_of_callable(value: object) -> str:
@@ -99,6 +112,6 @@ def name_of_callable(value: object) -> str:
     has_name = is_immutable(kind) and kind is not types.MethodType and defines(kind, "__name__")
     if kind is types.MethodType:
         return name_of_callable(value.__func__)  # type: ignore[attr-defined]
-    is_librarys = library_of(kind) in ("numpy", "scipy", "cupy", "dask", "_cython")
+    is_librarys = library_of(kind) in ARRAY_LIBRARIES
     name = getattr(value, "__name__", None) if has_name or is_librarys else None
     return (name if type(name) is str else vars(type)["__name__"].__get__(type(value))).removeprefix("cupy_")

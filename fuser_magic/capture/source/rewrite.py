@@ -57,6 +57,7 @@ class Rewriter:
         self._placeholder, self._function, self._variables = placeholder, function, variables
         self._at: dict[str, Any] = {}  # the place in the source that new nodes get
         self._loops = 0
+        self._test: ast.expr | None = None  # a part of the current `if` of which only the truth is needed
         self.deferred: list[ast.Lambda] = []
 
     def prologue(self, rewritten: list[ast.stmt], written: list[ast.stmt] | None, line: int) -> list[ast.stmt]:
@@ -87,6 +88,7 @@ class Rewriter:
         if not can_be_skipped(node):
             return node
         indices = statement.indices
+        self._test = _short_circuit_in(node.test) if isinstance(node, ast.If) else None
         if statement.blocks:
             body = self._either(leading, indices, last.operands[0]) if leading else []
             compound = self._compound(statement, self._taken(last, indices))
@@ -100,7 +102,7 @@ class Rewriter:
         one_by_one = [self._step(step, indices) for step in steps]
         self._locate(whole)
         if isinstance(whole, ast.expr):
-            original = [self._do("holds", steps[-1].index, whole)]
+            original = [self._do("holds", steps[-1].index, self._truth_of(whole) if self._test else whole)]
         else:
             original = self._native_statement(whole)
         written = [*original, self._do("finished")]
@@ -113,11 +115,17 @@ class Rewriter:
             case Step(ast.Call(ast.Attribute(end_lineno=int(line)) as method), [_, *_]) if line > node.lineno:
                 node.lineno, node.col_offset = line, max((method.end_col_offset or 0) - len(method.attr), 0)
         if isinstance(node, ast.expr):
-            body = [self._do("gives", self._native_expression(node))]
+            body = [
+                self._do("gives", self._truth_of(node) if step.node is self._test else self._native_expression(node))
+            ]
         else:
             stores_item = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript)
             body = self._native_statement(node) + [self._do("gives", None)] * stores_item
         return self._if(self._ask("runs", step.index), body)
+
+    def _truth_of(self, test: ast.expr) -> ast.expr:
+        """`if a and b` asks for the truth of `a` once, where testing the value of `a and b` would ask again."""
+        return ast.IfExp(test, self._constant(True), self._constant(False), **self._at)
 
     def _taken(self, step: Step, indices: Mapping[ast.AST, int]) -> dict[int, Any]:
         self._locate(step.node)
@@ -195,10 +203,8 @@ class Rewriter:
         match node := step.node:
             case ast.Call(_, [ast.GeneratorExp() as terms]) if terms not in step.operands:
                 parts = [terms.elt]
-            case ast.BoolOp():
-                parts = node.values
-            case ast.IfExp():
-                parts = [node.test, node.body, node.orelse]
+            case ast.BoolOp() | ast.IfExp():
+                parts = _branches_of(node)
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
                 parts = [node.elt]
             case ast.DictComp():
@@ -248,6 +254,25 @@ class Rewriter:
 
     def _unless_done(self, step: Step, body: list[ast.stmt]) -> ast.stmt:
         return self._if(ast.Compare(self._get("next"), [ast.LtE()], [self._constant(step.index)], **self._at), body)
+
+
+def _short_circuit_in(test: ast.expr) -> ast.expr | None:
+    match test:
+        case ast.UnaryOp(ast.Not(), operand):
+            return _short_circuit_in(operand)
+        case ast.BoolOp() | ast.IfExp() | ast.Compare(ops=[_, _, *_]):
+            return test
+    return None
+
+
+def _branches_of(node: ast.expr) -> list[ast.expr]:
+    """The parts that hold no jump themselves, so that Python's own jumps all stay as they are."""
+    match _short_circuit_in(node):
+        case None:
+            return [node]
+        case jumping:
+            parts = (part for part in ast.iter_child_nodes(jumping) if isinstance(part, ast.expr))
+            return [branch for part in parts for branch in _branches_of(part)]
 
 
 def _is_worth_deferring(part: ast.expr, function: str) -> bool:

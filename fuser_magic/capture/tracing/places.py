@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import CellType, ModuleType
 from typing import Any
 
-from fuser_magic.capture.abstract.classes import has_finalizer
+from fuser_magic.capture.abstract.classes import may_have_finalizer
 from fuser_magic.capture.abstract.effects import Action
 from fuser_magic.capture.abstract.instructions import Call
 from fuser_magic.capture.abstract.memory import Existing
@@ -135,8 +135,8 @@ class Places:
             raise Stop("a dry run changes none of your objects")
         place = self.resolved(place)
         is_first = place not in self.log.latest(Action.STORE) and place.container not in self.empty_cells
-        if is_first and self.host.ask(has_finalizer, place.contents()):
-            raise Stop("it lets go of an object that has a finalizer")
+        if is_first and self.host.ask(may_have_finalizer, place.contents()):
+            raise Stop("it lets go of an object that may have a finalizer")
         self.log.record(Action.STORE, place, value)
 
     def load_global(self, namespace: Guarded, name: str) -> Value:

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fuser_magic.capture.abstract.classes import (
+    ARRAY_LIBRARIES,
     METACLASSES,
     class_of,
     defines,
@@ -30,9 +31,7 @@ from fuser_magic.capture.tracing.places import Scope
 Path: TypeAlias = tuple[str, ...]
 """The attributes that are taken of a variable, one after another."""
 
-_LIBRARIES = frozenset(
-    {"numpy", "scipy", "cupy", "cupyx", "pandas", "xarray", "dask", "matplotlib", "tqdm", "math", "time", "fuser_magic"}
-)
+_LIBRARIES = frozenset({*ARRAY_LIBRARIES, "matplotlib", "tqdm", "math", "time", "fuser_magic"})
 _METHODS_THAT_LOOK = "eval", "query"
 _RUN_ANY_CODE = ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Await
 _END_IN_A_DEBUGGER = ast.Raise, ast.Assert
