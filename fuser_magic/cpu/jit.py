@@ -56,10 +56,9 @@ def _new_machine(target: Target, optimise: bool) -> Any:
     else:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-    features = ",".join(f"+{name}" for name in sorted(target.features))
     model = {"reloc": "pic", "codemodel": "small"} if _keeps_data_near(target) else {}
     create = llvm.Target.from_triple(target.triple).create_target_machine
-    return create(target.cpu, features, opt=2 if optimise else 0, jit=True, **model)
+    return create(target.cpu, target.llvm_features, opt=2 if optimise else 0, jit=True, **model)
 
 
 _machine = functools.cache(_new_machine)

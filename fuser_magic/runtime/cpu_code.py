@@ -38,7 +38,7 @@ def library_of(variant: Variant) -> jit.Library:
 
 def _key(name: str) -> str:
     target = host()
-    return f"{name} {jit.LLVM_VERSION} {target.triple} {target.cpu} {','.join(sorted(target.features))}"
+    return f"{name} {jit.LLVM_VERSION} {target.triple} {target.cpu} {target.llvm_features}"
 
 
 def driver() -> Callable[[bytes], int]:
