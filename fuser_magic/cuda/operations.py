@@ -20,7 +20,7 @@ _ANY = {
 }
 _FLOAT = {
     **{"add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "divide": "{} / {}", "negative": "-{}"},
-    **{"absolute": "fabs", "power": "pow", "gammaln": "lgamma"},
+    **{"absolute": "fabs", "power": "pow", "gammaln": "lgamma", "multiply_add": "fma"},
     **{op: f"float_{op}" for op in ("floor_divide", "remainder")},
     **{f"arc{op}": f"a{op}" for op in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }

@@ -28,6 +28,7 @@ def _each(names: str, primitive: Primitive) -> dict[str, Primitive]:
 
 PRIMITIVES: dict[str, Primitive] = {
     **_each("add subtract multiply", Primitive(warns=True, spreads=(0, 1))),
+    "multiply_add": Primitive(warns=True, spreads=(0, 1, 2)),  # x * y + z on float32 or float64, rounded once
     "multiply_high": Primitive(12),  # the upper half of the product of two uint64
     "divide": Primitive(6, warns=True, pole=1, spreads=(0,)),
     "floor_divide": Primitive(20, warns=True, pole=1, spreads=(0,)),

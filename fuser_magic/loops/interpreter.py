@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any
@@ -148,7 +149,7 @@ class _Interpreter:
         operands = [self.values[operand] for operand in value.operands]
         if value.op == "power" and value.dtype.kind == "i":
             operands[1] = np.maximum(operands[1], 0)  # a negative exponent is flagged, and the result dropped
-        return operands[0].astype(value.dtype) if value.op == "cast" else _function(value.op)(*operands)
+        return operands[0].astype(value.dtype) if value.op == "cast" else reference_function(value.op)(*operands)
 
 
 def _side_by_side(*vectors: Any) -> list[NDArray[Any]]:
@@ -156,7 +157,33 @@ def _side_by_side(*vectors: Any) -> list[NDArray[Any]]:
     return [np.full(lanes, vector) for vector in vectors]
 
 
-def _function(op: str) -> Any:
+def _multiply_add(*operands: Any) -> NDArray[Any]:
+    x, y, z = np.broadcast_arrays(*operands)
+    triples = zip(*(operand.ravel().tolist() for operand in (x, y, z)))
+    results = (_rounded_once(a, b, c, x.dtype == np.float32) for a, b, c in triples)
+    return np.fromiter(results, np.float64).astype(x.dtype).reshape(x.shape)
+
+
+def _rounded_once(x: float, y: float, z: float, to_odd: bool) -> float:
+    """x * y + z from exact integers. Rounding to odd makes a second rounding, to float32, harmless."""
+    if not (math.isfinite(x) and math.isfinite(y) and x and y):
+        return x * y + z
+    if not math.isfinite(z):
+        return z
+    (a, b), (c, d), (e, f) = x.as_integer_ratio(), y.as_integer_ratio(), z.as_integer_ratio()
+    numerator, denominator = a * c * f + e * b * d, b * d * f
+    if to_odd and (excess := abs(numerator).bit_length() - 53) > 0:
+        numerator = (numerator >> excess | bool(numerator % (1 << excess))) << excess
+    try:
+        return numerator / denominator
+    except OverflowError:
+        return math.inf if numerator > 0 else -math.inf
+
+
+def reference_function(op: str) -> Any:
+    """What a primitive other than `cast` computes, as a function of NumPy arrays."""
+    if op == "multiply_add":
+        return _multiply_add
     if op == "checked":
         return lambda ok, value: value
     if op == "multiply_high":

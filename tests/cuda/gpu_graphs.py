@@ -8,7 +8,7 @@ from random_graphs import RandomSchedule
 from tracing import Trace
 
 from fuser_magic.graph.primitives import PRIMITIVES
-from fuser_magic.loops.interpreter import _function as reference_for
+from fuser_magic.loops.interpreter import reference_function as reference_for
 
 # At sizes that take several blocks and a partial one.
 WORKLOADS = {
@@ -45,7 +45,10 @@ _ON_BOOLS = *_COMPARISONS, "bitwise_and", "bitwise_or", "bitwise_xor", "invert",
 _ON_INTEGERS = *_ON_BOOLS, *_ARITHMETIC, "left_shift", "right_shift"
 _ROUNDINGS, _TESTS = ("floor", "ceil", "trunc", "rint"), ("isnan", "isinf", "isfinite", "signbit")
 _EXACT_ON_FLOATS = *_COMPARISONS, *_ARITHMETIC, *_ROUNDINGS, *_TESTS, "divide", "sqrt", "copysign"
-_NOT_ON_FLOATS = {*_ON_INTEGERS, "cast", "checked", "copy", "where", "multiply_high"} - {"minimum", "maximum"}
+_NOT_ON_FLOATS = {*_ON_INTEGERS, "cast", "checked", "copy", "where", "multiply_high", "multiply_add"} - {
+    "minimum",
+    "maximum",
+}
 _OTHERS_ON_FLOATS = sorted(PRIMITIVES.keys() - _NOT_ON_FLOATS - {*_EXACT_ON_FLOATS})
 
 
@@ -97,6 +100,8 @@ def primitives_on(dtype):
         casts = {f"as_{np.dtype(target)}": a.astype(target) for target in targets if np.dtype(target) != dtype}
         if dtype.kind in "iu":
             casts["power"] = a.apply("power", b.apply("bitwise_and", 63))
+        if dtype.kind == "f" and dtype.itemsize > 2:
+            casts["product_error"] = a.apply("multiply_add", b, results["multiply"].apply("negative"))
         if dtype == np.uint64:
             casts["high"] = a.apply("multiply_high", b)
     trace.finish(**results, **casts)

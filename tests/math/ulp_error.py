@@ -8,7 +8,7 @@ from elementwise import apply
 from fuser_magic.cpu.math import FUNCTIONS
 
 EXACT = {"floor_divide", "remainder", "fmod"}
-APPROXIMATE = [name for name in FUNCTIONS if name not in EXACT]
+APPROXIMATE = [name for name in FUNCTIONS if name not in (*EXACT, "multiply_add")]
 SCIPY = {"erf", "erfc", "expit", "gammaln"}
 LONG_DOUBLE_IS_WIDER = np.finfo(np.longdouble).nmant >= 63
 

@@ -6,6 +6,7 @@ The operands of a function share one dtype and lane count, which the result has 
 from collections.abc import Callable
 
 from fuser_magic.cpu.builder import Value
+from fuser_magic.cpu.math.arithmetic import multiply_add
 from fuser_magic.cpu.math.casts import cast
 from fuser_magic.cpu.math.division import floor_divide, fmod, remainder
 from fuser_magic.cpu.math.exponential import exp, exp2, expm1
@@ -25,6 +26,6 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
         *(sin, cos, tan, arcsin, arccos, arctan, arctan2),
         *(sinh, cosh, tanh, arcsinh, arccosh, arctanh),
         *(erf, erfc, expit, gammaln),
-        *(floor_divide, remainder, fmod),
+        *(floor_divide, remainder, fmod, multiply_add),
     )
 }

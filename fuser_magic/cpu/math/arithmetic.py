@@ -61,6 +61,11 @@ def muladd(a: Value, b: Operand, c: Operand) -> Value:
     return a.intrinsic("fma", b, c) if a.function.target.has_fma else a * b + c
 
 
+def multiply_add(a: Value, b: Value, c: Value) -> Value:
+    """a * b + c, rounded once on every processor. Without the instruction, LLVM calls the C library's `fma`."""
+    return a.intrinsic("fma", b, c)
+
+
 def integer_shifter(x: Value) -> float:
     """Adding this rounds a small float to an integer, and leaves that integer in the low bits of the sum."""
     return 1.5 * 2.0 ** fraction_bits(x)
