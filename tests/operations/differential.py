@@ -31,7 +31,8 @@ EVERYTHING = bool(os.environ.get("FUSER_MAGIC_TEST_EVERYTHING"))
 DTYPES = [np.dtype(code) for code in "?bBhHiIlLefdFD"]
 WARNINGS = "divide by zero", "overflow", "invalid value", "empty slice", "All-NaN", "Degrees of freedom", "imaginary"
 GLOBALS = {"np": np, "special": scipy.special, "rand_like": fuser_magic.rand_like}
-_FOR_COMPLEX = {"exact": "ulp", "but for zeros": "sum"}
+_FOR_COMPLEX = {"but for zeros": "sum"}
+_FOR_NUMPYS_SCALAR_LOOP = "differently for a reversed array", "differently for a strided `out`"
 _files = itertools.count()
 
 
@@ -166,14 +167,13 @@ def fault_in(examples, dtype, make):
             place = name.partition("_")[2]
             assert_same(want, fused.inputs[name], accuracies[int(place)] if place else "exact")
         assert aliases(fused) == aliases(plain), f"aliases {aliases(fused) ^ aliases(plain)}"
-        # NumPy also reports some steps inside these that leave no mark on the result, such as comparing with NaN.
-        optional = {"invalid value"} if dtype.kind == "c" else set()
-        optional |= {"imaginary"} if "where=" in "".join(statements) else set()
-        optional |= {"invalid value", "overflow"} if "logaddexp" in statements[0] else set()
+        optional = {"imaginary"} if "where=" in "".join(statements) else set()
         assert plain.warnings - optional <= fused.warnings <= plain.warnings, f"{fused.warnings} for {plain.warnings}"
         if not plain.error:
             for left in fuser_magic.last_report().to_dict()["unfused"]:
-                assert not examples[left["line"] - 2].must_fuse(dtype), f"unfused: {left['op']}: {left['reason']}"
+                is_excused = left["reason"].endswith(_FOR_NUMPYS_SCALAR_LOOP)
+                must_fuse = examples[left["line"] - 2].must_fuse(dtype) and not is_excused
+                assert not must_fuse, f"unfused: {left['op']}: {left['reason']}"
     except AssertionError as error:
         return f"{' | '.join(statements)}  ->  {' '.join(str(error).split())[:300]}"
     return None

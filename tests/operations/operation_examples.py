@@ -54,7 +54,7 @@ def ufunc_examples(ufunc, dtype):
         statements = [statement for statement in statements if "where=" not in statement]
     if ufunc is scipy.special.gammaln:  # SciPy overflows on a subnormal, where the true value is finite
         statements = [re.sub(r"\bx\b", "np.where(abs(x) < 1e-30, 0, x)", statement) for statement in statements]
-    is_inexact = TABLE[ufunc].family in _INEXACT_FAMILIES and ufunc is not np.sqrt
+    is_inexact = TABLE[ufunc].family in _INEXACT_FAMILIES and (ufunc is not np.sqrt or dtype.kind == "c")
     accuracy = "but for zeros" if ufunc in _TIES else "ulp" if is_inexact else "exact"
     return [Example(s, ALL * _fuses(ufunc, dtype, s), accuracy) for s in statements]
 

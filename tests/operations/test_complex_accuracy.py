@@ -1,8 +1,8 @@
-"""Complex functions are within 4 ULP of the result's magnitude, and have NumPy's special values."""
+"""Complex functions are within 4 ULP of the result's magnitude."""
 
 import numpy as np
 import pytest
-from differential import LAYOUTS, Example, check, function_of
+from differential import function_of
 
 from fuser_magic import fuse, last_report
 
@@ -41,24 +41,3 @@ def test_within_4_ulp(expression, dtype):
     assert not last_report().to_dict()["unfused"]
     assert fits.sum() > COUNT
     assert errors.max() <= 4
-
-
-@pytest.mark.parametrize(("dtype", "layout"), list(zip(["c8", "c16"], LAYOUTS)))
-@pytest.mark.parametrize(
-    "statement",
-    [
-        "x * y",
-        "x / y",
-        "1 / x",
-        "x**-1",
-        "x**3",
-        "abs(x)",
-        "np.exp(x)",
-        "np.sqrt(x)",
-        "np.log(x)",
-        "x == y",
-        "x.mean(0)",
-    ],
-)
-def test_special_values(statement, dtype, layout):
-    check([Example(statement, "c", "sum" if "mean" in statement else "ulp")], np.dtype(dtype), layout)

@@ -15,14 +15,20 @@ import numpy as np
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Parts, Value
-from fuser_magic.capture.operations.operands import quietly
-from fuser_magic.capture.operations.ufuncs import COMPLEX_LOWERINGS, ComplexLowering
+from fuser_magic.capture.operations.complex_formulas import oriented
+from fuser_magic.capture.operations.complex_loops import choose_division, choose_simd_loop
+from fuser_magic.capture.operations.operands import warns_of
+from fuser_magic.capture.operations.ufuncs import COMPLEX_LOWERINGS, ComplexLowering, Probed
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import Node
 
 
 def _lowers(ufunc: np.ufunc) -> Callable[[ComplexLowering], ComplexLowering]:
-    return partial(COMPLEX_LOWERINGS.setdefault, ufunc)
+    def declare(lowering: ComplexLowering) -> ComplexLowering:
+        COMPLEX_LOWERINGS[ufunc] = lowering
+        return lowering
+
+    return declare
 
 
 def _partwise(op: str, b: GraphBuilder, *operands: Parts) -> Parts:
@@ -46,6 +52,11 @@ COMPLEX_LOWERINGS.update(
         np.isnan: partial(_tested, "isnan", "bitwise_or"),
         np.isinf: partial(_tested, "isinf", "bitwise_or"),
         np.isfinite: partial(_tested, "isfinite", "bitwise_and"),
+        np.multiply: Probed(partial(choose_simd_loop, np.multiply)),
+        np.square: Probed(partial(choose_simd_loop, np.square)),
+        np.absolute: Probed(partial(choose_simd_loop, np.absolute)),
+        np.divide: Probed(partial(choose_division, np.divide)),
+        np.reciprocal: Probed(partial(choose_division, np.reciprocal)),
     }
 )
 
@@ -54,65 +65,14 @@ def _either(b: GraphBuilder, condition: Node, chosen: float, otherwise: float, l
     return b.apply("where", condition, chosen, b.constant(otherwise, like.dtype))
 
 
-@_lowers(np.multiply)
-def multiply(b: GraphBuilder, z: Parts, w: Parts) -> Parts:
-    times = partial(b.apply, "multiply")
-    return (
-        b.apply("subtract", times(z[0], w[0]), times(z[1], w[1])),
-        b.apply("add", times(z[0], w[1]), times(w[0], z[1])),
-    )
-
-
-@_lowers(np.square)
-def square(b: GraphBuilder, z: Parts) -> Parts:
-    return multiply(b, z, z)
-
-
-def _oriented(b: GraphBuilder, is_flat: Node, z: Parts) -> Parts:
-    return b.apply("where", is_flat, *z), b.apply("where", is_flat, *z[::-1])
-
-
-def _is_flat(b: GraphBuilder, z: Parts) -> Node:
-    """Whether the real part is the larger."""
-    return b.apply("less_equal", *_partwise("absolute", b, z)[::-1])
-
-
-@_lowers(np.divide)
-def _divide(b: GraphBuilder, z: Parts, w: Parts) -> Parts:
-    """Smith's method, which divides through by the larger part of `w` so that nothing overflows on the way."""
-    is_flat = _is_flat(b, w)
-    (large, small), (first, second) = _oriented(b, is_flat, w), _oriented(b, is_flat, z)
-    is_zero = b.apply("bitwise_and", is_flat, b.apply("equal", large, 0))
-    ratio = b.apply("divide", small, b.apply("where", is_zero, 1, large))
-
-    def scaled(x: Node) -> Node:
-        return b.apply("multiply", b.apply("where", is_zero, 0, x), ratio)
-
-    divisor = b.apply("where", is_zero, 0, b.apply("add", large, scaled(small)))
-    real = b.apply("add", first, scaled(second))
-    imaginary = b.apply("subtract", *_oriented(b, is_flat, (second, scaled(first))))
-    return b.apply("divide", real, divisor), b.apply("divide", imaginary, divisor)
-
-
-@_lowers(np.reciprocal)
-def reciprocal(b: GraphBuilder, z: Parts) -> Parts:
-    is_flat = _is_flat(b, z)
-    large, small = _oriented(b, is_flat, z)
-    ratio = b.apply("divide", small, large)
-    divisor = b.apply("add", large, b.apply("multiply", small, ratio))
-    real, imaginary = _oriented(b, is_flat, (b.constant(1, ratio.dtype), ratio))
-    return b.apply("divide", real, divisor), b.apply("divide", b.apply("negative", imaginary), divisor)
-
-
-@_lowers(np.absolute)
-def _absolute(b: GraphBuilder, z: Parts) -> Parts:
-    with quietly(b):
-        return (b.apply("hypot", *z),)
-
-
 @_lowers(np.exp)
 def _exp(b: GraphBuilder, z: Parts) -> Parts:
     x, y = z
+    if warns_of("invalid", np.exp, np.full(2, complex(1, np.nan), np.result_type(x.dtype, 1j))):
+        # C's `cexp` may report a NaN beside a finite part. The cosine of infinity gives that warning, and NaN.
+        angle_is_nan = b.apply("bitwise_and", b.apply("isfinite", x), b.apply("isnan", y))
+        size_is_nan = b.apply("bitwise_and", b.apply("isnan", x), b.apply("less", 0, b.apply("absolute", y)))
+        y = b.apply("where", b.apply("bitwise_or", angle_is_nan, size_is_nan), np.inf, y)
     is_lost = b.apply("invert", b.apply("isfinite", y))  # the direction is, and only an infinite `x` still matters
     vanishes, explodes = (b.apply("bitwise_and", is_lost, b.apply("equal", x, end)) for end in (-np.inf, np.inf))
     x = b.apply("where", b.apply("bitwise_and", is_lost, b.apply("isfinite", x)), 0, x)
@@ -152,7 +112,7 @@ def sqrt(b: GraphBuilder, z: Parts) -> Parts:
     large = b.apply("where", is_infinite, np.inf, b.apply("multiply", b.apply("sqrt", mean), factor))
     is_plain = b.apply("bitwise_or", is_infinite, b.apply("equal", large, 0))
     small = b.apply("divide", b.apply("absolute", y), b.apply("where", is_plain, 1, b.apply("add", large, large)))
-    real, imaginary = _oriented(b, b.apply("less", x, 0), (small, large))
+    real, imaginary = oriented(b, b.apply("less", x, 0), (small, large))
     return real, b.apply("copysign", imaginary, y)
 
 

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 
 from fuser_magic.capture.abstract.table import TABLE
+from fuser_magic.capture.operations.operands import warns_of
 from fuser_magic.capture.operations.ufuncs import Lowering, declare_ufunc
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import BOOL, Node
@@ -58,6 +59,17 @@ def _heaviside(b: GraphBuilder, x: Node, at_zero: Node) -> Node:
     return b.apply("where", b.apply("equal", x, 0), at_zero, step)
 
 
+def _logaddexp(b: GraphBuilder, x: Node, y: Node) -> Node:
+    """NumPy warns if `x - y` overflows, and in some builds if it compares a NaN. One subtraction gives both."""
+    are_finite = b.apply("bitwise_and", b.apply("isfinite", x), b.apply("isfinite", y))
+    otherwise = b.constant(0, x.dtype)
+    if warns_of("invalid", np.logaddexp, *np.full((2, 2), np.nan, x.dtype)):
+        has_nan = b.apply("bitwise_or", b.apply("isnan", x), b.apply("isnan", y))
+        otherwise = b.apply("where", has_nan, np.inf, otherwise)
+    gap = b.apply("subtract", *(b.apply("where", are_finite, operand, otherwise) for operand in (x, y)))
+    return b.apply("where", b.apply("isnan", gap), gap, b.apply("logaddexp", x, y))
+
+
 _primitives("Arithmetic", "add subtract multiply divide floor_divide remainder fmod negative copysign")
 _primitives("Arithmetic", "minimum maximum fmin fmax")
 declare_ufunc("Arithmetic", np.absolute, _absolute)
@@ -86,7 +98,8 @@ for _name in "and", "or", "xor":
     declare_ufunc("Logic and bits", getattr(np, f"logical_{_name}"), _on_truths(f"bitwise_{_name}"))
 declare_ufunc("Logic and bits", np.logical_not, _on_truths("invert"))
 
-_primitives("Powers and logarithms", "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p logaddexp")
+_primitives("Powers and logarithms", "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p")
+declare_ufunc("Powers and logarithms", np.logaddexp, _logaddexp)
 _primitives("Trigonometry", "sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh")
 for _name in "degrees", "radians", "rad2deg", "deg2rad":
     declare_ufunc("Trigonometry", getattr(np, _name), _scaled(getattr(np, _name)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Selection, Stop, Value
-from fuser_magic.capture.operations.operands import as_axes, converted, remasked
+from fuser_magic.capture.operations.operands import as_axes, converted, laid_out, quietly, remasked, typed_as
 from fuser_magic.graph.layout import kept_order
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, INT64, TINY, DType, Node, Shape
 from fuser_magic.graph.primitives import identity
@@ -28,6 +28,7 @@ class Folding:
     keepdims: bool
     mask: Node | None = None
     selection: Selection | None = None  # if the result is one too, since the masked axes are kept
+    skips_nan: bool = False
 
     def fold(self, op: str, dtype: DType, terms: Array | None = None) -> Array:
         """The totals, with the reduced axes kept at extent 1."""
@@ -39,9 +40,12 @@ class Folding:
             wide = builder.cast(node, FLOAT32) if dtype == FLOAT16 else node
             if mask is not None:
                 wide = builder.apply("where", mask, wide, builder.constant(identity(op, wide.dtype), wide.dtype))
-            total = builder.restore_axes(builder.reduce(op, wide, self.axes), self.axes) if self.axes else wide
-            totals.append(builder.cast(total, node.dtype))
-        return self.t.new(tuple(totals))
+            if self.axes:
+                wide = builder.restore_axes(builder.reduce(op, wide, self.axes), self.axes)
+            elif op == "add" and dtype.kind in "fc":  # even a sum of one term starts from zero, so -0.0 becomes 0.0
+                wide = builder.apply("add", wide, 0)
+            totals.append(builder.cast(wide, node.dtype))
+        return typed_as(self.t.new(tuple(totals)), dtype)
 
     @property
     def taking_part(self) -> Node | None:
@@ -63,7 +67,8 @@ class Folding:
 
     def average(self, dtype: DType, terms: Array | None = None, less: Any = 0) -> Array:
         total, count = self.fold("add", dtype, terms), self.count(less)
-        quotient: Array = self.t.apply(np.divide, total, count, dtype=np.promote_types(dtype, FLOAT32))
+        with quietly(self.t.builder, self.skips_nan):  # NumPy's `nan` functions divide with the warnings off
+            quotient: Array = self.t.apply(np.divide, total, count, dtype=np.promote_types(dtype, FLOAT32))
         return quotient if quotient.dtype == dtype else self.t.new(converted(self.t, quotient, dtype))
 
     def result(self, totals: Array) -> Value:
@@ -71,14 +76,16 @@ class Folding:
         shape = tuple(totals.shape[axis] for axis in kept)
         parts = tuple(_without_unit_axes(self.t, part, shape) for part in totals.parts)
         order = [kept.index(axis) for axis in _loop_order(self.array) if axis in kept]
-        return remasked(self.t.new(parts, order=order, scalar=True), self.selection)
+        return remasked(typed_as(self.t.new(parts, order=order, scalar=True), totals.dtype), self.selection)
 
     def without_nan(self) -> Folding:
         if self.array.dtype.kind not in "fc":
             return self
         if self.taking_part is not None:
             raise Stop("it skips NaN in a masked selection")
-        return replace(self, mask=(~self.t.apply(np.isnan, self.array)).node)
+        # NumPy reduces a copy, whose order differs from the original's where that has a stride of zero.
+        copy = laid_out(self.t, self.array.parts, self.array, "K")
+        return replace(self, array=copy, mask=(~self.t.apply(np.isnan, self.array)).node, skips_nan=True)
 
 
 def _loop_order(array: Array) -> list[int]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -148,13 +149,29 @@ def copy_of(t: Trace, a: Array, dtype: DType, order: str, *, scalar: bool = Fals
     parts = converted(t, a, dtype)
     if dtype == a.dtype:
         parts = tuple(part if part.label == "join" else t.builder.apply("copy", part) for part in parts)
-    return laid_out(t, parts, a, order, scalar=scalar)
+    return typed_as(laid_out(t, parts, a, order, scalar=scalar), dtype)
+
+
+def typed_as(new: Array, dtype: DType) -> Array:
+    """Gives a new array the scalar type of `dtype`. Nodes confuse equal dtypes, such as `long` and `longlong`."""
+    return new if new.dtype != dtype or new.dtype.type is dtype.type else replace(new, ghost=new.ghost.view(dtype))
 
 
 def positions_along(builder: GraphBuilder, shape: Shape, axis: int) -> Node:
     """The index along one axis of `shape`, ready to be broadcast along the others."""
     own = tuple(extent if other == axis else 1 for other, extent in enumerate(shape))
     return builder.reshape(builder.iota(shape[axis]), own)
+
+
+def warns_of(kind: str, function: Callable[..., Any], *operands: Any) -> bool:
+    """Whether the call reports this kind of floating-point error, as `np.errstate` names them."""
+    settings: dict[str, Any] = {"all": "ignore", kind: "raise"}
+    try:
+        with np.errstate(**settings):
+            function(*operands)
+    except FloatingPointError:
+        return True
+    return False
 
 
 @contextlib.contextmanager

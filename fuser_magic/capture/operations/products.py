@@ -6,7 +6,6 @@ import functools
 import operator
 import re
 import string
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,16 @@ import numpy as np
 from fuser_magic.capture.abstract.table import operation
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Boundary, Method, Stop, Value
-from fuser_magic.capture.operations.operands import as_axis, common_shape, converted, quietly
+from fuser_magic.capture.operations.complex_formulas import PLAIN_PRODUCT
+from fuser_magic.capture.operations.operands import (
+    as_axis,
+    common_shape,
+    converted,
+    quietly,
+    typed_as,
+    warns_of,
+)
+from fuser_magic.capture.operations.ufuncs import Ufunc
 from fuser_magic.graph.layout import kept_order
 from fuser_magic.graph.nodes import FLOAT16, TINY, Pick
 
@@ -25,6 +33,7 @@ FOR_BLAS = "BLAS runs matrix products; the work before and after is fused"
 _SHORT_SUM = 4  # a product whose sums are this short is bound by memory, whatever its size
 _SUBSCRIPTS = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 _HIDDEN = string.digits + "!#"  # labels for the axes that `...` stands for
+_MULTIPLY = Ufunc(np.multiply, complex_lowering=PLAIN_PRODUCT)  # a sum of products need not round as the ufunc does
 
 
 def _contracted(t: Trace, arrays: Sequence[Array], labels: Sequence[str], kept: str, *, in_c_order: bool) -> Array:
@@ -44,13 +53,16 @@ def _contracted(t: Trace, arrays: Sequence[Array], labels: Sequence[str], kept: 
         picks = [pick if extent > 1 else Pick(None) for pick, extent in zip(picks, array.shape)]
         factors.append(t.new(tuple(t.builder.view(part, shape, picks) for part in converted(t, array, dtype))))
         layouts.append((shape, tuple(strides.get(label, 0) for label in space)))
-    total: Any = functools.reduce(functools.partial(t.apply, np.multiply), factors)
+    total: Any = functools.reduce(functools.partial(_MULTIPLY, t), factors)
     if space != kept:
         total = t.apply(np.sum, total, tuple(range(len(kept), len(space))), dtype)
     elif dtype.kind in "fc":
         total = total + 0  # as a sum starts from zero, which turns -0.0 into 0.0
     order = None if in_c_order else [axis for axis in kept_order(len(space), layouts) if axis < len(kept)]
-    return t.new(total.parts, order=order, scalar=True)
+    parts = total.parts
+    if dtype.kind == "c":  # BLAS sums the four real products in orders of its own, which decide between inf and NaN
+        parts = tuple(t.checked(t.builder.apply("isfinite", part), part) for part in parts)
+    return typed_as(t.new(parts, order=order, scalar=True), dtype)
 
 
 @operation(FAMILY, np.einsum)
@@ -100,22 +112,21 @@ def dot(t: Trace, a: Value, b: Value) -> Array:
         raise Stop(FOR_BLAS)
     if any(t.array(operand).size == 1 for operand in (a, b)):
         raise Stop("NumPy has rules of its own for an operand of one element")
-    with quietly(t.builder, not _dot_warns()):
+    with quietly(t.builder, not dot_warns()):
         return matmul(t, a, b)
 
 
 @functools.cache
-def _dot_warns() -> bool:
-    with np.errstate(over="warn"), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        np.dot(np.full(2, 1e300), np.full(2, 1e300))
-    return bool(caught)
+def dot_warns() -> bool:
+    return warns_of("over", np.dot, np.full(2, 1e300), np.full(2, 1e300))
 
 
 @operation(FAMILY, np.cross)
 def cross(t: Trace, a: Array, b: Array) -> Value:
     if a.shape[-1:] != (3,) or b.shape[-1:] != (3,):
         raise Stop("it fuses for vectors of length 3")
+    if (dtype := np.result_type(a.dtype, b.dtype)).kind == "c":  # NumPy's copies have no negative strides
+        a, b = a.astype(dtype), b.astype(dtype)
     pieces = [
         a[..., i, None] * b[..., j, None] - a[..., j, None] * b[..., i, None] for i, j in ((1, 2), (2, 0), (0, 1))
     ]

@@ -22,8 +22,11 @@ from fuser_magic.capture.abstract.values import (
     foreseeing,
     is_none,
 )
+from fuser_magic.capture.operations.complex_formulas import PLAIN_PRODUCT
+from fuser_magic.capture.operations.complex_loops import simd_formula
 from fuser_magic.capture.operations.folding import Folding, folding
-from fuser_magic.capture.operations.operands import as_axis, as_dtype, is_integer, part_dtype, remasked
+from fuser_magic.capture.operations.operands import as_axis, as_dtype, is_integer, part_dtype, quietly, remasked
+from fuser_magic.capture.operations.products import dot_warns
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
 
 FAMILY = "Reductions"
@@ -101,15 +104,21 @@ def _spread(
     mean, values = over.average(of_mean), over.array
     if (mask := over.taking_part) is not None:  # what is left out must not overflow
         values = t.apply(np.where, t.new(mask), values, mean)
-    variance = over.average(part_dtype(of_mean), _squared_magnitude(t, values - mean), ddof)
+    variance = over.average(part_dtype(of_mean), _squared_magnitude(t, values - mean, by_conjugate=skip_nan), ddof)
     return over.result(t.apply(np.sqrt, variance) if root else variance)
 
 
-def _squared_magnitude(t: Trace, x: Array | Selection) -> Value:
+def _squared_magnitude(t: Trace, x: Array | Selection, *, by_conjugate: bool) -> Value:
+    """With `by_conjugate`, NumPy takes the real part of a whole complex product, whose other part may warn too."""
+    b = t.builder
     if isinstance(x, Selection):
         inside = t.apply(np.where, t.new(x.chosen), x.values, 0)
-        return remasked(_squared_magnitude(t, inside), x)
-    return functools.reduce(operator.add, (t.new(t.builder.apply("multiply", p, p), [x]) for p in x.parts))
+        return remasked(_squared_magnitude(t, inside, by_conjugate=by_conjugate), x)
+    if by_conjugate and x.dtype.kind == "c":
+        multiply, z = simd_formula(np.multiply, x.dtype) or PLAIN_PRODUCT, x.parts
+        real, imaginary = multiply(b, z, (z[0], b.apply("negative", z[1])))
+        return t.new(b.apply("where", b.apply("isnan", imaginary), real, real), [x])  # keeps that part in the graph
+    return functools.reduce(operator.add, (t.new(b.apply("multiply", p, p), [x]) for p in x.parts))
 
 
 def _position(op: str, t: Trace, a: Array, axis: int | None = None, *, keepdims: bool = False) -> Value:
@@ -192,7 +201,9 @@ def norm(t: Trace, x: Value, ord: Any = None, axis: Any = None, keepdims: bool =
         raise Stop("this norm does not fuse")
     rank = len(folding(t, x, axis, keepdims).axes) if axis is None else np.size(axis)
     if (ord is None and (axis is None or 0 < rank <= 2)) or (ord, rank) in ((2, 1), ("fro", 2)):
-        return t.apply(np.sqrt, t.apply(np.sum, _squared_magnitude(t, x), axis, keepdims=keepdims))
+        with quietly(t.builder, axis is None and not dot_warns()):  # without an axis, NumPy calls `dot`
+            total = t.apply(np.sum, _squared_magnitude(t, x, by_conjugate=axis is not None), axis, keepdims=keepdims)
+        return t.apply(np.sqrt, total)
     if rank != 1 or (function := {1: np.sum, np.inf: np.max, -np.inf: np.min}.get(ord)) is None:
         raise Stop(f"the norm of order {ord} does not fuse")
     return t.apply(function, abs(x), axis, keepdims=keepdims)

@@ -1,0 +1,86 @@
+"""Corners of NumPy's ufuncs and reductions, with NumPy as the oracle."""
+
+import numpy as np
+import pytest
+from differential import Example, assert_same, check, function_of, observe
+
+from fuser_magic import fuse, last_report
+from fuser_magic.capture.operations import ufuncs
+
+
+def compare(expression, accuracy="exact", **names):
+    function = function_of(f"def run({', '.join(names)}):\n    return {expression}\n")
+    want, have = function(**names), fuse(force=True)(function)(**names)
+    assert_same(want, have, accuracy)
+    assert have.dtype.type is want.dtype.type
+    assert last_report().to_dict()["kernels"]
+    assert not last_report().to_dict()["unfused"]
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f8", "c8"])
+@pytest.mark.parametrize("function", ["sum", "nansum", "mean", "add.reduce"])
+def test_a_sum_over_no_axes_starts_from_zero(function, dtype):
+    compare(f"np.{function}(z, axis=())", z=-np.zeros((3, 4), dtype))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        *("np.logical_or(a, 2**70)", "np.logical_and(n**50, a)", "np.logical_xor(m, 2**63)"),
+        *("np.divmod(a, b, out=None)", "np.modf(a, out=None)", "np.add(a, b, None, out=None)"),
+    ],
+)
+def test_arguments_that_numpy_refuses(statement):
+    check([Example(statement, "")], np.dtype("f8"), "C")
+
+
+def test_their_valid_neighbours_still_fuse():
+    statements = "np.logical_or(a, 2**63 - 1)", "np.add(a, b, out=None)", "np.divmod(a, b, out=(None, None))"
+    check([Example(statement) for statement in statements], np.dtype("f8"), "C")
+
+
+def test_a_warm_plan_checks_the_integer_again():
+    fused = fuse(force=True)(function_of("def run(x, n):\n    return np.logical_or(x, n)\n"))
+    fused(np.zeros(5), 1)
+    assert not last_report().to_dict()["unfused"]
+    with pytest.raises(OverflowError):
+        fused(np.zeros(5), 2**70)
+
+
+def warnings_of(statement, is_fused, **names):
+    outcome = observe([statement], lambda: names, is_fused)
+    assert not (is_fused and last_report().to_dict()["unfused"])
+    return outcome.warnings
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("statement", ["x**y", "x**-np.inf", "0.0**y"])
+def test_zero_to_minus_infinity_warns_if_numpy_does(statement, dtype, monkeypatch):
+    names = {"x": np.array([0.0, -0.0, 2], dtype), "y": np.full(3, -np.inf, dtype)}
+    assert warnings_of(statement, True, **names) == warnings_of(statement, False, **names)
+
+    monkeypatch.setattr(ufuncs, "warns_of", lambda *call: True)  # as with NumPy's AVX-512 loops
+    assert warnings_of(statement, True, **names) == {"divide by zero"}
+    with np.errstate(divide="ignore"):
+        compare(statement, **names)
+
+
+@pytest.mark.parametrize("pair", [(np.nan, 1), (1e308, -1e308), (np.inf, np.inf), (-np.inf, -np.inf), (-np.inf, 1)])
+def test_logaddexp_warns_of_its_inner_steps(pair):
+    names = dict(zip("xy", (np.full(3, number, float) for number in pair)))
+    assert warnings_of("np.logaddexp(x, y)", True, **names) == warnings_of("np.logaddexp(x, y)", False, **names)
+
+
+@pytest.mark.parametrize("function", ["nansum", "nanprod", "nanmean", "nanvar", "nanmin", "sum"])
+@pytest.mark.parametrize("axis", [0, 2])
+def test_reducing_a_broadcast_fortran_array_gives_numpys_order(function, axis):
+    x = np.broadcast_to(np.asfortranarray(np.random.default_rng(0).random((3, 4, 1, 2))), (3, 4, 5, 2))
+    compare(f"np.{function}(x, axis={axis})", "sum", x=x)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["q.sum()", "q.sum(0)", "q.max(1)", "i.sum(dtype='q')", "i + q", "q + i", "i.astype('q')", "q @ q.T", "u.prod()"],
+)
+def test_longlong_keeps_its_type(expression):
+    compare(expression, **{name: np.arange(12, dtype=code).reshape(3, 4) for name, code in zip("qiu", "qlQ")})
