@@ -27,6 +27,13 @@ x, k, half = rng.normal(size=n), 3, np.float64(0.5)
 """
 
 
+@pytest.fixture(autouse=True)
+def without_bottleneck():
+    """With it, fewer reductions fuse. It has tests of its own."""
+    with pd.option_context("compute.use_bottleneck", False):
+        yield
+
+
 @pytest.mark.parametrize(
     "cell",
     [

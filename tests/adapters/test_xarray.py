@@ -31,6 +31,13 @@ ELEMENTWISE = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def without_bottleneck():
+    """With it, fewer reductions fuse. It has tests of its own."""
+    with xr.set_options(use_bottleneck=False):
+        yield
+
+
 @pytest.mark.parametrize(
     "cell",
     [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import operator
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -14,12 +13,14 @@ from xarray.core.options import OPTIONS
 
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Method, Property, Stop, Symbolic, Value, foreseeing
+from fuser_magic.capture.adapters.labels import provided
 from fuser_magic.capture.adapters.wrapper import member_name
-from fuser_magic.capture.operations.operands import quietly
+from fuser_magic.capture.operations.operands import quietly, warns_of
 from fuser_magic.capture.operations.operators import UFUNCS
-from fuser_magic.graph.nodes import DType
+from fuser_magic.graph.nodes import FLOAT32, FLOAT64, DType
 
 REDUCTIONS = "sum", "prod", "mean", "var", "std", "min", "max", "any", "all", "count"
+_ACCELERATORS = "use_bottleneck", "use_numbagg"
 _ASTYPE = Method(np.ndarray, "astype")
 
 
@@ -85,9 +86,14 @@ _RULES: dict[Any, Callable[..., Value]] = {
 def reduced(
     t: Trace, name: str, data: Value, dims: tuple[Hashable, ...], folded: tuple[Hashable, ...], options: dict[str, Any]
 ) -> Value:
-    by_xarray = partial(_by_xarray, name, dims, folded, options)
     if not isinstance(data, Array):
-        return data.ask(by_xarray)
+        return data.ask(partial(_by_xarray, name, dims, folded, options))
+    # xarray hands some reductions to Bottleneck or numbagg, which have dtypes of their own and give no warnings. That
+    # depends on its options and on how `dim` is spelled, so each spelling that folds these dimensions is probed.
+    for option in _ACCELERATORS:
+        t.host.truth(t.host.call_anew(OPTIONS.get, option))
+    spellings = [folded, *[None] * (len(folded) == len(dims))]
+    probes = [partial(_by_xarray, name, dims, dim, options) for dim in spellings]
     axis, skipna = tuple(map(dims.index, folded)), options.get("skipna")
     spread = {"ddof": options["ddof"]} if "ddof" in options else {}
     if name == "count":
@@ -95,11 +101,27 @@ def reduced(
     elif name in ("any", "all") or data.dtype.kind not in "fc" or (skipna is not None and not skipna):
         result = t.perform(getattr(np, name), data, axis, **spread)
     else:
-        result = _skipping_nan(t, name, data, axis, spread)
+        result = _as_probed(t, name, data, axis, spread, probes)
     with foreseeing():
-        if by_xarray(np.ones((2,) * data.ndim, data.dtype)).dtype != result.dtype:
+        if any(probe(np.ones((2,) * data.ndim, data.dtype)).dtype != result.dtype for probe in probes):
             raise Stop("xarray hands this reduction to a library that gives another dtype")
     return result
+
+
+def _as_probed(
+    t: Trace, name: str, data: Array, axis: tuple[int, ...], spread: dict[str, Any], probes: list[Callable[..., Any]]
+) -> Value:
+    """Skips NaN, and treats overflow as the library does that xarray calls."""
+    huge = np.full((2,) * data.ndim, np.finfo(data.dtype).max, data.dtype)
+    with foreseeing(), np.errstate(all="ignore"):
+        warns = {warns_of("over", probe, huge) for probe in probes}
+        is_wide = name in ("mean", "var", "std") and data.dtype == FLOAT32 and np.isfinite(probes[0](huge)).all()
+    terms = _cast(t, FLOAT64, data) if is_wide else data  # numbagg accumulates in float64
+    result = _skipping_nan(t, name, terms, axis, spread, is_silent=warns != {True})
+    if is_wide:
+        with quietly(t.builder):
+            result = _cast(t, FLOAT32, result)
+    return t.perform(provided, t.perform(np.isfinite, result), result) if len(warns) > 1 else result
 
 
 def _by_xarray(name: str, dims: Any, folded: Any, options: dict[str, Any], data: Any) -> Any:
@@ -110,19 +132,18 @@ def _count(t: Trace, data: Array, axis: tuple[int, ...]) -> Value:
     return t.perform(np.sum, _notnull(t, data.dtype, data), axis)
 
 
-def _skipping_nan(t: Trace, name: str, data: Array, axis: tuple[int, ...], spread: dict[str, Any]) -> Value:
+def _skipping_nan(
+    t: Trace, name: str, data: Array, axis: tuple[int, ...], spread: dict[str, Any], *, is_silent: bool
+) -> Value:
     """Where a slice holds only NaN, xarray gives NaN with no warning, except in `var` and `std`."""
-    is_accelerated = any(  # those libraries give no warnings
-        OPTIONS.get(f"use_{lib}") and importlib.util.find_spec(lib) for lib in ("bottleneck", "numbagg")
-    )
     if name in ("var", "std"):
-        with quietly(t.builder, is_accelerated):
+        with quietly(t.builder, is_silent):
             return t.perform(getattr(np, f"nan{name}"), data, axis, **spread)
     if name in ("min", "max"):
         missing, beyond = t.perform(np.isnan, data), np.inf if name == "min" else -np.inf
         extreme = t.perform(getattr(np, name), t.perform(np.where, missing, beyond, data), axis)
         return t.perform(np.where, t.perform(np.all, missing, axis), np.nan, extreme)
-    with quietly(t.builder, is_accelerated):
+    with quietly(t.builder, is_silent):
         total = t.perform(np.nanprod if name == "prod" else np.nansum, data, axis)
     if name != "mean":
         return total
