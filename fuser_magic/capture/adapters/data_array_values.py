@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -88,7 +88,7 @@ def reduced(
 ) -> Value:
     if not isinstance(data, Array):
         return data.ask(partial(_by_xarray, name, dims, folded, options))
-    # xarray hands some reductions to Bottleneck or numbagg, which have dtypes of their own and give no warnings. That
+    # xarray hands some reductions to Bottleneck or numbagg, which have their own dtypes and warnings. That
     # depends on its options and on how `dim` is spelled, so each spelling that folds these dimensions is probed.
     for option in _ACCELERATORS:
         t.host.truth(t.host.call_anew(OPTIONS.get, option))
@@ -109,12 +109,13 @@ def reduced(
 
 
 def _as_probed(
-    t: Trace, name: str, data: Array, axis: tuple[int, ...], spread: dict[str, Any], probes: list[Callable[..., Any]]
+    t: Trace, name: str, data: Array, axis: tuple[int, ...], spread: dict[str, Any], probes: Sequence[Any]
 ) -> Value:
     """Skips NaN, and treats overflow as the library does that xarray calls."""
     huge = np.full((2,) * data.ndim, np.finfo(data.dtype).max, data.dtype)
+    infinite = np.resize(np.array([np.inf, -np.inf, -np.inf, np.inf], data.dtype), huge.shape)
     with foreseeing(), np.errstate(all="ignore"):
-        warns = {warns_of("over", probe, huge) for probe in probes}
+        warns = {warns_of("over", probe, huge) or warns_of("invalid", probe, infinite) for probe in probes}
         is_wide = name in ("mean", "var", "std") and data.dtype == FLOAT32 and np.isfinite(probes[0](huge)).all()
     terms = _cast(t, FLOAT64, data) if is_wide else data  # numbagg accumulates in float64
     result = _skipping_nan(t, name, terms, axis, spread, is_silent=warns != {True})

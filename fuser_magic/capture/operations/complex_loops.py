@@ -72,22 +72,24 @@ def _agrees(ufunc: np.ufunc, dtype: DType, spelling: Callable[..., Any]) -> bool
     return bool(np.array_equal(ufunc(*operands), spelling(*operands)))
 
 
+def in_place_one_by_one(ufunc: np.ufunc, z: NDArray[Any], *others: NDArray[Any]) -> NDArray[Any]:
+    """The results of NumPy's scalar loop, which it takes to update a single element."""
+    results = z[:, None].copy()
+    for target, *rest in zip(results, *others):
+        ufunc(target, *rest, out=target)
+    return results[:, 0]
+
+
 @functools.cache
 def loops_agree(ufunc: np.ufunc, dtype: DType) -> bool:
     """Whether the scalar loop and the arithmetic of NumPy's scalars round as the SIMD loop does."""
     if ufunc is np.absolute:  # the others call `hypot`
         return False
 
-    def in_place_one_by_one(z: NDArray[Any], *others: NDArray[Any]) -> NDArray[Any]:
-        results = z[:, None].copy()
-        for target, *rest in zip(results, *others):
-            ufunc(target, *rest, out=target)
-        return results[:, 0]
-
     def on_scalars(*operands: NDArray[Any]) -> list[Any]:
         return [z * w for z, w in zip(operands[0], operands[-1])]
 
-    return _agrees(ufunc, dtype, in_place_one_by_one) and _agrees(ufunc, dtype, on_scalars)
+    return _agrees(ufunc, dtype, partial(in_place_one_by_one, ufunc)) and _agrees(ufunc, dtype, on_scalars)
 
 
 @functools.cache
