@@ -122,6 +122,6 @@ def _may_interleave(t: Trace, operand: Array, target: Array) -> bool:
         return bool(np.may_share_memory(operand.ghost, target.ghost))
     if not (isinstance(operand.memory, Existing) and isinstance(target.memory, Existing)):
         return False
-    if operand.ghost.flags.forc and target.ghost.flags.forc:
+    if t.dry or (operand.ghost.flags.forc and target.ghost.flags.forc):  # a dry run may have no addresses
         return False
     return t.host.truth(t.host.call(np.may_share_memory, operand.memory.host, target.memory.host))
