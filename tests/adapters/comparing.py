@@ -6,6 +6,7 @@ import warnings
 import dask.array as dask_array
 import numpy as np
 import pandas as pd
+import same_values
 import xarray as xr
 
 import fuser_magic
@@ -72,8 +73,8 @@ def assert_same(want, have, exact):
     elif isinstance(want, tuple):
         for pair in zip(want, have, strict=True):
             assert_same(*pair, exact)
-    elif isinstance(want, int | float | str):
-        assert have == want
+    else:
+        same_values.assert_same(want, have, {"exact": exact})
 
 
 def layout(array):

@@ -1,5 +1,5 @@
 import pytest
-from cells import assert_same_run, load_cases
+from cells import load_cases
 
 CASES = load_cases("core", "programs", "python")
 
@@ -14,10 +14,7 @@ def test_the_cell_means_what_it_meant(notebook, name, options):
 
 @pytest.mark.parametrize("name", CASES)
 def test_and_does_under_autofuse(notebook, name):
-    case = CASES[name]
-    plain = notebook.observe(case, "")
-    notebook.run("%config FuserMagics.quiet = True")
-    assert_same_run(plain, notebook.observe(case, "", before="%autofuse on"), case)
+    notebook.check_under_autofuse(CASES[name])
 
 
 @pytest.mark.parametrize("options", ["", "--threads 1"])

@@ -3,10 +3,19 @@
 import tomllib
 from pathlib import Path
 
-import numpy as np
 import pytest
+from same_values import assert_same
 
 PROGRAMS = tomllib.loads((Path(__file__).parents[2] / "benchmarks/cases/field_programs.toml").read_text())
+# In these, terms cancel in some elements, so those have an absolute bound too.
+ABSOLUTE_BOUNDS = {
+    "molecular_dynamics": 1e-14,
+    "kalman_filter_bank": 1e-14,
+    "neural_network": 1e-6,
+    "quantum_wave_packet": 1e-14,
+    "gaussian_mixture": 1e-13,
+    "photo_pipeline": 5e-3,  # its float64 result, of up to 255, is computed in float32
+}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -17,6 +26,5 @@ def test_a_program_gives_numpys_results(notebook, name):
     expected = {result: notebook[result] for result in program["keep"]}
     report = notebook.fuse("--force -o " + ",".join(expected), program["cell"])
     assert 1 <= len(report["kernels"]) <= program["kernels"]
-    for result, want in expected.items():
-        room = 1000 * np.finfo(np.float32 if name == "photo_pipeline" else np.result_type(want, 1.0)).eps
-        np.testing.assert_allclose(notebook[result], want, 0, room * abs(want).max(), strict=True)
+    results = {result: notebook[result] for result in expected}
+    assert_same(expected, results, {"atol": ABSOLUTE_BOUNDS.get(name, 0), "any_order": True}, name)
