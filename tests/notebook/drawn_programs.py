@@ -63,6 +63,7 @@ class Writer:
         self.temporaries = []  # those that are certainly bound at this point
         self.assigned = []  # those that the statement being drawn binds
         self.places = []
+        self.separation = None  # undoes the last realiasing, since a region compiled for shared memory is guarded too
         self.loops = 0
 
     def chance(self, probability):
@@ -184,6 +185,8 @@ class Writer:
         return "\n".join(lines)
 
     def change(self, program):
+        if self.separation and self.chance(0.6):
+            return self.separation
         lines = [self.realiasing(program) or self.alteration(program) for _ in range(self.random.choice([1, 1, 2]))]
         if self.chance(0.7):  # on the old data, a stale result would often be right by luck
             lines[:0] = [f"{place}[...] = data({14 + n})" for n, place in enumerate(sorted(set(self.places))[:8])]
@@ -196,7 +199,9 @@ class Writer:
         if holders and self.chance(0.3):
             return self.random.choice(self.random.choice(holders))
         if len(places := sorted(set(self.places))) > 1 and self.chance(0.25):
-            return self.random.choice(REALIASINGS).format(*self.random.sample(places, 2))
+            pair = self.random.sample(places, 2)
+            self.separation = f"{pair[0]} = data(13)"
+            return self.random.choice(REALIASINGS).format(*pair)
         return None
 
     def alteration(self, program):
