@@ -163,3 +163,29 @@ def test_where_only_one_side_has_fma(without):
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "every_pair and (w or abs or 2) and not np."]
     done = subprocess.run(command, env=os.environ | settings[without], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+@both_dtypes
+@pytest.mark.parametrize(
+    ("statements", "fuses"),
+    [
+        ("a * (b + 1), (a + 1) * (b + 1), (a + 1) * b, a * np.conj(b), a * b.conj(), a * -b", True),
+        ("c * (b + 1), (1.1 + 2.3j) * (b + 1), k * (b + 1), a[0] * (b + 1), a * (b + 1)[::1], z * (w + 1)", True),
+        ("v = b + 1; a * v, a * (u := b + 2), a[:] * (b + 1), a.real * (b + 1)", True),
+        ("a * np.fft.fft(b)", False),
+        ("np.fft.fft(a) * (b + 1)", False),
+        ("v = b + 1; a * np.asarray(v), a * [v][0], a * (lambda: b + 1)(), (lambda p, q: p * q)(a, b + 1)", False),
+    ],
+)
+def test_large_products_follow_numpys_elision_of_temporaries(statements, fuses, dtype):
+    check_bits(statements, dtype)
+    assert not (fuses and unfused())
+
+
+@both_dtypes
+@pytest.mark.parametrize("statement", ["z[m] *= w[m]", "z[m] *= c", "z[m] **= 2"])
+def test_updating_one_selected_element_takes_numpys_scalar_loop(statement, dtype):
+    plain, fused = compiled(f"{statement}; z", operands(dtype))
+    for mask in (*np.eye(20, 400, dtype=bool), operands(dtype)["m"]):
+        assert_same(plain(**operands(dtype) | {"m": mask}), fused(**operands(dtype) | {"m": mask}))
+        assert not unfused()

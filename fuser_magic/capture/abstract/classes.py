@@ -12,7 +12,9 @@ from weakref import getweakrefs
 
 import numpy as np
 
-NUMBERS: frozenset[type] = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")})
+# One type for each dtype. A graph could not tell `longlong` from the `int64` that it equals, so that stays with NumPy.
+_DTYPES = "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8 c8 c16"
+NUMBERS: frozenset[type] = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in _DTYPES.split())})
 INTEGERS = frozenset(kind for kind in NUMBERS if kind is int or issubclass(kind, np.integer))
 ARRAY_LIBRARIES = "numpy", "scipy", "cupy", "cupyx", "pandas", "xarray", "dask"
 METACLASSES = type, abc.ABCMeta

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.core.options import OPTIONS
 
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Method, Property, Stop, Symbolic, Value, foreseeing
@@ -20,7 +19,6 @@ from fuser_magic.capture.operations.operators import UFUNCS
 from fuser_magic.graph.nodes import FLOAT32, FLOAT64, DType
 
 REDUCTIONS = "sum", "prod", "mean", "var", "std", "min", "max", "any", "all", "count"
-_ACCELERATORS = "use_bottleneck", "use_numbagg"
 _ASTYPE = Method(np.ndarray, "astype")
 
 
@@ -90,8 +88,6 @@ def reduced(
         return data.ask(partial(_by_xarray, name, dims, folded, options))
     # xarray hands some reductions to Bottleneck or numbagg, which have their own dtypes and warnings. That
     # depends on its options and on how `dim` is spelled, so each spelling that folds these dimensions is probed.
-    for option in _ACCELERATORS:
-        t.host.truth(t.host.call_anew(OPTIONS.get, option))
     spellings = [folded, *[None] * (len(folded) == len(dims))]
     probes = [partial(_by_xarray, name, dims, dim, options) for dim in spellings]
     axis, skipna = tuple(map(dims.index, folded)), options.get("skipna")

@@ -10,7 +10,7 @@ import numpy as np
 
 from fuser_magic.capture.abstract.trace import Trace
 from fuser_magic.capture.abstract.values import Array, Selection, Stop, Value
-from fuser_magic.capture.operations.operands import as_axes, converted, laid_out, quietly, remasked, typed_as
+from fuser_magic.capture.operations.operands import as_axes, converted, laid_out, quietly, remasked
 from fuser_magic.graph.layout import kept_order
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, INT64, TINY, DType, Node, Shape
 from fuser_magic.graph.primitives import identity
@@ -45,7 +45,7 @@ class Folding:
             elif op == "add" and dtype.kind in "fc":  # even a sum of one term starts from zero, so -0.0 becomes 0.0
                 wide = builder.apply("add", wide, 0)
             totals.append(builder.cast(wide, node.dtype))
-        return typed_as(self.t.new(tuple(totals)), dtype)
+        return self.t.new(tuple(totals))
 
     @property
     def taking_part(self) -> Node | None:
@@ -76,7 +76,7 @@ class Folding:
         shape = tuple(totals.shape[axis] for axis in kept)
         parts = tuple(_without_unit_axes(self.t, part, shape) for part in totals.parts)
         order = [kept.index(axis) for axis in _loop_order(self.array) if axis in kept]
-        return remasked(typed_as(self.t.new(parts, order=order, scalar=True), totals.dtype), self.selection)
+        return remasked(self.t.new(parts, order=order, scalar=True), self.selection)
 
     def without_nan(self) -> Folding:
         if self.array.dtype.kind not in "fc":

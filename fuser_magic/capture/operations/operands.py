@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -149,12 +148,7 @@ def copy_of(t: Trace, a: Array, dtype: DType, order: str, *, scalar: bool = Fals
     parts = converted(t, a, dtype)
     if dtype == a.dtype:
         parts = tuple(part if part.label == "join" else t.builder.apply("copy", part) for part in parts)
-    return typed_as(laid_out(t, parts, a, order, scalar=scalar), dtype)
-
-
-def typed_as(new: Array, dtype: DType) -> Array:
-    """Gives a new array the scalar type of `dtype`. Nodes confuse equal dtypes, such as `long` and `longlong`."""
-    return new if new.dtype != dtype or new.dtype.type is dtype.type else replace(new, ghost=new.ghost.view(dtype))
+    return laid_out(t, parts, a, order, scalar=scalar)
 
 
 def positions_along(builder: GraphBuilder, shape: Shape, axis: int) -> Node:

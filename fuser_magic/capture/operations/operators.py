@@ -21,6 +21,7 @@ from fuser_magic.capture.abstract.values import (
     kind_of,
     leaves,
 )
+from fuser_magic.capture.operations.complex_operators import updated_selection
 from fuser_magic.capture.operations.powers import power_operator
 
 _BINARY = {
@@ -74,7 +75,7 @@ def _is_number(value: Value) -> bool:
 
 def _update(ufunc: np.ufunc, t: Trace, target: Value, operand: Value) -> Value:
     if isinstance(target, Selection):
-        result = _operate(ufunc, t, target, operand)
+        result = updated_selection(t, ufunc, target, operand, partial(_operate, ufunc, t))
         if result.values.shape != target.values.shape or not np.can_cast(result.dtype, target.dtype, "same_kind"):
             raise Stop("the result does not fit the target")
         t.write(target.values, result.astype(target.dtype, copy=False).values.parts)

@@ -20,7 +20,6 @@ from fuser_magic.capture.operations.operands import (
     common_shape,
     converted,
     quietly,
-    typed_as,
     warns_of,
 )
 from fuser_magic.capture.operations.ufuncs import Ufunc
@@ -62,7 +61,7 @@ def _contracted(t: Trace, arrays: Sequence[Array], labels: Sequence[str], kept: 
     parts = total.parts
     if dtype.kind == "c":  # BLAS sums the four real products in orders of its own, which decide between inf and NaN
         parts = tuple(t.checked(t.builder.apply("isfinite", part), part) for part in parts)
-    return typed_as(t.new(parts, order=order, scalar=True), dtype)
+    return t.new(parts, order=order, scalar=True)
 
 
 @operation(FAMILY, np.einsum)

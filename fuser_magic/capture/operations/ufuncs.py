@@ -21,7 +21,6 @@ from fuser_magic.capture.operations.operands import (
     harmless,
     promotion_key,
     remasked,
-    typed_as,
     unmasked,
     warns_of,
 )
@@ -101,8 +100,8 @@ class Ufunc:
             inputs[1] = (_finite_at_pole(t, inputs[0][0], inputs[1][0]),)
         outputs = dtypes[self.ufunc.nin :]
         made = [
-            typed_as(t.new(tuple(t.builder.broadcast(part, shape) for part in parts), arrays, scalar=True), output)
-            for parts, output in zip(self._lower(t, inputs, outputs, mask, on_complex), outputs)
+            t.new(tuple(t.builder.broadcast(part, shape) for part in parts), arrays, scalar=True)
+            for parts in self._lower(t, inputs, outputs, mask, on_complex)
         ]
         for target, result in zip(targets, made):
             t.write(target, blended(t, mask, converted(t, result, target.dtype, mask), target))
@@ -143,7 +142,7 @@ class Ufunc:
         if not is_served or any(loop != dtypes[0] or loop.char in "gG" for loop in dtypes[: ufunc.nin]):
             raise Stop(f"`{ufunc.__name__}` does not fuse for {' and '.join(map(str, dtypes[: ufunc.nin]))}")
         for value in values if dtypes[0] == BOOL else ():
-            if kind_of(value) is int and not t.host.truth(t.host.call(_fits_default_integer, value)):
+            if kind_of(value) is int and not t.host.ask(_fits_default_integer, value):
                 raise Stop("NumPy converts a Python integer to int64 before it takes its truth")
         return dtypes
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fuser_magic.capture.abstract.classes import INTEGERS, NUMBERS, is_plain
 from fuser_magic.capture.abstract.effects import Action
+from fuser_magic.capture.abstract.memory import Existing
 from fuser_magic.capture.abstract.table import TABLE, name_of
 from fuser_magic.capture.abstract.trace import WarningSite
 from fuser_magic.capture.abstract.values import (
@@ -24,6 +25,7 @@ from fuser_magic.capture.abstract.values import (
     Value,
     foreseeing,
     kind_of,
+    leaves,
 )
 from fuser_magic.capture.adapters import Wrapper
 from fuser_magic.capture.operations.operators import IN_PLACE, UFUNCS
@@ -31,6 +33,7 @@ from fuser_magic.capture.source.liveness import names_bound
 from fuser_magic.capture.source.steps import InPlace, Reread, line_of, steps_of
 from fuser_magic.capture.tracing.attributes import Getter, load_attribute
 from fuser_magic.capture.tracing.calls import Calls, Closure
+from fuser_magic.capture.tracing.elision import swaps_factors
 from fuser_magic.capture.tracing.places import Scope
 from fuser_magic.graph.nodes import Origin
 
@@ -59,6 +62,7 @@ class Expressions:
     def __init__(self, calls: Calls, scope: Scope) -> None:
         self.calls, self.scope, self.places, self.t = calls, scope, scope.places, scope.places.trace
         self.values: dict[ast.AST, Value] = {}
+        self._is_temporary: dict[ast.AST, bool] = {}  # where known: whether nothing else refers to the node's value
 
     def of(self, node: ast.expr) -> Value:
         if node not in self.values:
@@ -70,14 +74,19 @@ class Expressions:
         method = getattr(self, f"_{type(node).__name__}", None)
         if method is None:
             raise Stop(f"Python's {type(node).__name__} is not captured")
-        self.values[node] = method(node)
+        self.values[node] = value = method(node)
+        if isinstance(value, Guarded):  # it was found through a variable, an attribute or an item
+            self._is_temporary[node] = False
 
     def perform(self, node: ast.expr | ast.stmt, function: Any, *args: Value, **kwargs: Value) -> Value:
         where = self.calls.site or node  # in the report, work in an inlined function belongs to the line that calls it
         span = where.lineno, where.col_offset, where.end_lineno or 0, where.end_col_offset or 0
         site = self.t.site_of(WarningSite(self.scope.filename, line_of(node), self.scope.namespace), (where, node))
         self.t.builder.origin = Origin(*span, numpys_name(function), site=site)
-        return self.t.perform(function, *args, **kwargs)
+        result = self.t.perform(function, *args, **kwargs)
+        if isinstance(result, Array) and not any(result is leaf for leaf in leaves((args, tuple(kwargs.values())))):
+            self._is_temporary[node] = not isinstance(result.memory, Existing)
+        return result
 
     def truth(self, value: Value) -> bool:
         return self.t.host.truth(value)
@@ -93,9 +102,12 @@ class Expressions:
         return self.of(node.value)
 
     def _BinOp(self, node: ast.BinOp) -> Value:
-        return self.perform(
-            node, operator_of(node.op, isinstance(node, InPlace)), self.of(node.left), self.of(node.right)
-        )
+        operands = self.of(node.left), self.of(node.right)
+        if type(node) is ast.BinOp and isinstance(node.op, ast.Mult):
+            sides = node.left, node.right
+            known = [not isinstance(s, ast.Name | ast.NamedExpr) and self._is_temporary.get(s) for s in sides]
+            operands = operands[::-1] if swaps_factors(self.t, operands, known) else operands
+        return self.perform(node, operator_of(node.op, isinstance(node, InPlace)), *operands)
 
     _InPlace = _BinOp
 
