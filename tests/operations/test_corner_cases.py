@@ -80,7 +80,12 @@ def test_reducing_a_broadcast_fortran_array_gives_numpys_order(function, axis):
 
 @pytest.mark.parametrize(
     "expression",
-    ["q.sum()", "q.sum(0)", "q.max(1)", "i.sum(dtype='q')", "i + q", "q + i", "i.astype('q')", "q @ q.T", "u.prod()"],
+    ["q.sum()", "q.sum(0)", "q.max(1)", "i.sum(dtype='q')", "i + q", "q + i", "i.astype('q')", "q @ q.T", "u.prod()", "q**2"],
 )
 def test_longlong_keeps_its_type(expression):
-    compare(expression, **{name: np.arange(12, dtype=code).reshape(3, 4) for name, code in zip("qiu", "qlQ")})
+    function = function_of(f"def run(q, i, u):\n    return {expression}\n")
+    fused = fuse(force=True)(function)
+    for codes in "lll", "qlQ":  # the second call must not take the first one's kernels
+        arrays = [np.arange(12, dtype=code).reshape(3, 4) for code in codes]
+        assert_same(want := function(*arrays), have := fused(*arrays))
+        assert have.dtype.type is want.dtype.type
