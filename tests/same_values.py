@@ -14,6 +14,8 @@ import weakref
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from fuser_magic.capture.source.functions import undecorated
+
 MOST_EPSILONS = 200  # the error allowed in an inexact float, relative to its own size
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _ITERATORS = (
@@ -114,6 +116,8 @@ class Comparison:
         def both(part):
             return part(want), part(have)
 
+        if base is types.CodeType:
+            want, have = undecorated(want), undecorated(have)
         if base is types.FunctionType and _is_librarys_wrapper(want):
             self.values(want.__qualname__, have.__qualname__, where)  # `__wrapped__` is among its attributes
         elif base in _PARTS or issubclass(base, BaseException):
@@ -215,7 +219,7 @@ def _is_built_in(kind):
 
 
 def _is_librarys_wrapper(function):
-    """Such as `@fuse` makes. Its closure is the library's own business."""
+    """Such as `contextlib.contextmanager` makes. Its closure is the library's own business."""
     wrapped = vars(function).get("__wrapped__")
     return type(wrapped) is types.FunctionType and wrapped.__globals__ is not function.__globals__
 

@@ -74,7 +74,7 @@ class Cell(Routine):
 
     def _frame(self, session: Session, namespace: dict[str, Any], filename: str) -> Frame:
         session.root = self
-        frame = Frame(session, self, namespace, (), ())
+        frame = Frame.metered_for(session)(session, self, namespace, (), ())
         frame.source = session.source = self.source._replace(filename=filename)
         return frame
 
@@ -90,6 +90,8 @@ class Cell(Routine):
             self._plan(
                 Session(replace(options, dry_run=True, time=False, strict=False)), namespace, filename, persist=True
             )
+        if session.timing:
+            session.timing.own_seconds += time.perf_counter() - started
         temporaries = () if options.dry_run else self.droppable | (self._state - namespace.keys())
         token = RUNNING.set(session)
         try:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from types import CodeType, FunctionType, TracebackType
 from typing import Any
@@ -45,6 +47,12 @@ class Entry(Function, Decorated):
             if not (self.options.dry_run or has_stack_to_spare(_FRAMES_TO_COMPILE)):
                 return None
             frame = _OutermostFrame.of(self._session(), self, variables)
+            if frame.session.timing:
+                from fuser_magic.capture.timing import whole  # it is slow to import
+
+                frame.after = partial(
+                    whole.after, frame.session, whole.before_call(self.options, self.original, variables)
+                )
             if not self.options.dry_run:
                 return frame
             with frame:
@@ -72,6 +80,7 @@ class Entry(Function, Decorated):
 
 class _OutermostFrame(Frame):
     routine: Entry
+    after: Callable[[], None] | None = None  # for a call that returns
 
     def __enter__(self) -> None:
         self._outer, self._started = RUNNING.set(self.session), perf_counter()
@@ -83,6 +92,8 @@ class _OutermostFrame(Frame):
         self.session.end(perf_counter() - self._started)
         if error is None:
             self.routine.returned(self.session)
+            if self.after:
+                self.after()
 
 
 def _restored(code: CodeType, lines: tuple[str, ...], options: Options) -> Entry:

@@ -15,6 +15,7 @@ from fuser_magic.capture.plan import Plan
 from fuser_magic.capture.reachable import names_that_functions_read
 from fuser_magic.capture.routine import Function, Routine
 from fuser_magic.capture.site import Site
+from fuser_magic.capture.timing.overhead import metered
 from fuser_magic.capture.tracing.expressions import OPERATORS
 from fuser_magic.capture.turns import ENDLESS, Loop
 from fuser_magic.errors import hide_our_frames
@@ -51,9 +52,15 @@ class Frame:
         self.take, self.peek, self.holds = self.values.pop, self.values.__getitem__, self.values.__setitem__
 
     @classmethod
+    def metered_for(cls, session: Session) -> type[Self]:
+        return metered(cls) if session.timing else cls  # type: ignore[arg-type]
+
+    @classmethod
     def of(cls, session: Session, routine: Function, variables: FunctionType) -> Self:
         """`variables` is a closure over all of a call's."""
-        return cls(session, routine, variables.__globals__, variables.__code__.co_freevars, variables.__closure__ or ())
+        return cls.metered_for(session)(
+            session, routine, variables.__globals__, variables.__code__.co_freevars, variables.__closure__ or ()
+        )
 
     def __enter__(self) -> None:
         assert isinstance(self.routine, Function)

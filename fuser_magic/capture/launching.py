@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fuser_magic.capture.float_errors import float_mode, is_for_numpy_to_raise, warnings_raise
-from fuser_magic.capture.timing import time_against_numpy
+from fuser_magic.capture.timing.regions import time_region
 from fuser_magic.loops.ir import Fault
 from fuser_magic.runtime.backend import swapped
 
@@ -51,8 +51,8 @@ def launch_loop(
         tally = session.tallies[plan] = program.new_tally()
         if session.options.dry_run:
             return (), arrays
-        if plan.ending:
-            session.timings[plan] = time_against_numpy(plan, arrays, scalars, session)
+        if session.timing:
+            session.timings[plan] = time_region(frame, plan, arrays, scalars)
     session.policy.launches += 1
     try:
         if plan.loop_variable is None or session.loops[-1].turns_left < 3 or mode.interrupts or warnings_raise():

@@ -35,7 +35,7 @@ class Options:
     @cached_property
     def plan_key(self) -> Hashable:
         """Runs that agree on this share their plans. None if this run's are its own."""
-        if self.replans or self.time or self.dry_run:
+        if self.replans or self.dry_run:
             return None
         return self.device, self.fast_math, self.strict
 

@@ -10,7 +10,7 @@ import numpy as np
 from fuser_magic.capture.float_errors import warn_of
 from fuser_magic.capture.launching import NO_MEMORY, admit, launch, launch_loop
 from fuser_magic.capture.locks import GeneratorLocks
-from fuser_magic.capture.tracing.region import Ending, Region
+from fuser_magic.capture.tracing.region import Region
 from fuser_magic.report.records import Source
 from fuser_magic.runtime.interrupts import InterruptsHeld, reraise_if_interrupt
 
@@ -31,7 +31,6 @@ class Plan:
         self.heat = 0.0  # the seconds that it would have saved so far
         self.is_one_of_many = False  # its site has had many plans
         self.elsewhere: frozenset[str] = frozenset()  # names that a schedule may use for other regions
-        self.ending: Ending | None = None  # kept only until --time has used it, since it holds the user's arrays
         names = {"plan": self, "admit": admit, "launch": launch, "launch_loop": launch_loop}
         self.run: Callable[[Frame], bool] = defined("frame", self._body(), region, names)
         """False if a guard fails. Otherwise the steps are done, or the frame knows that Python is to do them."""

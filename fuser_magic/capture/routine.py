@@ -94,6 +94,7 @@ class Routine:
 class Instrumented(NamedTuple):
     """A function's rewritten code. Its routine does not hold it, since no cycle through code is ever collected."""
 
+    routine: Function
     code: CodeType
     cells: list[int]  # for each of its free variables, the place in the original closure
 
@@ -142,7 +143,7 @@ class Function(Routine):
         found = next(nested for nested in nested_code(compiled) if nested.co_name == ".inner")
         renamed = _requalified(found, found.co_qualname, code.co_qualname).replace(co_name=code.co_name)
         cells = [code.co_freevars.index(name) for name in renamed.co_freevars]
-        return Instrumented(with_constant(renamed, self, code.co_filename), cells)
+        return Instrumented(self, with_constant(renamed, self, code.co_filename), cells)
 
     def start(self, variables: FunctionType) -> Any:
         """The first thing that a call does: it gets a frame."""

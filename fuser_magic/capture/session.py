@@ -17,7 +17,7 @@ from fuser_magic.capture.routine import Function, Routine
 from fuser_magic.capture.site import Site
 from fuser_magic.capture.turns import Loop
 from fuser_magic.errors import ScheduleError, UnfusedError
-from fuser_magic.report.records import Launched, RunRecord, Source, Timing, Unfused
+from fuser_magic.report.records import Launched, RunRecord, RunTiming, Source, Timing, Unfused
 from fuser_magic.report.report import Report
 from fuser_magic.runtime import kernel_cache
 from fuser_magic.runtime.interrupts import reraise_if_interrupt
@@ -40,12 +40,12 @@ class Session:
         self.options = options
         self.policy = Vigilant() if options.strict else Policy()
         self.on_timing: Callable[[str, float], None] = _ignore_progress
-        self.untimed: list[Plan] = []
         self.tallies: dict[Plan, Any] = {}
         self.loops: list[Loop] = []
         self.unfused: dict[Hashable, Unfused] = {}
         self.timings: dict[Plan, Timing] = {}
-        self._sites: dict[Routine, dict[int, Site]] = {}  # those that no other run shares
+        self.private_sites: dict[Routine, dict[int, Site]] = {}  # those that no other run shares
+        self.timing = RunTiming() if options.time and not options.dry_run else None
         self._report: Report | None = None
         self._thread: int | None = threading.get_ident()
 
@@ -57,10 +57,6 @@ class Session:
     def end(self, seconds: float) -> None:
         self._thread = None
         self.seconds += seconds
-        for plan in self.untimed:
-            if plan.ending:
-                plan.ending.places.release()
-                plan.ending = None
         Session.last = self
 
     def frame_for(self, routine: Function, variables: FunctionType) -> Frame:
@@ -68,7 +64,7 @@ class Session:
 
     def sites_of(self, routine: Routine) -> dict[int, Site]:
         key = self.options.plan_key
-        return self._sites.setdefault(routine, {}) if key is None else routine.sites.setdefault(key, {})
+        return self.private_sites.setdefault(routine, {}) if key is None else routine.sites.setdefault(key, {})
 
     def make_ready(self, plan: Plan, frame: Frame) -> str:
         """Plans and compiles the kernels, or gives the reason why not."""
@@ -119,10 +115,10 @@ class Session:
         self.unfused[key].calls += 1
 
     def report(self) -> Report:
-        self._report = self._report or Report(self._record())
+        self._report = self._report or Report(self.record())
         return self._report
 
-    def _record(self) -> RunRecord:
+    def record(self) -> RunRecord:
         launched = [
             Launched(
                 plan.source,
@@ -150,6 +146,7 @@ class Session:
             self.options.dry_run,
             self.note,
             copies,
+            self.timing,
         )
 
 

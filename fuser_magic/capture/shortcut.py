@@ -20,7 +20,13 @@ Shortcut: TypeAlias = Callable[[FunctionType], Any]
 
 
 def shortcut_after(session: Session, routine: Function) -> Shortcut | None:
-    if len(session.tallies) != 1 or session.unfused or session.deferred or session.options.plan_key is None:
+    if (
+        len(session.tallies) != 1
+        or session.unfused
+        or session.deferred
+        or session.timing
+        or session.options.plan_key is None
+    ):
         return None
     ((plan, _),), last, mode = session.tallies.items(), routine.block[-1], float_mode()
     region, site = plan.region, session.sites_of(routine).get(0)

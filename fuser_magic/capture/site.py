@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import time
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from fuser_magic.capture.dead_stores import unneeded_variables
 from fuser_magic.capture.plan import Plan
 from fuser_magic.capture.routine import Routine
 from fuser_magic.capture.source.liveness import names_bound
-from fuser_magic.capture.tracing.region import Region
+from fuser_magic.capture.tracing.region import Ending, Region
 from fuser_magic.capture.tracing.tracer import Tracer
 
 if TYPE_CHECKING:
@@ -36,24 +37,28 @@ class Site:
             free = 0  # the work was too small, and the next turn's will hardly be larger
         return self._traces < free or frame.runs_once or time.perf_counter() > self._not_before
 
+    def retrace(self, frame: Frame) -> tuple[Region, Ending | None]:
+        """For --time: the region that starts here now. It changes nothing, and the caller releases the ending."""
+        return self._region(frame, copy.deepcopy(self._tried))
+
+    def _region(self, frame: Frame, tried: dict[str, set[Any]]) -> tuple[Region, Ending | None]:
+        routine, dry = frame.routine, frame.session.options.dry_run
+        block, place = routine.homes[self.index]
+        cells = dict(zip(frame.variables, frame.cells))
+        tried = tried if frame.session.loops or frame.routine is not frame.session.root else {}
+        empty = routine.unbound_at_start if not self.index else ()
+        unneeded_at = functools.partial(unneeded_variables, frame, self.index)
+        return Tracer(
+            block[place:], self.index, frame.namespace, cells, frame.values, unneeded_at, empty, tried, dry
+        ).region()
+
     def trace(self, frame: Frame) -> Plan:
         started, routine, options = time.perf_counter(), frame.routine, frame.session.options
         block, place = routine.homes[self.index]
-
-        cells = dict(zip(frame.variables, frame.cells))
-        tried = self._tried if frame.session.loops or frame.routine is not frame.session.root else {}
-        empty = routine.unbound_at_start if not self.index else ()
-        unneeded_at = functools.partial(unneeded_variables, frame, self.index)
-        tracer = Tracer(
-            block[place:], self.index, frame.namespace, cells, frame.values, unneeded_at, empty, tried, options.dry_run
-        )
-        region, ending = tracer.region()
+        region, ending = self._region(frame, self._tried)
         plan = Plan(region, frame.source, self._loop_variable(routine, region))
         plan.is_one_of_many = self._traces >= _FREE_TRACES
-        if options.time and region.graph and not options.dry_run:
-            plan.ending = ending
-            frame.session.untimed.append(plan)
-        elif ending:
+        if ending:
             ending.places.release()
         covered = [statement.node for statement in block[place:] if statement.start < region.end]
         if options.schedule:

@@ -38,7 +38,11 @@ def parser() -> argparse.ArgumentParser:
         help="the results wanted; the cell's other temporaries are not stored, and are unbound afterwards",
     )
     add("-q", dest="quiet", action="store_true", help="show no report")
-    add("--time", action="store_true", help="also time the warm kernels against NumPy, and compare the values")
+    add(
+        "--time",
+        action="store_true",
+        help="also time the whole cell, warm and without %%%%fuse, and compare the values",
+    )
     add("--dry-run", action="store_true", help="plan and generate code from shapes and dtypes; run and bind nothing")
     add(
         "--device",

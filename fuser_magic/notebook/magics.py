@@ -21,7 +21,7 @@ from fuser_magic.runtime import kernel_cache
 @magics_class
 class FuserMagics(Magics):
     quiet = traitlets.Bool(False, help="Show no report.").tag(config=True)
-    time = traitlets.Bool(False, help="Also time the kernels against NumPy.").tag(config=True)
+    time = traitlets.Bool(False, help="Also time the whole cell, warm and without %%fuse.").tag(config=True)
     device = traitlets.Enum(("auto", "cpu", "cuda"), "auto", help="Where kernels run.").tag(config=True)
     threads = traitlets.Int(
         None, min=1, max=MOST_THREADS, allow_none=True, help="CPU threads; None for all that are allowed."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from IPython.core.error import UsageError
@@ -26,22 +26,40 @@ _FOR_THE_NOTEBOOK = "keep", "quiet", "static"
 
 class Run(NamedTuple):
     cell: Cell
+    module: ast.Module
+    flags: int
     session: Session
     namespace: dict[str, Any]
     filename: str
     settings: Mapping[str, Any]
 
     def now(self) -> Any:
-        with contextlib.ExitStack() as stack:
-            if self.session.options.time and not self.settings["quiet"]:
-                from fuser_magic.display.progress import Progress
-
-                self.session.on_timing = stack.enter_context(Progress())
+        with self._timed():
             value = self.cell.run(self.session, self.namespace, self.filename)
         return self._reported(value)
 
     async def awaited(self) -> Any:
-        return self._reported(await self.cell.run_async(self.session, self.namespace, self.filename))
+        with self._timed():
+            value = await self.cell.run_async(self.session, self.namespace, self.filename)
+        return self._reported(value)
+
+    def _timed(self) -> contextlib.AbstractContextManager[None]:
+        return self._timing() if self.session.timing else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _timing(self) -> Iterator[None]:
+        from fuser_magic.capture.timing import whole
+
+        with contextlib.ExitStack() as stack:
+            if not self.settings["quiet"]:
+                from fuser_magic.display.progress import Progress
+
+                self.session.on_timing = stack.enter_context(Progress())
+            snapshot = whole.before_cell(
+                self.session.options, self.cell, self.module, self.flags, self.namespace, self.filename
+            )
+            yield
+            whole.after(self.session, snapshot)
 
     def _reported(self, value: Any) -> Any:
         is_automatic = self.session.options.only_where_it_pays
@@ -74,7 +92,7 @@ class CellRunner:
         except ValueError as error:
             raise UsageError(f"%%fuse: {error}.") from None
         keep, flags = settings.get("keep"), shell.compile.flags & FUTURE_FLAGS
-        cell = self._cell(text, keep, flags, shell.ast_node_interactivity, *shell.ast_transformers)
+        cell, module = self._cell(text, keep, flags, shell.ast_node_interactivity, *shell.ast_transformers)
         if missing := [name for name in keep or () if name not in cell.assigned and name not in namespace]:
             assigned = ", ".join(sorted(cell.assigned)) or "nothing"
             raise UsageError(f"%%fuse: -o {missing[0]}: the cell does not assign that name. It assigns {assigned}.")
@@ -82,7 +100,7 @@ class CellRunner:
             session = Session(options)
         except DeviceError as error:
             raise UsageError(f"%%fuse: {error}") from None
-        return Run(cell, session, namespace, self._register("".join(cell.source.lines), text), settings)
+        return Run(cell, module, flags, session, namespace, self._register("".join(cell.source.lines), text), settings)
 
     def _register(self, code: str, text: str) -> str:
         """The file name under which tracebacks and `inspect` find the code."""
@@ -90,8 +108,11 @@ class CellRunner:
         number = getattr(result, "execution_count", None) or self._shell.execution_count
         return str(self._shell.compile.cache(code, number, raw_code=text))
 
-    def _prepare(self, text: str, keep: tuple[str, ...] | None, flags: int, interactivity: str, *_: object) -> Cell:
+    def _prepare(
+        self, text: str, keep: tuple[str, ...] | None, flags: int, interactivity: str, *_: object
+    ) -> tuple[Cell, ast.Module]:
         shell = self._shell
+        text = text.replace("\r\n", "\n").replace("\r", "\n")  # Python reads all three as ends of lines
         heading, body = text.split("\n", 1) if text.startswith(HEADING) else ("", text)
         skipped = bool(heading) + body[: len(body) - len(body.lstrip())].count(
             "\n"
@@ -102,7 +123,7 @@ class CellRunner:
         futures = [node for node in module.body if getattr(node, "module", "") == "__future__"]
         shell.compile(ast.Module(futures, []), filename, "exec")  # they hold for later cells too
         shows_value = _arrange_display(module.body, lines, interactivity)
-        return Cell(module, Source(filename, lines), keep, flags, shows_value)
+        return Cell(module, Source(filename, lines), keep, flags, shows_value), module
 
 
 def _arrange_display(body: list[ast.stmt], lines: tuple[str, ...], interactivity: str) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -32,9 +32,32 @@ class Unfused:
 class Timing(NamedTuple):
     """What `--time` measured of one run of a region."""
 
-    fused: Sequence[float]
-    baseline: Sequence[float]  # empty if NumPy raised
-    difference: float  # the largest absolute one, over all results
+    fused: Sequence[float]  # empty if NumPy's side could not be run to its end...
+    baseline: Sequence[float]  # ...and then this is one extrapolated figure
+    difference: float | None  # the largest absolute one, over all results; None if they were not compared
+
+
+class Tasks(NamedTuple):
+    """The fused Dask tasks of one kind that ran in this process."""
+
+    runs: float  # on each thread
+    timing: Timing
+    compile_seconds: float
+
+
+@dataclass
+class RunTiming:
+    """What `--time` measured of a whole run."""
+
+    own_seconds: float = 0.0  # of the real run, spent in fuser_magic: guards, kernels, compiling and the next two
+    replay_seconds: float = 0.0  # timing its regions, which `RunRecord.seconds` leaves out
+    added_seconds: float = 0.0  # reading the clock for `own_seconds`
+    fused: list[float] = field(default_factory=list)  # reruns on copies; with none, the figures are estimates
+    baseline: list[float] = field(default_factory=list)
+    difference: float | None = None  # between the reruns' results; None if they were not compared
+    tasks: Sequence[Tasks] = ()
+    least_baseline: float = 0.0  # how long the plain code had run when it was stopped
+    why_estimated: str = "it was not run again"
 
 
 class Launched(NamedTuple):
@@ -60,3 +83,4 @@ class RunRecord(NamedTuple):
     is_dry: bool
     note: str
     copy_seconds: float = 0.0  # to and from the GPU, for NumPy arrays
+    timing: RunTiming | None = None

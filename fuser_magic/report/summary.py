@@ -35,7 +35,8 @@ def headline(report: Report) -> list[str]:
         compiling = f" + {figures.duration(record.compile_seconds)} compiling" if record.compiled else ""
         phrases.append(figures.duration(record.seconds - record.compile_seconds * bool(compiling)) + compiling)
     if comparison := report.comparison:
-        phrases.append(f"{figures.rounded(comparison.speedup)}x {report.baseline}'s speed")
+        speed = f"{figures.rounded(comparison.speedup)}x {report.baseline}'s speed"
+        phrases.append(f"an estimated {speed}" if comparison.estimated else speed)
     if report.bytes_saved:
         phrases.append(f"{figures.size(report.bytes_saved)} less memory traffic")
     if ops := dict.fromkeys(op for each in record.unfused for op in each.op.split(", ")):
@@ -90,8 +91,9 @@ def facts(report: Report) -> list[tuple[str, str]]:
 
 
 def remarks(report: Report) -> list[str]:
-    """The run's note, and why each kernel is not part of the one before."""
+    """The run's note, what `--time` estimated, and why each kernel is not part of the one before."""
     found = [report.record.note] if report.record.note else []
+    found += report.comparison.remarks() if report.comparison else []
     for kernel in report.kernels[:MOST_ROWS]:
         if boundary := kernel.planned.group.boundary:
             advice = f" To avoid that, {boundary.advice}." if boundary.advice else ""

@@ -2,7 +2,7 @@ import { useAnswer } from "./kernel";
 import { Bar, Prose } from "./parts";
 import type { Overview } from "./protocol";
 
-export function TimingTab({ kernels, unfused, omitted, phases, comparison }: Overview["timing"]) {
+export function TimingTab({ kernels, unfused, omitted, phases, comparison, remarks }: Overview["timing"]) {
   const measured = kernels.find(({ seconds }) => seconds > 0)?.device;
   const bandwidth = useAnswer("bandwidth", measured ? { device: measured } : null).value;
   const longest = Math.max(...[...kernels, ...unfused].map(({ seconds }) => seconds));
@@ -23,6 +23,11 @@ export function TimingTab({ kernels, unfused, omitted, phases, comparison }: Ove
           })}
         </dl>
       )}
+      {remarks.map((remark) => (
+        <p key={remark} class="fm-quiet">
+          <Prose text={remark} />
+        </p>
+      ))}
       <h4>Where this run's time went</h4>
       <div class="fm-stack" aria-hidden="true">
         {phases.map(({ name, seconds }) => (
@@ -94,7 +99,7 @@ export function TimingTab({ kernels, unfused, omitted, phases, comparison }: Ove
       {omitted > 0 && <p class="fm-quiet">The JSON has {omitted} more rows.</p>}
       {comparison.length === 0 && kernels.length > 0 && (
         <p class="fm-quiet">
-          <Prose text="Run the cell with `--time` to compare the warm kernels with the unfused code." />
+          <Prose text="Run the cell with `--time` to compare its warm time with its time without `%%fuse`." />
         </p>
       )}
     </>

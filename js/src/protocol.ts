@@ -45,6 +45,7 @@ export interface Overview {
     omitted: number;
     phases: (Duration & { name: string })[];
     comparison: [string, string][];
+    remarks: string[];
   };
 }
 

@@ -219,6 +219,7 @@ def _twin_module(name, numpys):
 def install():
     cupy = _twin_module("cupy", np)
     cupy.linalg, cupy.ndarray = _twin_module("cupy.linalg", np.linalg), ndarray
+    cupy.get_default_memory_pool = lambda: SimpleNamespace(total_bytes=lambda: 1)
     cupy.cuda = SimpleNamespace(
         **{thing.__name__: thing for thing in (alloc, Device, Module, Event)},
         get_current_stream=Event,

@@ -113,15 +113,16 @@ def test_draws_are_numpys_own():
 @emulated
 def test_timing_repeats_no_effect_and_counts_copies_apart(options, name):
     from fuser_magic import last_report
-    from fuser_magic.capture import timing
+    from fuser_magic.capture.timing import whole
 
-    with cupy_notebook() as notebook, mock.patch.object(timing, "_BUDGET", 0.02):
+    with cupy_notebook() as notebook, mock.patch.object(whole, "_MOST_PAIRS", 1):
         before = notebook["host"].copy()
         (kernel,) = notebook.fuse(f"--time {options}", f"{name} += 1\ny = {name} * 3")["kernels"]
         np.testing.assert_array_equal(notebook["x"].get() if name == "x" else notebook["host"], before + 1)
         record = last_report().record
         assert kernel["launches"] == 1 and kernel["seconds"] > 0
         assert record.launched[0].timing.baseline and record.launched[0].timing.difference == 0
+        assert record.timing.fused and record.timing.difference == 0
         assert (record.copy_seconds > 0) == bool(options)
 
 

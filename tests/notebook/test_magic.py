@@ -351,3 +351,12 @@ def test_the_filters_in_force_decide_whether_a_warning_raises(notebook, monkeypa
     monkeypatch.setattr(float_errors, "_filters", lambda: [("error", None, Warning, None, 0)])
     notebook.run("x = np.ones(9)")
     assert "set to raise" in notebook.fuse("", "x /= x + 1")["unfused"][0]["reason"]
+
+
+@pytest.mark.parametrize("ending", ["\r", "\r\n"])
+@pytest.mark.parametrize("automatic", [False, True])
+def test_lines_may_end_in_a_carriage_return(notebook, automatic, ending):
+    notebook.run("x = np.ones(1000)" + "\n%autofuse on" * automatic)
+    heading, cell = "" if automatic else "%%fuse -q\n", ending.join(["a = x * 2", "b = a + 1", "b.sum()"])
+    assert notebook.run(heading + cell) == 3000
+    assert notebook.run(heading + cell + ";") is None

@@ -141,7 +141,7 @@ EXAMPLES = {
         np.ascontiguousarray(c)  np.asfortranarray(c)  c.flatten()  x.astype(bool)  np.astype(a, "c8")
         x.astype(x.dtype, copy=False)  c.astype(complex, order="F")  np.complex64(a)  np.complex128(a)"""
     )
-    + _examples("  ".join(f"np.{np.dtype(code).type.__name__}(abs(a.real))" for code in "?bBhHiIlLqQefd"), ALL, "sum")
+    + _examples("  ".join(f"np.{np.dtype(code).type.__name__}(abs(a.real))" for code in "?bBhHiIlLefd"), ALL, "sum")
     + _examples("x.astype('f2')  x.astype('f4')  x.astype(float)  a.astype(int)", REAL)
     + _examples("a.astype(str)  a.astype('>f8')  a.astype(np.longdouble)  a.copy('Z')", ""),
     "complex numbers": _examples("x.real  np.real(x * 1)  x.conj()  (x + 1).conjugate()")

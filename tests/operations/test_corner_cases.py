@@ -80,7 +80,18 @@ def test_reducing_a_broadcast_fortran_array_gives_numpys_order(function, axis):
 
 @pytest.mark.parametrize(
     "expression",
-    ["q.sum()", "q.sum(0)", "q.max(1)", "i.sum(dtype='q')", "i + q", "q + i", "i.astype('q')", "q @ q.T", "u.prod()", "q**2"],
+    [
+        "q.sum()",
+        "q.sum(0)",
+        "q.max(1)",
+        "i.sum(dtype='q')",
+        "i + q",
+        "q + i",
+        "i.astype('q')",
+        "q @ q.T",
+        "u.prod()",
+        "q**2",
+    ],
 )
 def test_longlong_keeps_its_type(expression):
     function = function_of(f"def run(q, i, u):\n    return {expression}\n")

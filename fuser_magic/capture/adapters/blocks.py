@@ -19,6 +19,7 @@ from fuser_magic.capture.abstract.trace import Trace, WarningSite
 from fuser_magic.capture.abstract.values import Stop, Value
 from fuser_magic.capture.operations.elementwise import declare_scipy
 from fuser_magic.capture.plan import defined, guarded, listed, warning
+from fuser_magic.capture.timing import tasks
 from fuser_magic.capture.tracing.places import Places
 from fuser_magic.capture.tracing.region import Ending, Region, Unneeded
 from fuser_magic.graph.nodes import Origin
@@ -95,6 +96,11 @@ class Fused:
         return self.description
 
     def __call__(self, *operands: Any) -> Any:
+        if tasks.LOGS:
+            return tasks.logged(self.description, self._run, _known(self.description)[0].by_numpy, operands)
+        return self._run(operands)
+
+    def _run(self, operands: Sequence[Any]) -> Any:
         recipe, plans = _known(self.description)
         result = next((result for plan in plans[:] if (result := plan(operands)) is not False), False)
         if result is False and (new := _planned(recipe, operands)):

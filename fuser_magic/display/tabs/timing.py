@@ -31,6 +31,7 @@ def overview(report: Report) -> dict[str, Any]:
             if seconds
         ],
         "comparison": comparison.rows(report.baseline) if comparison else [],
+        "remarks": comparison.remarks() if comparison else [],
     }
 
 
