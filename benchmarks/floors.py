@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from fuser_magic.backends.cpu.threads import default_threads
 from fuser_magic.fusion.costs import cost_of
-from fuser_magic.runtime.threads import default_threads
 
 IN_CACHE = 1 << 20  # bytes; less than this sets no floor
 

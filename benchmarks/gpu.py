@@ -22,7 +22,7 @@ import numpy as np
 from engines import Peer, shell_with
 
 from fuser_magic import last_report
-from fuser_magic.cuda import toolkit
+from fuser_magic.backends.cuda import toolkit
 from fuser_magic.errors import DeviceError
 
 CASES = tomllib.loads((Path(__file__).parent / "cases" / "workloads.toml").read_text())

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from fuser_magic.errors import FuseError, ScheduleError, UnfusedError
 
 if TYPE_CHECKING:
-    from fuser_magic.capture.abstract.meta import meta
     from fuser_magic.decorator import fuse
     from fuser_magic.draws import rand_like
+    from fuser_magic.frontend.trace.dry_arrays import meta
     from fuser_magic.notebook.extension import load_ipython_extension, unload_ipython_extension
     from fuser_magic.report.report import Report
 
@@ -34,7 +34,7 @@ _HOMES = {
     "Report": "report.report",
     "fuse": "decorator",
     "load_ipython_extension": "notebook.extension",
-    "meta": "capture.abstract.meta",
+    "meta": "frontend.trace.dry_arrays",
     "rand_like": "draws",
     "unload_ipython_extension": "notebook.extension",
 }
@@ -48,6 +48,6 @@ def __getattr__(name: str) -> Any:
 
 def last_report() -> Report | None:
     """The report of the latest fused cell or call, or None if there has been none."""
-    sessions = sys.modules.get(f"{__name__}.capture.session")
+    sessions = sys.modules.get(f"{__name__}.jit.session")
     report: Report | None = sessions.latest_report() if sessions else None
     return report

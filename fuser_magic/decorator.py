@@ -9,12 +9,12 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, ParamSpec, TypeVar, overload
 
-from fuser_magic.capture.abstract.classes import name_of_callable
-from fuser_magic.capture.entry import Entry
-from fuser_magic.capture.options import Options
-from fuser_magic.capture.routine import TOO_DEEP, Instrumented
-from fuser_magic.capture.session import Session
-from fuser_magic.capture.source.functions import definition_of, is_users, undecorated
+from fuser_magic.frontend.source.functions import definition_of, is_users, undecorated
+from fuser_magic.frontend.trace.classes import name_of_callable
+from fuser_magic.jit.entry import Entry
+from fuser_magic.jit.instrumented import TOO_DEEP, Instrumented
+from fuser_magic.jit.options import Options
+from fuser_magic.jit.session import Session
 from fuser_magic.report.records import Source
 
 P = ParamSpec("P")

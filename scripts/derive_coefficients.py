@@ -1,4 +1,4 @@
-"""Regenerates fuser_magic/cpu/math/coefficients.py: minimax fits by the Remez exchange, and split constants.
+"""Regenerates fuser_magic/backends/cpu/math/coefficients.py: minimax fits by the Remez exchange, and split constants.
 
 Run it from the repository's root. It prints each fit's worst error in units of the format's rounding error.
 """
@@ -14,7 +14,7 @@ import mpmath as mp  # type: ignore[import-untyped]
 
 Real: TypeAlias = Any  # mpmath has no type annotations
 
-OUTPUT = Path("fuser_magic/cpu/math/coefficients.py")
+OUTPUT = Path("fuser_magic/backends/cpu/math/coefficients.py")
 PRECISION = {4: 24, 8: 53}
 GRID_POINTS = 600
 

@@ -11,10 +11,10 @@ import numpy as np
 import scipy.special
 
 from fuser_magic import rand_like
-from fuser_magic.capture.abstract.table import TABLE, name_of
-from fuser_magic.capture.abstract.values import Method, Property
-from fuser_magic.capture.operations.elementwise import declare_scipy
-from fuser_magic.capture.operations.ufuncs import COMPLEX_LOWERINGS
+from fuser_magic.frontend.ops.elementwise import declare_scipy
+from fuser_magic.frontend.ops.ufuncs import COMPLEX_LOWERINGS
+from fuser_magic.frontend.trace.table import TABLE, name_of
+from fuser_magic.frontend.trace.values import Method, Property
 
 PAGE = Path(__file__).parents[1] / "docs/operations.md"
 

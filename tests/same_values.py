@@ -14,7 +14,7 @@ import weakref
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from fuser_magic.capture.source.functions import undecorated
+from fuser_magic.frontend.source.functions import undecorated
 
 MOST_EPSILONS = 200  # the error allowed in an inexact float, relative to its own size
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8

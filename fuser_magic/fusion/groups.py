@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import TypeAlias
 
 from fuser_magic.fusion.costs import cost_behind
-from fuser_magic.fusion.reads import Stages
 from fuser_magic.fusion.refusals import MOST_STAGES, Refusal, refusal_of, too_many_stages
 from fuser_magic.fusion.space import LoopSpace, line_up
+from fuser_magic.fusion.stages import Stages
 from fuser_magic.fusion.writes import Hazards
 from fuser_magic.graph.layout import dense_strides
 from fuser_magic.graph.nodes import Elementwise, Graph, Input, Node, Part, Shape, Write, upstream

@@ -14,7 +14,7 @@ from fuser_magic.fusion.costs import CACHED_BYTES
 from fuser_magic.fusion.groups import Group
 from fuser_magic.fusion.refusals import MOST_STAGES
 from fuser_magic.fusion.space import LoopSpace
-from fuser_magic.graph.links import Link
+from fuser_magic.graph.index_maps import Link
 from fuser_magic.graph.nodes import Elementwise, Node, Reduce, Write
 
 _FEWEST_ROWS = 128  # to share among threads

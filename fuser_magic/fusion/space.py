@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from fuser_magic.fusion.disjoint_sets import DisjointSets
-from fuser_magic.fusion.reads import Reach
-from fuser_magic.graph.links import Links
+from fuser_magic.fusion.stages import Reach
+from fuser_magic.graph.index_maps import Links
 from fuser_magic.graph.nodes import Iota, Join, Node, Part, Reshape, Roll, Shape, View, result_axes
 
 Dim: TypeAlias = int

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from fuser_magic.fusion.reads import Reach
+from fuser_magic.fusion.stages import Reach
+from fuser_magic.graph.index_maps import same_axes
 from fuser_magic.graph.layout import span
-from fuser_magic.graph.links import same_axes
 from fuser_magic.graph.nodes import Node, Shape, Write
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fuser_magic.graph.links import Link, Links, roughly
+from fuser_magic.graph.index_maps import Link, Links, roughly
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]

@@ -30,7 +30,7 @@ from fuser_magic.loops.ir import (
     Store,
     Value,
 )
-from fuser_magic.loops.seams import seam_of
+from fuser_magic.loops.wrap_points import seam_of
 from fuser_magic.symbolic import Atom, Index, Indicator, Thread, Variable, negation
 
 

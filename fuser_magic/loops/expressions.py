@@ -14,7 +14,7 @@ from fuser_magic.graph.nodes import Constant, Elementwise, Empty, Iota, Join, Lo
 from fuser_magic.loops.emitter import Emitter
 from fuser_magic.loops.indexing import NO_GUARDS, Coordinate, Indexing, Place, Point, place_in_array
 from fuser_magic.loops.ir import Buffer, Value
-from fuser_magic.schedule.tensor import Tensor
+from fuser_magic.schedule.core.tensor import Tensor
 from fuser_magic.symbolic import ZERO, Index, Variable, indicator, negation, product
 
 Locate: TypeAlias = Callable[[Tensor, Point], tuple[Buffer, Place]]

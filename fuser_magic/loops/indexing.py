@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 from fuser_magic.domains import IterDomain, Merge, Resize, Split, Transform
 from fuser_magic.domains.axes import leaves_after, sources_of, steps_leading_to
-from fuser_magic.graph.links import Links
-from fuser_magic.schedule.stages import Stage
+from fuser_magic.graph.index_maps import Links
+from fuser_magic.schedule.core.stages import Stage
 from fuser_magic.symbolic import ONE, ZERO, Index, Lane, Thread, Variable, product
 
 NO_GUARDS: frozenset[Index] = frozenset()

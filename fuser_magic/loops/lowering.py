@@ -17,9 +17,9 @@ from fuser_magic.loops.indexing import Indexing, Place, Point, place_in_array
 from fuser_magic.loops.ir import BEGIN, END, Buffer, Kernel, Phase, Value
 from fuser_magic.loops.phases import in_phases
 from fuser_magic.loops.pruning import without_unread_scratch
-from fuser_magic.schedule.nesting import Loop, Nest
-from fuser_magic.schedule.stages import Stage
-from fuser_magic.schedule.tensor import Tensor
+from fuser_magic.schedule.core.nesting import Loop, Nest
+from fuser_magic.schedule.core.stages import Stage
+from fuser_magic.schedule.core.tensor import Tensor
 from fuser_magic.symbolic import ONE, ZERO, Index, Variable, indicator, product
 
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple
 
-from fuser_magic.schedule.nesting import Loop, Nest
-from fuser_magic.schedule.stages import Stage
+from fuser_magic.schedule.core.nesting import Loop, Nest
+from fuser_magic.schedule.core.stages import Stage
 from fuser_magic.symbolic import ONE, Index, minimum
 
 

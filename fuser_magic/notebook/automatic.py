@@ -8,7 +8,7 @@ from typing import Any
 
 from IPython.core.inputtransformer2 import TransformerManager
 
-from fuser_magic.capture.reachable import may_lead_to_arrays
+from fuser_magic.frontend.tracer.reachable import may_lead_to_arrays
 
 MAGICS = "get_ipython().magics_manager.registry['FuserMagics']"
 # The frame that runs this is not the user's, so it takes itself out of a traceback.

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from fuser_magic.backends import prepare
 from fuser_magic.notebook.arguments import option_names
 from fuser_magic.notebook.automatic import MAGICS, awaits
 from fuser_magic.notebook.magics import FuserMagics
-from fuser_magic.runtime.program import prepare
 
 _CELL_MAGIC_CALL = "get_ipython().run_cell_magic('fuse', "
 _COMPLETED = "%fuse", "%%fuse"

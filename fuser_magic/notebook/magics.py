@@ -10,8 +10,8 @@ import traitlets
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, needs_local_scope, no_var_expand
 
-from fuser_magic.capture.options import MOST_THREADS
 from fuser_magic.errors import drop_first_frame, hide_our_frames
+from fuser_magic.jit.options import MOST_THREADS
 from fuser_magic.notebook import arguments
 from fuser_magic.notebook.automatic import Autofuse
 from fuser_magic.notebook.running import HEADING, CellRunner, Run

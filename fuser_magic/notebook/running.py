@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from IPython.core.error import UsageError
 
-from fuser_magic.capture.cell import Cell
-from fuser_magic.capture.options import Options
-from fuser_magic.capture.routine import forget_functions
-from fuser_magic.capture.session import Session
-from fuser_magic.capture.source.functions import FUTURE_FLAGS
 from fuser_magic.errors import DeviceError
+from fuser_magic.frontend.source.functions import FUTURE_FLAGS
+from fuser_magic.jit.cell import Cell
+from fuser_magic.jit.instrumented import forget_functions
+from fuser_magic.jit.options import Options
+from fuser_magic.jit.session import Session
 from fuser_magic.report.records import Source
 
 HEADING = "# %%fuse"
@@ -48,7 +48,7 @@ class Run(NamedTuple):
 
     @contextlib.contextmanager
     def _timing(self) -> Iterator[None]:
-        from fuser_magic.capture.timing import whole
+        from fuser_magic.timing import whole
 
         with contextlib.ExitStack() as stack:
             if not self.settings["quiet"]:

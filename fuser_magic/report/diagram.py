@@ -13,7 +13,7 @@ from fuser_magic.report.operations import Operation, gather, names_of, stored_by
 from fuser_magic.report.records import Launched, RunRecord, Source, Unfused
 
 if TYPE_CHECKING:
-    from fuser_magic.runtime.planning import PlannedKernel
+    from fuser_magic.program.kernels import PlannedKernel
 
 Storage = Literal["input", "stored", "buffer", "register", "view", "unfused"]
 

@@ -10,10 +10,10 @@ from fuser_magic.graph.nodes import Constant, Input, Scalar
 from fuser_magic.loops.printer import print_kernel
 from fuser_magic.report import figures
 from fuser_magic.report.records import Launched, Source
-from fuser_magic.schedule.record import PlainData
+from fuser_magic.schedule.core.record import PlainData
 
 if TYPE_CHECKING:
-    from fuser_magic.runtime.planning import PlannedKernel
+    from fuser_magic.program.kernels import PlannedKernel
 
 _DRAWS = "random", "uniform", "rand_like"
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from fuser_magic.backends import Program
     from fuser_magic.graph.nodes import Graph, Origin
-    from fuser_magic.runtime.program import Program
 
 
 class Source(NamedTuple):

@@ -13,7 +13,7 @@ import traceback
 from types import FrameType
 from typing import Any
 
-from fuser_magic.cpu.native.records import Interrupts
+from fuser_magic.backends.cpu.native.records import Interrupts
 
 _SIGNALS = [getattr(_signal, name) for name in ("SIGINT", "SIGALRM", "SIGTERM") if hasattr(_signal, name)]
 

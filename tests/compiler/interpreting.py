@@ -9,9 +9,9 @@ from fuser_magic.loops.faults import with_checks
 from fuser_magic.loops.interpreter import interpret
 from fuser_magic.loops.ir import ALARM
 from fuser_magic.loops.lowering import lower
-from fuser_magic.schedule.automatic import schedule_for_cpu
-from fuser_magic.schedule.manual import schedule_by_hand
-from fuser_magic.schedule.nesting import nest
+from fuser_magic.schedule.auto.cpu import schedule_for_cpu
+from fuser_magic.schedule.core.manual import schedule_by_hand
+from fuser_magic.schedule.core.nesting import nest
 
 
 def plan(graph, schedule=None, vector_bytes=64):

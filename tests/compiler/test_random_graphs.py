@@ -7,8 +7,8 @@ import pytest
 from interpreting import assert_matches, check
 from random_graphs import MARGIN, TRANSFORMS, RandomGraph, RandomSchedule, seeds
 
+from fuser_magic.backends import Placement, Program, ProgramOptions
 from fuser_magic.errors import ScheduleError
-from fuser_magic.runtime.program import Placement, Program, ProgramOptions
 
 
 @pytest.fixture(autouse=True)

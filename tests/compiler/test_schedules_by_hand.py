@@ -8,7 +8,7 @@ from tracing import Trace
 
 from fuser_magic.errors import ScheduleError
 from fuser_magic.loops.ir import For
-from fuser_magic.schedule.record import PlainData
+from fuser_magic.schedule.core.record import PlainData
 
 
 def pointwise(rows=101, columns=203):

@@ -6,9 +6,9 @@ import os
 
 import numpy as np
 
-from fuser_magic.cpu import jit
-from fuser_magic.cpu.codegen import generate, phase_symbol
-from fuser_magic.cpu.frame import Limit, frame_layout
+from fuser_magic.backends.cpu import jit
+from fuser_magic.backends.cpu.arguments import Limit, frame_layout
+from fuser_magic.backends.cpu.codegen import generate, phase_symbol
 from fuser_magic.graph.nodes import Input, Origin
 from fuser_magic.loops import ir
 from fuser_magic.symbolic import ONE, ZERO, Lane, Size, Variable

@@ -8,8 +8,8 @@ import textwrap
 import numpy as np
 from tracing import Trace
 
+from fuser_magic.backends import Placement, Program, ProgramOptions
 from fuser_magic.graph.nodes import Write
-from fuser_magic.runtime.program import Placement, Program, ProgramOptions
 
 
 class Compiled:

@@ -5,9 +5,9 @@ import pytest
 from by_hand import Loop, fenced
 from elementwise import TARGETS
 
-from fuser_magic.cpu import jit
-from fuser_magic.cpu.codegen import generate
-from fuser_magic.cpu.target import Target
+from fuser_magic.backends.cpu import jit
+from fuser_magic.backends.cpu.codegen import generate
+from fuser_magic.backends.cpu.target import Target
 from fuser_magic.loops import ir
 from fuser_magic.loops.interpreter import interpret
 from fuser_magic.symbolic import Index, Size, maximum, minimum

@@ -4,7 +4,7 @@ from by_hand import Loop
 from elementwise import TARGETS, assert_identical
 from test_math_exact import DTYPES, edges
 
-from fuser_magic.cpu.math import FUNCTIONS
+from fuser_magic.backends.cpu.math import FUNCTIONS
 from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.loops import ir
 

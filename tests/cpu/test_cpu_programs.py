@@ -11,12 +11,13 @@ from test_cpu_memory import ARM
 from test_math_exact import DIVISIONS, DTYPES, INTEGERS, edges, every_size
 from tracing import Trace
 
-from fuser_magic.cpu import jit
-from fuser_magic.cpu.codegen import generate
+from fuser_magic.backends import Placement, Program, ProgramOptions
+from fuser_magic.backends.cpu import backend as cpu_backend
+from fuser_magic.backends.cpu import jit
+from fuser_magic.backends.cpu.codegen import generate
 from fuser_magic.errors import ScheduleError
 from fuser_magic.graph.nodes import Origin
-from fuser_magic.runtime import cpu_backend, kernel_cache
-from fuser_magic.runtime.program import Placement, Program, ProgramOptions
+from fuser_magic.runtime import kernel_cache
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 X = np.linspace(1, 2, 1001)
@@ -45,7 +46,7 @@ def test_example(name):
 def test_examples_without_avx512():
     script = """
         from test_cpu_programs import check
-        from fuser_magic.cpu.target import host
+        from fuser_magic.backends.cpu.target import host
         for name in "softmax", "symmetrize", "image_grade", "game_of_life", "odd_strides", "table_lookup":
             check(name)
         print(host().vector_bytes)

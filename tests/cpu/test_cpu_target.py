@@ -3,8 +3,8 @@
 import llvmlite.binding as llvm
 import pytest
 
-from fuser_magic.cpu import jit, target
-from fuser_magic.runtime import cpu_code
+from fuser_magic.backends.cpu import jit, target
+from fuser_magic.backends.cpu import machine_code as cpu_code
 
 pytestmark = pytest.mark.skipif(not llvm.get_process_triple().startswith("x86"), reason="the features are x86's")
 

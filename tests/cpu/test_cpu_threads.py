@@ -6,7 +6,7 @@ import pytest
 from example_graphs import build
 from running import Compiled, output_of, python, traced
 
-from fuser_magic.runtime import threads
+from fuser_magic.backends.cpu import threads
 
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 

@@ -86,7 +86,7 @@ def real_toolkit():
         nvrtc.getVersion()
     except Exception as error:
         pytest.skip(f"CuPy cannot load NVRTC: {error}")
-    return importlib.import_module("fuser_magic.cuda.toolkit")
+    return importlib.import_module("fuser_magic.backends.cuda.toolkit")
 
 
 def assert_compiles_cleanly(source):

@@ -8,7 +8,7 @@ from cells import Notebook, assert_same_run
 from interpreting import assert_matches, strided
 
 from fuser_magic import last_report
-from fuser_magic.runtime.program import Placement, Program, ProgramOptions
+from fuser_magic.backends import Placement, Program, ProgramOptions
 
 NOT_FOR_CUPY = (  # they use NumPy's scalar types as constructors, its generator, `ma`, `where=` or `ufunc.outer`
     "subnormals_survive",

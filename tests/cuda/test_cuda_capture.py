@@ -113,7 +113,7 @@ def test_draws_are_numpys_own():
 @emulated
 def test_timing_repeats_no_effect_and_counts_copies_apart(options, name):
     from fuser_magic import last_report
-    from fuser_magic.capture.timing import whole
+    from fuser_magic.timing import whole
 
     with cupy_notebook() as notebook, mock.patch.object(whole, "_MOST_PAIRS", 1):
         before = notebook["host"].copy()
@@ -149,5 +149,5 @@ def test_with_no_cupy_nothing_runs_but_a_dry_run_works(notebook):
 
 
 def test_importing_the_back_end_does_not_import_cupy():
-    code = "import sys, fuser_magic.capture.session, fuser_magic.runtime.cuda_backend"
+    code = "import sys, fuser_magic.jit.session, fuser_magic.backends.cuda.backend"
     subprocess.run([sys.executable, "-c", f"{code}\nassert 'cupy' not in sys.modules"], check=True)

@@ -8,7 +8,7 @@ from gpu_graphs import OTHER_SHAPES, WORKLOADS, assert_primitives_match, sized
 from on_device import NOT_FOR_CUPY, check_case_by_copying, check_case_on_cupy, check_graph, run_graph
 from random_graphs import RandomGraph, seeds
 
-from fuser_magic.cuda import toolkit
+from fuser_magic.backends.cuda import toolkit
 from fuser_magic.errors import DeviceError
 
 pytestmark = pytest.mark.gpu

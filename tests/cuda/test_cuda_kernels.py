@@ -17,9 +17,9 @@ from random_graphs import RandomGraph, seeds
 from tracing import Trace
 
 from fuser_magic import fuse, last_report, meta
-from fuser_magic.cuda import codegen
+from fuser_magic.backends import Program, ProgramOptions
+from fuser_magic.backends.cuda import codegen
 from fuser_magic.errors import ScheduleError
-from fuser_magic.runtime.program import Program, ProgramOptions
 
 
 def check_together(traces, programs=None):

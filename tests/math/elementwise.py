@@ -6,9 +6,9 @@ import functools
 
 import numpy as np
 
-from fuser_magic.cpu import jit
-from fuser_magic.cpu.builder import Module, Value, type_name
-from fuser_magic.cpu.target import host
+from fuser_magic.backends.cpu import jit
+from fuser_magic.backends.cpu.builder import Module, Value, type_name
+from fuser_magic.backends.cpu.target import host
 
 INDEX = np.dtype(np.int64)
 

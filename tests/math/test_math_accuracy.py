@@ -5,7 +5,7 @@ import pytest
 from elementwise import TARGETS, apply, assert_identical
 from ulp_error import APPROXIMATE, errors, inputs, ufunc, uses_mpmath, worst_errors
 
-from fuser_magic.cpu.math import FUNCTIONS
+from fuser_magic.backends.cpu.math import FUNCTIONS
 
 each_function = pytest.mark.parametrize("name", APPROXIMATE)
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from elementwise import TARGETS, apply, assert_identical
 
-from fuser_magic.cpu.math import FUNCTIONS, cast
+from fuser_magic.backends.cpu.math import FUNCTIONS, cast
 
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 FLOATS = [np.dtype(f"f{size}") for size in (2, 4, 8)]

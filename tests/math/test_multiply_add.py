@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from elementwise import TARGETS, apply, assert_identical
 
-from fuser_magic.cpu import operations
+from fuser_magic.backends.cpu import operations
 from fuser_magic.loops.interpreter import reference_function
 
 pytestmark = [pytest.mark.parametrize("dtype", ["f4", "f8"]), pytest.mark.filterwarnings("ignore::RuntimeWarning")]

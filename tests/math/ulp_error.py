@@ -5,7 +5,7 @@ import numpy as np
 import scipy.special
 from elementwise import apply
 
-from fuser_magic.cpu.math import FUNCTIONS
+from fuser_magic.backends.cpu.math import FUNCTIONS
 
 EXACT = {"floor_divide", "remainder", "fmod"}
 APPROXIMATE = [name for name in FUNCTIONS if name not in (*EXACT, "multiply_add")]

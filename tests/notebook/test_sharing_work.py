@@ -2,7 +2,7 @@
 
 import pytest
 
-from fuser_magic.runtime import cpu_executable
+from fuser_magic.backends.cpu import executable as cpu_executable
 
 STATE = """
 x, y = rng.uniform(0.5, 2, (2, 9001))

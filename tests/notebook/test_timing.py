@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import fuser_magic
-from fuser_magic.capture.timing import clock, isolation, regions, whole
-from fuser_magic.capture.timing.arrays import largest_difference
-from fuser_magic.capture.timing.sandbox import Sandbox
 from fuser_magic.report.comparison import compare
 from fuser_magic.report.records import RunRecord, RunTiming, Source
+from fuser_magic.timing import clock, isolation, regions, whole
+from fuser_magic.timing.arrays import largest_difference
+from fuser_magic.timing.sandbox import Sandbox
 
 X = "x = rng.random(5000)\n"
 MODEL = """
@@ -154,7 +154,7 @@ def test_an_unseeded_generator_is_no_difference(notebook):
 def test_a_region_launched_long_after_its_tracing_is_timed_on_the_arrays_of_the_launch(notebook, monkeypatch):
     notebook.run(X + "def step(u, k):\n    u += k\n    return u * 2\narrays = [x + i for i in range(4)]")
     before, refusals = [array.copy() for array in notebook["arrays"]], iter(["not yet"] * 2)
-    monkeypatch.setattr("fuser_magic.capture.policy.Policy.refusal_of", lambda *_: next(refusals, ""))
+    monkeypatch.setattr("fuser_magic.jit.policy.Policy.refusal_of", lambda *_: next(refusals, ""))
     report = notebook.fuse("--time", "open\nfor k, u in enumerate(iter(arrays)):\n    y = step(u, k + 0.5)")
     assert report["kernels"] and report["timing"]["largest_difference"] == 0
     np.testing.assert_array_equal(notebook["arrays"], [u + (k + 0.5) for k, u in enumerate(before)])
@@ -195,7 +195,7 @@ def test_a_time_limit_stops_endless_code_and_leaves_no_thread():
 
 
 def test_large_arrays_are_not_copied(notebook, monkeypatch):
-    monkeypatch.setattr("fuser_magic.capture.timing.copies.MOST_BYTES", 1000)
+    monkeypatch.setattr("fuser_magic.timing.copies.MOST_BYTES", 1000)
     notebook.run(X)
     assert "too large" in notebook.fuse("--time", "y = x + 1")["timing"]["why_estimated"]
 

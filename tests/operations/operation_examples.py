@@ -7,10 +7,10 @@ import numpy as np
 import scipy.special
 from differential import Example
 
-from fuser_magic.capture.abstract.table import TABLE
-from fuser_magic.capture.operations.elementwise import declare_scipy
-from fuser_magic.capture.operations.operators import IN_PLACE, UFUNCS
-from fuser_magic.capture.operations.ufuncs import COMPLEX_LOWERINGS, Ufunc
+from fuser_magic.frontend.ops.elementwise import declare_scipy
+from fuser_magic.frontend.ops.operators import IN_PLACE, UFUNCS
+from fuser_magic.frontend.ops.ufuncs import COMPLEX_LOWERINGS, Ufunc
+from fuser_magic.frontend.trace.table import TABLE
 
 declare_scipy()
 

@@ -11,7 +11,7 @@ import pytest
 from differential import assert_same, function_of
 
 from fuser_magic import fuse, last_report
-from fuser_magic.capture.operations import complex_formulas, complex_loops
+from fuser_magic.frontend.ops import complex_formulas, complex_loops
 
 both_dtypes = pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 

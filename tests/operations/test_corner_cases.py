@@ -5,7 +5,7 @@ import pytest
 from differential import Example, assert_same, check, function_of, observe
 
 from fuser_magic import fuse, last_report
-from fuser_magic.capture.operations import ufuncs
+from fuser_magic.frontend.ops import ufuncs
 
 
 def compare(expression, accuracy="exact", **names):

@@ -10,9 +10,9 @@ import pytest
 from differential import DTYPES, EVERYTHING, GLOBALS, LAYOUTS, check
 from operation_examples import ELEMENTWISE, EXAMPLES, ufunc_examples
 
-from fuser_magic.capture.abstract.table import TABLE, name_of
-from fuser_magic.capture.abstract.values import Method, Property
-from fuser_magic.capture.tracing.expressions import operator_of
+from fuser_magic.frontend.trace.table import TABLE, name_of
+from fuser_magic.frontend.trace.values import Method, Property
+from fuser_magic.frontend.tracer.expressions import operator_of
 
 BATCH = 12
 

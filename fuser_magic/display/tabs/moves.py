@@ -12,9 +12,9 @@ from fuser_magic.display.tabs.replay import lineage
 from fuser_magic.domains import Parallel, Split, TensorDomain
 from fuser_magic.domains.axes import leaves_after
 from fuser_magic.errors import ScheduleError
-from fuser_magic.schedule.record import Step
-from fuser_magic.schedule.schedule import Schedule
-from fuser_magic.schedule.tensor import Tensor
+from fuser_magic.schedule.core.record import Step
+from fuser_magic.schedule.core.schedule import Schedule
+from fuser_magic.schedule.core.tensor import Tensor
 
 _ANCHORING = "compute_at", "store_at"
 _METHODS = "split", "merge", "reorder", "resize", "parallelize", "rfactor", *_ANCHORING

@@ -10,13 +10,13 @@ from fuser_magic.display.tabs import sentences
 from fuser_magic.display.tabs.code import highlighted
 from fuser_magic.domains import Parallel, TensorDomain, best_effort_replay
 from fuser_magic.domains.axes import leaves_after
-from fuser_magic.graph.links import Links
+from fuser_magic.graph.index_maps import Links
 from fuser_magic.graph.nodes import Elementwise, Reshape, View
 from fuser_magic.report.report import Report
-from fuser_magic.schedule.nesting import Nest
-from fuser_magic.schedule.record import PlainData, Step
-from fuser_magic.schedule.schedule import Schedule
-from fuser_magic.schedule.tensor import Tensor
+from fuser_magic.schedule.core.nesting import Nest
+from fuser_magic.schedule.core.record import PlainData, Step
+from fuser_magic.schedule.core.schedule import Schedule
+from fuser_magic.schedule.core.tensor import Tensor
 
 
 class Pair(NamedTuple):

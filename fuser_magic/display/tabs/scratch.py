@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from fuser_magic.backends import Placement, Program, ProgramOptions
 from fuser_magic.errors import FuseError
 from fuser_magic.graph.nodes import Graph, Node, Shape
 from fuser_magic.report import figures
-from fuser_magic.runtime.program import Placement, Program, ProgramOptions
 
 _MOST_BYTES = 4 * 10**9
 _MOST_ROUNDS = 100

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from fuser_magic.domains import Event, TensorDomain
 from fuser_magic.report import figures
-from fuser_magic.schedule.record import Step
-from fuser_magic.schedule.tensor import Tensor
+from fuser_magic.schedule.core.record import Step
+from fuser_magic.schedule.core.tensor import Tensor
 
 
 def start(sides: Iterable[tuple[str, TensorDomain]]) -> str:

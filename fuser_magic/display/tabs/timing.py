@@ -8,9 +8,9 @@ from typing import Any
 from fuser_magic.display.tabs import scratch
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import FLOAT32, Graph, Input, Origin, Output
+from fuser_magic.program.backend import ProgramOptions
 from fuser_magic.report import figures, summary
 from fuser_magic.report.report import Report
-from fuser_magic.runtime.backend import ProgramOptions
 
 _COPIED_BYTES = 1 << 27  # more than most caches hold
 

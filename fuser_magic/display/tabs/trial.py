@@ -13,12 +13,12 @@ from fuser_magic.display.tabs.moves import Move, repeating
 from fuser_magic.domains import Parallel
 from fuser_magic.errors import ScheduleError
 from fuser_magic.fusion.groups import single_group
+from fuser_magic.program.backend import ProgramOptions
+from fuser_magic.program.kernels import plan_kernels
 from fuser_magic.report import figures
 from fuser_magic.report.kernels import KernelSummary
 from fuser_magic.report.report import Report
-from fuser_magic.runtime.backend import ProgramOptions
-from fuser_magic.runtime.planning import plan_kernels
-from fuser_magic.schedule.schedule import Schedule
+from fuser_magic.schedule.core.schedule import Schedule
 
 _MOST_MOVES = 120
 

@@ -1,0 +1,56 @@
+"""The CPU, as a device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from fuser_magic.backends.cpu import jit
+from fuser_magic.backends.cpu.executable import CpuExecutable
+from fuser_magic.backends.cpu.machine_code import driver, source_of
+from fuser_magic.backends.cpu.target import host
+from fuser_magic.errors import ScheduleError
+from fuser_magic.fusion.groups import Group, find_groups
+from fuser_magic.fusion.row_by_row import joined_by_rows
+from fuser_magic.graph.nodes import Graph, Node
+from fuser_magic.loops.ir import Kernel
+from fuser_magic.loops.lowering import lower
+from fuser_magic.program.backend import Backend, Executable, Placement
+from fuser_magic.program.kernels import PlannedKernel
+from fuser_magic.schedule.auto.cpu import schedule_for_cpu
+from fuser_magic.schedule.core.nesting import Nest
+from fuser_magic.schedule.core.schedule import Schedule
+
+# By vector width. A costlier loop hides the cost of its masks, and a second copy of it would slow the compiler.
+_PEEL_BELOW = {64: 24, 32: 120, 16: 200}
+
+
+class CpuBackend:
+    def prepare(self) -> None:
+        driver()
+        jit.warm_up(host())
+
+    def groups(self, graph: Graph, placements: Mapping[Node, Placement]) -> list[Group]:
+        return joined_by_rows(find_groups(graph), {node: place.array for node, place in placements.items()})
+
+    def schedule(self, group: Group) -> Schedule:
+        return schedule_for_cpu(group, host().vector_bytes)
+
+    def lower(self, nest: Nest) -> Kernel:
+        if stage := next((stage for stage in nest.stages if stage.threads), None):
+            side = stage.parallel_type(stage.threads[-1]).value
+            raise ScheduleError(f"`{stage.tensor.name}`: {side!r} is an axis of a GPU block, and this runs on the CPU")
+        return lower(nest, _PEEL_BELOW[host().vector_bytes])
+
+    def source(self, planned: PlannedKernel) -> str:
+        return source_of(planned.first_variant)
+
+    def assembly(self, planned: PlannedKernel) -> str:
+        return jit.assembly(self.source(planned), host())
+
+    def executable(
+        self, graph: Graph, kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]
+    ) -> Executable:
+        return CpuExecutable(graph, kernels, placements)
+
+
+BACKEND: Backend = CpuBackend()

@@ -1,0 +1,176 @@
+"""Runs a program on the CPU. A warm run packs one request and makes one native call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fuser_magic.backends.cpu.diagnosis import status_bit
+from fuser_magic.backends.cpu.launch_table import LaunchTable
+from fuser_magic.backends.cpu.native.pool import MOST_THREADS
+from fuser_magic.backends.cpu.native.records import Account, Request
+from fuser_magic.backends.cpu.threads import default_threads
+from fuser_magic.graph.nodes import DType, Graph, Node
+from fuser_magic.loops.ir import ALARM, Fault
+from fuser_magic.program.backend import Placement, Repeated, swapped
+from fuser_magic.program.kernels import PlannedKernel, Variant
+from fuser_magic.program.passes.double_buffering import DoubleBuffering
+from fuser_magic.program.passes.interchange import has_independent_tasks
+
+Tally: TypeAlias = "ctypes.Array[ctypes.c_int64]"
+
+_FIELDS = len(Account._fields)
+_LAUNCHES, _STATUS = map(Account._fields.index, ("launches", "status"))
+_FEWEST_TURNS_IN_TILES = 8
+_FEWEST_TURNS_IN_A_CALL = 128  # which hides the cost of copying the inputs
+_LONGEST_CALL = 500_000_000  # nanoseconds
+_NO_ARENA = np.empty(0, np.uint8)
+
+
+def _word_format(dtype: DType) -> str:
+    """A scalar goes in the low bytes of a word."""
+    return {"i": "q", "u": "Q"}.get(dtype.kind) or dtype.char + "x" * (8 - dtype.itemsize)
+
+
+class CpuExecutable:
+    def __init__(self, graph: Graph, kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]) -> None:
+        self._kernels, self._scalars, self._placements = kernels, graph.scalars, dict(placements)
+        scalars = "".join(_word_format(scalar.dtype) for scalar in graph.scalars)
+        self._pack = struct.Struct(f"<{len(Request._fields)}Q{scalars}").pack
+        self._tally_type = ctypes.c_int64 * (_FIELDS * len(kernels))
+        self._threads = min(default_threads(), MOST_THREADS)
+        self._table: LaunchTable | None = None
+        self._has_independent_tasks = functools.cache(functools.partial(has_independent_tasks, kernels, placements))
+        buffering = DoubleBuffering.of(kernels, placements)
+        self._buffered = buffering and (buffering, CpuExecutable(graph, buffering.kernels, buffering.placements))
+
+    def load(self) -> None:
+        self._current_table()
+
+    def _current_table(self) -> LaunchTable:
+        return self._table or self._table_of([planned.first_variant for planned in self._kernels])
+
+    def _table_of(self, variants: Sequence[Variant]) -> LaunchTable:
+        table = self._table
+        if table is None or table.variants != variants:
+            table = self._table = LaunchTable(variants, self._scalars, self._placements)
+        return table
+
+    def new_tally(self) -> Tally:
+        return self._tally_type()
+
+    def read(self, tally: Tally) -> list[tuple[int, float]]:
+        accounts = (Account(*tally[start : start + _FIELDS]) for start in range(0, len(tally), _FIELDS))
+        return [(account.launches, account.nanoseconds * 1e-9) for account in accounts]
+
+    def run(
+        self,
+        arrays: tuple[Any, ...],
+        scalars: tuple[Any, ...],
+        tally: Tally,
+        threads: int | None = None,
+        quiet: bool = False,
+    ) -> Sequence[Fault]:
+        table = self._table or self._current_table()
+        status = self._drive(table, arrays, scalars, tally, threads, 0 if quiet else ALARM)
+        if not status:
+            return ()
+        statuses = _take_statuses(tally)
+        if quiet or not status & ALARM:
+            return _faults(table, statuses, quiet)
+        self._heed_alarm(table, statuses, tally)
+        return self.run(arrays, scalars, tally, threads)
+
+    def repeat(
+        self,
+        arrays: tuple[Any, ...],
+        scalars: tuple[Any, ...],
+        tally: Tally,
+        turns: int,
+        swaps: Sequence[tuple[int, int]],
+        threads: int | None = None,
+        quiet: bool = False,
+    ) -> Repeated:
+        if self._buffered and self._buffered[0].suits(arrays, turns, swaps):
+            buffering, shorter = self._buffered
+            turns = shorter._most_turns(turns)
+            extended, all_swaps = buffering.with_spares(arrays, turns), [*swaps, *buffering.spares.items()]
+            repeated = shorter.repeat(extended, scalars, tally, turns, all_swaps, threads, quiet)
+            if (turns - repeated.turns) % 2:
+                buffering.copy_back(arrays, extended)
+            return repeated
+        table, launched, turns = self._current_table(), tally[_LAUNCHES], self._most_turns(turns)
+        slots = [table.first_array_slot + position for pair in swaps for position in pair]
+        in_tiles = turns >= _FEWEST_TURNS_IN_TILES and self._has_independent_tasks(tuple(swaps))
+        may_start_again = in_tiles and not quiet and self._kernels[0].can_rerun
+        saved = {source: arrays[source].copy(order="K") for source, _ in swaps if may_start_again}
+        alarm = 0 if quiet else ALARM
+        status = self._drive(table, arrays, scalars, tally, threads, alarm, max(turns, 0), slots, in_tiles)
+        statuses = _take_statuses(tally)
+        faults = _faults(table, statuses, quiet) if status else []
+        if quiet or not status & ALARM:
+            return Repeated(faults, tally[_LAUNCHES] - launched)
+        self._heed_alarm(table, statuses, tally)
+        if in_tiles:  # they have gone on for many turns, so all start again
+            tally[_LAUNCHES] = launched
+            for source, first in saved.items():
+                arrays[source][...] = first
+        done = tally[_LAUNCHES] - launched
+        later = self.repeat(swapped(arrays, swaps if done % 2 else ()), scalars, tally, turns - done, swaps, threads)
+        return Repeated(list(dict.fromkeys((*faults, *later.faults))), done + later.turns)
+
+    def _most_turns(self, turns: int) -> int:
+        """Guards are checked between calls, so a flag that another thread sets still ends the loop soon."""
+        return min(turns, max(_FEWEST_TURNS_IN_A_CALL, _LONGEST_CALL // max(self._current_table().nanoseconds, 1)))
+
+    def _heed_alarm(self, table: LaunchTable, statuses: Sequence[int], tally: Tally) -> None:
+        """The turn has overwritten nothing yet, so it will start again, with kernels that ask what went wrong."""
+        alarmed = next(position for position, status in enumerate(statuses) if status & ALARM)
+        for position in range(alarmed + 1):
+            tally[position * _FIELDS + _LAUNCHES] -= 1
+        self._table_of([*table.variants[:alarmed], *(planned.diagnosing for planned in self._kernels[alarmed:])])
+
+    def _drive(
+        self,
+        table: LaunchTable,
+        arrays: tuple[Any, ...],
+        scalars: tuple[Any, ...],
+        tally: Tally,
+        threads: int | None,
+        alarm: int,
+        turns: int | None = None,
+        swapped_slots: Sequence[int] = (),
+        in_tiles: bool = False,
+    ) -> int:
+        count = len(arrays)
+        if type(arrays) is not tuple or count < table.array_count:  # the driver reads the tuple's memory
+            raise TypeError(f"a tuple of {table.array_count} arrays is needed")
+        threads = self._threads if threads is None else max(1, min(threads, MOST_THREADS))
+        arena = table.new_arena(threads) if table.needs_arena else _NO_ARENA
+        sums, slots = ctypes.addressof(tally), len(swapped_slots)
+        once, turns = turns is None, 1 if turns is None else turns
+        request = self._pack(
+            table.address, id(arrays), count, id(arena), sums, threads, alarm, once, turns, in_tiles, slots, *scalars
+        )
+        return table.drive(request + struct.pack(f"<{slots}Q", *swapped_slots) if slots else request)
+
+
+def _take_statuses(tally: Tally) -> list[int]:
+    statuses = tally[_STATUS::_FIELDS]
+    tally[_STATUS::_FIELDS] = [0] * len(statuses)
+    return statuses
+
+
+def _faults(table: LaunchTable, statuses: Sequence[int], quiet: bool) -> list[Fault]:
+    found = (
+        fault
+        for variant, status in zip(table.variants, statuses)
+        for number, fault in enumerate(variant.kernel.faults)
+        if status & status_bit(number)
+    )
+    return [fault for fault in dict.fromkeys(found) if not quiet or fault.kind == "error"]

@@ -1,0 +1,129 @@
+"""LLVM IR text to machine code in this process."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from fuser_magic.backends.cpu.target import Target
+
+LLVM_VERSION = llvm.llvm_version_info
+
+# The loader adds a table of imports that it has not counted. This makes it reserve a page of data, where that fits.
+_ROOM_FOR_IMPORTS = "@room = global i8 0\n"
+
+_SAMPLE = """
+define void @double_each(<16 x float>* %data, i64 %count) {
+entry:
+  %counter = alloca i64
+  store i64 0, i64* %counter
+  br label %loop
+loop:
+  %position = load i64, i64* %counter
+  %address = getelementptr <16 x float>, <16 x float>* %data, i64 %position
+  %value = load <16 x float>, <16 x float>* %address
+  %twice = fadd <16 x float> %value, %value
+  store <16 x float> %twice, <16 x float>* %address
+  %following = add i64 %position, 1
+  store i64 %following, i64* %counter
+  %continues = icmp slt i64 %following, %count
+  br i1 %continues, label %loop, label %end
+end:
+  ret void
+}
+"""
+
+# LLVM's contexts and target machines are not safe to share between threads, nor to fork while in use.
+lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+def _keeps_data_near(target: Target) -> bool:
+    """The small code model reaches constants with no address register, if the loader puts them beside the code."""
+    return target.triple.startswith("x86_64") and "linux" in target.triple
+
+
+def _new_machine(target: Target, optimise: bool) -> Any:
+    if target.triple == llvm.get_process_triple():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    model = {"reloc": "pic", "codemodel": "small"} if _keeps_data_near(target) else {}
+    create = llvm.Target.from_triple(target.triple).create_target_machine
+    return create(target.cpu, target.llvm_features, opt=2 if optimise else 0, jit=True, **model)
+
+
+_machine = functools.cache(_new_machine)
+
+
+def _passes(builder: Any) -> Any:
+    """The IR arrives vectorised, with its invariants hoisted. LLVM's own pipeline takes six times as long as this."""
+    passes = llvm.create_new_module_pass_manager()
+    if not hasattr(passes, "add_sroa_pass"):  # llvmlite 0.44
+        return builder.getModulePassManager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
+def _prepared(source: str, target: Target, optimise: bool) -> Any:
+    machine = _machine(target, optimise)
+    module = llvm.parse_assembly(source + _ROOM_FOR_IMPORTS, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    if optimise:
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
+        builder = llvm.create_pass_builder(machine, tuning)
+        _passes(builder).run(module, builder)
+    return module
+
+
+def object_code(source: str, target: Target, *, optimise: bool = True) -> bytes:
+    with lock:
+        return bytes(_machine(target, optimise).emit_object(_prepared(source, target, optimise)))
+
+
+@functools.cache
+def warm_up(target: Target) -> None:
+    """The first use of the optimiser pages in much of LLVM. This does that while the user's next cell runs."""
+    threading.Thread(target=object_code, args=(_SAMPLE, target), name="fuser_magic warm-up").start()
+
+
+def assembly(source: str, target: Target) -> str:
+    with lock:
+        return str(_machine(target, True).emit_assembly(_prepared(source, target, True)))
+
+
+class Library:
+    """Loaded machine code, which lives as long as this object. `imports` has the addresses of what it calls."""
+
+    def __init__(self, code: bytes, target: Target, imports: Mapping[str, int] = {}) -> None:
+        with lock:
+            for symbol, address in imports.items():
+                llvm.add_symbol(symbol, address)
+            empty = llvm.parse_assembly("", llvm.create_context())
+            in_one_block = {"use_lmm": True} if _keeps_data_near(target) else {}
+            self._engine = llvm.create_mcjit_compiler(empty, _new_machine(target, False), **in_one_block)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+
+    def address(self, symbol: str) -> int:
+        with lock:
+            return int(self._engine.get_function_address(symbol))
+
+    def data_address(self, symbol: str) -> int:
+        with lock:
+            return int(self._engine.get_global_value_address(symbol))
+
+    def keep_forever(self) -> None:
+        self._engine.detach()

@@ -1,0 +1,64 @@
+"""The machine code of kernels and of the driver, by way of the caches."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from fuser_magic.backends.cpu import jit
+from fuser_magic.backends.cpu.codegen import generate
+from fuser_magic.backends.cpu.native import system
+from fuser_magic.backends.cpu.native.pool import POOL_BYTES
+from fuser_magic.backends.cpu.polling import polling_key
+from fuser_magic.backends.cpu.target import host
+from fuser_magic.program.kernels import Variant
+from fuser_magic.runtime import disk_cache, kernel_cache
+
+_drivers: list[Callable[[bytes], int]] = []
+
+
+def source_of(variant: Variant) -> str:
+    return generate(variant.kernel, host(), fast_math=variant.fast_math)
+
+
+def library_of(variant: Variant) -> jit.Library:
+    def compile_code() -> bytes:
+        return jit.object_code(source_of(variant), host())
+
+    return kernel_cache.fetch(
+        _key(variant.key + polling_key(variant.kernel, host().vector_bytes)),
+        compile_code,
+        partial(jit.Library, target=host()),
+    )
+
+
+def _key(name: str) -> str:
+    target = host()
+    return f"{name} {jit.LLVM_VERSION} {target.triple} {target.cpu} {target.llvm_features}"
+
+
+def driver() -> Callable[[bytes], int]:
+    """There is one for the process, because it holds the thread pool."""
+    with jit.lock:
+        if not _drivers:
+            _drivers.append(_load_driver())
+    return _drivers[0]
+
+
+def _load_driver() -> Callable[[bytes], int]:
+    target = replace(host(), cpu="generic", features=frozenset())
+    key = _key(f"driver {sys.version} {sys.implementation.cache_tag} {object.__basicsize__} {tuple.__basicsize__}")
+    if (code := disk_cache.read(key)) is None:
+        from fuser_magic.backends.cpu.native.driver import driver_source
+
+        disk_cache.write(key, code := jit.object_code(driver_source(target), target, optimise=False))
+    library = jit.Library(code, target, system.imports())
+    drive, pool = library.address("drive"), library.data_address("pool")
+    library.keep_forever()  # the pool's threads outlive the interpreter
+    if hasattr(os, "register_at_fork"):  # but are not in a child
+        os.register_at_fork(after_in_child=partial(ctypes.memset, pool, 0, POOL_BYTES))
+    return ctypes.PYFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p)(drive)

@@ -1,0 +1,211 @@
+"""Loads and stores, each in the cheapest form that its step from lane to lane allows.
+
+A wide load may span elements that it does not need, but never reaches past the ends of its array.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fuser_magic.backends.cpu.builder import BOOL, DType, Value
+from fuser_magic.backends.cpu.bundles import Access
+from fuser_magic.backends.cpu.indices import Indices, fixed_offsets, in_lane, lane_slope
+from fuser_magic.backends.cpu.pointers import Pointer
+from fuser_magic.backends.cpu.scattered import BYTE, gather, readable, scatter
+from fuser_magic.backends.cpu.shuffles import MOST_WAYS_AT_ONCE, deinterleave, interleave, padded, recut
+from fuser_magic.loops.ir import Buffer, Gather, Load
+from fuser_magic.symbolic import ZERO, Index
+
+
+class Region(NamedTuple):
+    """A buffer in memory."""
+
+    origin: Pointer
+    low: Value  # the offset of its lowest element
+    high: Value  # and that just past its highest
+
+
+def stored_dtype(dtype: DType) -> DType:
+    """Bools are bytes in memory, and float16 is only ever moved or converted, which its bits will do for."""
+    return BYTE if dtype == BOOL else np.dtype(np.uint16) if dtype == np.float16 else dtype
+
+
+def from_stored(value: Value, dtype: DType) -> Value:
+    return value.convert(BOOL) if dtype == BOOL else value
+
+
+def _lanes(access: Access) -> int:
+    return max(index.lanes for index in (access.index, *access.mask))
+
+
+def _reversed_if(backwards: bool, value: Value) -> Value:
+    return value.shuffle(range(value.lanes)[::-1]) if backwards else value
+
+
+class Memory:
+    """Takes a bundle at a time: accesses at consecutive offsets, lowest first. Most bundles have one."""
+
+    def __init__(self, indices: Indices, regions: Mapping[Buffer, Region]) -> None:
+        self.indices, self.regions, self.function = indices, regions, indices.function
+
+    def load(self, bundle: Sequence[Access]) -> list[Value]:
+        return _Transfer(self, bundle).load()
+
+    def store(self, bundle: Sequence[Access], values: Sequence[Value]) -> None:
+        _Transfer(self, bundle).store([value.splat(max(_lanes(bundle[0]), value.lanes)) for value in values])
+
+    def look_up(self, access: Gather, offset: Value, in_range: Value) -> Value:
+        function, region, lanes = self.function, self.regions[access.buffer], access.lanes
+        if offset.lanes == in_range.lanes == 1:  # whole rows of a table: an ordinary load, from a start that is data
+            row = Load(access.dtype, lanes, access.buffer, access.index, access.mask)
+            result = function.variable(function.constant(0, region.origin.dtype, _lanes(row)))
+            with function.when(in_range), self.indices.scope():
+                moved = Region(region.origin + offset, region.low - offset, region.high - offset)
+                result.set(Memory(self.indices, {access.buffer: moved}).load([row])[0])
+            return result.get()
+        mask = in_range.splat(lanes) & self.indices.holds(access.mask).splat(lanes)
+        offsets = self.indices.value(access.index).splat(lanes) + offset.splat(lanes)
+        if function.target.masks_gathers(region.origin.dtype.itemsize):
+            return gather(region.origin, offsets, mask)
+        # Lanes that are off read the first element instead, which every array has.
+        return mask.select((region.origin + mask.select(offsets, 0)).load(lanes), 0)
+
+
+class _Transfer:
+    """The load or the store of one bundle."""
+
+    def __init__(self, memory: Memory, bundle: Sequence[Access]) -> None:
+        self.function, self.indices, self.region = memory.function, memory.indices, memory.regions[bundle[0].buffer]
+        self.bundle, self.index, self.width = bundle, bundle[0].index, len(bundle)
+        self.lanes, self.slope = _lanes(bundle[0]), lane_slope(self.index)
+        step = (self.slope.constant or 0) if self.slope is not None else 0
+        self.backwards = step < 0
+        self.ways = abs(step) if abs(step) <= max(self.width, MOST_WAYS_AT_ONCE) else 0  # unless too far apart
+        self.guards = tuple(guard for access in bundle for guard in access.mask)
+        self.can_mask = self.function.target.masks_accesses(self.region.origin.dtype.itemsize)
+
+    def load(self) -> list[Value]:
+        if not self.guards:
+            return self._load_every_lane()
+        if self.ways == 1 and self.can_mask:
+            mask = _reversed_if(self.backwards, self._mask(self.bundle[0]))
+            return [_reversed_if(self.backwards, self._lowest().load(self.lanes, mask))]
+        if self.ways:
+            low, high = ((self.region.origin + offset).address for offset in (self.region.low, self.region.high))
+            columns = self._load_span(readable(self._lowest(), self._span, low, high))
+            return [self._mask(access).select(column, 0) for access, column in zip(self.bundle, columns)]
+        if self.index.lanes == 1:  # one element, for the lanes that want it
+            holds, origin = self.indices.holds(self.guards), self.region.origin
+            element = (origin + holds.any().select(self.indices.value(self.index), self.region.low)).load()
+            return [holds.select(element.splat(self.lanes), 0)]
+        zero = self.function.constant(0, self.region.origin.dtype, self.lanes)
+        results = [self.function.variable(zero) for _ in self.bundle]
+
+        def keep(load: Callable[[], list[Value]]) -> None:
+            for result, value in zip(results, load()):
+                result.set(value)
+
+        self._either(partial(keep, self._load_every_lane), partial(keep, self._load_some_lanes))
+        return [result.get() for result in results]
+
+    def store(self, values: Sequence[Value]) -> None:
+        if not self.guards:
+            self._store_every_lane(values)
+        elif self.ways == 1 and self.function.target.vector_bytes == 64:  # AVX2's masked store can be very slow
+            self._store_some_lanes(values)
+        elif self.lanes == 1:
+            with self.function.when(self.indices.holds(self.guards)), self.indices.scope():
+                self._store_every_lane(values)
+        else:
+            self._either(partial(self._store_every_lane, values), partial(self._store_some_lanes, values))
+
+    def _either(self, every_lane: Callable[[], None], some_lanes: Callable[[], None]) -> None:
+        def scoped(branch: Callable[[], None]) -> None:
+            with self.indices.scope():
+                branch()
+
+        whole = self.indices.holds_in_every_lane(self.guards)
+        self.function.either(whole, partial(scoped, every_lane), partial(scoped, some_lanes))
+
+    def _mask(self, access: Access) -> Value:
+        return self.indices.holds(access.mask).splat(self.lanes)
+
+    def _at(self, index: Index) -> Pointer:
+        return self.region.origin + self.indices.value(index - index.offset) + index.offset
+
+    def _lowest(self) -> Pointer:
+        return self._at(in_lane(self.index, self.index.lanes - 1 if self.backwards else 0))
+
+    @property
+    def _span(self) -> int:
+        return (self.lanes - 1) * self.ways + self.width
+
+    def _rows(self) -> list[Pointer]:
+        """Where each lane is."""
+        assert self.slope is not None
+        rows = [self._at(in_lane(self.index, 0))]
+        for _ in range(self.lanes - 1):
+            rows.append(rows[-1] + self.indices.value(self.slope))
+        return rows
+
+    def _spread(self, index: Index) -> tuple[Pointer, Value]:
+        """A base, and each lane's offset from it. Accesses with one stride share their offsets."""
+        start = ZERO if self.slope is None else in_lane(index, 0)
+        return self._at(start), self.indices.value(index - start).splat(self.lanes)
+
+    def _load_span(self, lowest: Pointer) -> list[Value]:
+        if self.ways <= MOST_WAYS_AT_ONCE:
+            parts = [padded(lowest.load(self._span), self.lanes * self.ways)]
+        else:
+            parts = [(lowest + part * self.lanes).load(self.lanes) for part in range(self.ways)]
+        return [_reversed_if(self.backwards, column) for column in deinterleave(parts, self.ways)[: self.width]]
+
+    def _load_every_lane(self) -> list[Value]:
+        if self.index.lanes == 1:
+            return [self._lowest().load()]
+        if self.ways:
+            return self._load_span(self._lowest())
+        if self.width > 1:
+            return deinterleave([row.load(self.width) for row in self._rows()], self.width)
+        if picks := fixed_offsets(self.index):  # as in `repeat` and `tile`
+            span = (self._lowest() + min(picks)).load(max(picks) - min(picks) + 1)
+            return [span.shuffle([pick - min(picks) for pick in picks])]
+        base, offsets = self._spread(self.index)
+        return [(base + offsets).load(self.lanes)]
+
+    def _load_some_lanes(self) -> list[Value]:
+        return [gather(*self._spread(access.index), self._mask(access)) for access in self.bundle]
+
+    def _store_every_lane(self, values: Sequence[Value]) -> None:
+        if self.index.lanes == 1:
+            self._lowest().store(values[0] if values[0].lanes == 1 else values[0].shuffle([values[0].lanes - 1]))
+        elif self.ways == self.width:
+            self._store_span(values, None)
+        elif self.ways and self.function.target.vector_bytes == 64:
+            self._store_span(values, [self.function.constant(1, BOOL, self.lanes)] * self.width)
+        elif self.width > 1:
+            for row, data in zip(self._rows(), recut(interleave(values), self.width)):
+                row.store(data)
+        else:
+            base, offsets = self._spread(self.index)
+            (base + offsets).store(values[0])
+
+    def _store_some_lanes(self, values: Sequence[Value]) -> None:
+        if self.ways and self.can_mask:
+            self._store_span(values, list(map(self._mask, self.bundle)))
+        else:
+            for access, value in zip(self.bundle, values):
+                scatter(*self._spread(access.index), self._mask(access), value)
+
+    def _store_span(self, values: Sequence[Value], masks: Sequence[Value] | None) -> None:
+        def in_memory_order(columns: Sequence[Value]) -> list[Value]:
+            gaps = [columns[0].like(0)] * (self.ways - self.width)
+            return interleave([*(_reversed_if(self.backwards, column) for column in columns), *gaps])
+
+        lowest, parts = self._lowest(), in_memory_order(values)
+        for number, (part, mask) in enumerate(zip(parts, in_memory_order(masks) if masks else [None] * len(parts))):
+            (lowest + number * part.lanes).store(part, mask)

@@ -1,0 +1,75 @@
+"""Threads, locks, clocks and signals for generated code. They come from CPython's C API where it has them."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+
+import numpy as np
+
+from fuser_magic.backends.cpu.builder import INDEX, Function, Operand, Value
+from fuser_magic.backends.cpu.pointers import Pointer
+
+GIVE_WAY = "fuser_magic_give_way"  # lets another thread have this core, if one is waiting for it
+_CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
+_NAMES = (
+    *("PyThread_start_new_thread", "PyThread_allocate_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock"),
+    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals", _CLOCK),
+)
+
+
+def imports() -> dict[str, int]:
+    functions = {name: ctypes.pythonapi[name] for name in _NAMES}
+    if sys.platform == "win32":
+        functions[GIVE_WAY] = ctypes.windll.kernel32.SwitchToThread
+    else:
+        functions[GIVE_WAY] = ctypes.CDLL(None).sched_yield
+    return {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in functions.items()}
+
+
+def call(function: Function, symbol: str, *operands: Operand) -> Value:
+    """All of these take words and return one, of which a C `int` fills only the low half."""
+    return function.call(symbol, list(map(function.constant(0, INDEX).like, operands)), INDEX)
+
+
+def now(function: Function) -> Value:
+    """In nanoseconds."""
+    if sys.version_info < (3, 13):
+        return call(function, _CLOCK)
+    time = Pointer.on_stack(function, INDEX, 1)
+    call(function, _CLOCK, time.address)
+    return time.load()
+
+
+def run_signal_handlers(thread_state: Value, flag: Pointer, value: Value) -> Value:
+    """Takes the GIL for a moment, with `flag` set to `value`. Says whether a handler raised; ctypes finds the error."""
+    function = thread_state.function
+    call(function, "PyEval_RestoreThread", thread_state)
+    flag.store(value)
+    failed = call(function, "PyErr_CheckSignals").convert(np.int32).differs(0)
+    flag.store(value.like(0))
+    call(function, "PyEval_SaveThread")
+    return failed
+
+
+def pause(function: Function) -> None:
+    if function.target.is_arm:
+        function.call_void("llvm.aarch64.hint", function.constant(1, np.int32))
+    elif function.target.triple.startswith("x86"):
+        function.call_void("llvm.x86.sse2.pause")
+
+
+def atomic_load(word: Pointer) -> Value:
+    return word.function.value(f"load atomic i64, {word} seq_cst, align 8", INDEX)
+
+
+def atomic(operation: str, word: Pointer, operand: Operand) -> Value:
+    """Returns what the word held before."""
+    value = word.function.constant(0, INDEX).like(operand)
+    return word.function.value(f"atomicrmw {operation} {word}, {value} seq_cst", INDEX)
+
+
+def replace_if(word: Pointer, expected: int, new: int) -> Value:
+    """Atomically. Returns whether the word held what was expected."""
+    outcome = word.function.assign(f"cmpxchg {word}, i64 {expected}, i64 {new} seq_cst seq_cst")
+    return word.function.value(f"extractvalue {{i64, i1}} {outcome}, 1", np.dtype(bool))

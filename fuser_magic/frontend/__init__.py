@@ -1,0 +1,1 @@
+"""From Python source and live values to a graph and a program."""

@@ -1,0 +1,228 @@
+"""pandas: numeric Series, and the columns of a DataFrame."""
+
+from __future__ import annotations
+
+import operator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fuser_magic.frontend.interop.labels import ALIGNING, Labelled, data_of, rehearse
+from fuser_magic.frontend.interop.series_values import ONLY_PLAIN_REDUCTIONS, REDUCTIONS, goes_to_numexpr, rule_for
+from fuser_magic.frontend.interop.wrapper import Wrapper, is_measure, measured, member_name
+from fuser_magic.frontend.ops.operators import IN_PLACE
+from fuser_magic.frontend.trace.classes import NUMBERS
+from fuser_magic.frontend.trace.instructions import Call
+from fuser_magic.frontend.trace.table import operation
+from fuser_magic.frontend.trace.trace import Trace
+from fuser_magic.frontend.trace.values import Array, Guarded, Method, Property, Stop, Value, kind_of
+
+
+class Series(Labelled):
+    """Its shadow is a Series of one element, whose index is named after the variable that holds the real one."""
+
+    kind, rank = pd.Series, 2
+    is_viewed = False  # an ndarray shares its memory
+
+    def existing_data(self) -> Array:
+        assert self.host
+        host = self.trace.host
+        if (dtype := host.ask(_other_dtype, self.host)) is not None:
+            raise Stop(f"pandas handles a Series of dtype {dtype} itself")
+        if host.ask(_takes_infinity_for_missing, self.host):
+            raise Stop("pandas is set to take infinity for a missing value")
+        if not isinstance(data := self.trace.lift(host.load(getattr, self.host, "values")), Array):
+            raise Stop("pandas keeps the data in something other than a plain NumPy array")
+        return data
+
+    def existing_shadow(self) -> Guarded:
+        """Series that share an index have shadows that share one, since pandas then takes shorter ways."""
+        t, dtype = self.trace, self.data.dtype
+        for other in t.wrappers.values():
+            if isinstance(other, Series) and "shadow" in vars(other) and t.host.same(other.index, self.index):
+                return rehearse(t, _stand_in, self.host, dtype, other.shadow)
+        return rehearse(t, _stand_in, self.host, dtype, self.index.name)
+
+    @cached_property
+    def index(self) -> Guarded:
+        return self.trace.host.load(getattr, self.host, "index")
+
+    @cached_property
+    def first_index(self) -> Guarded:
+        """An index with the same labels that exists before the region does."""
+        return self.index
+
+    def filled(self, data: Value) -> Call:
+        return Call(_series, (data, self.index, self.shadow))
+
+    def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
+        t, name, operands = self.trace, member_name(function), (*args, *kwargs.values())
+        if is_measure(function):
+            return measured(t, function, self.data)
+        if (name in ("values", "to_numpy") or function is np.asarray) and len(operands) == 1:
+            return self._as_ndarray(function)
+        if function is np.where and not kwargs:  # NumPy sees only arrays here, and aligns nothing
+            return t.perform(function, *map(data_of, args))
+        if function in IN_PLACE:
+            return self._update(function, *args)
+        self.refuse_positional_out(function, args)
+        self.check_arguments(rule := rule_for(function), function, *args, **kwargs)
+        assert rule
+        series = [operand for operand in operands if isinstance(operand, Series)]
+        for operand in operands:
+            self._check_operand(operand, is_option=name in ("astype", *REDUCTIONS))
+        stand_ins = {key: self._stand_in_for(value) for key, value in kwargs.items()}
+        shadow = rehearse(t, function, *map(self._stand_in_for, args), **stand_ins)
+        if name in REDUCTIONS and shadow.kind is not np.float64:
+            raise Stop(ONLY_PLAIN_REDUCTIONS)
+        if name not in REDUCTIONS and shadow.kind is not pd.Series:
+            self.refuse(function)
+        if (dtype := t.host.ask(_other_dtype, shadow)) is not None:
+            raise Stop(f"pandas makes a Series of dtype {dtype} itself")
+        data = rule(t, *map(data_of, args), **{key: data_of(v) for key, v in kwargs.items()})
+        if name in REDUCTIONS:
+            return data
+        return self._result(data, shadow, series)
+
+    def _check_operand(self, operand: Value, is_option: bool) -> None:
+        host = self.trace.host
+        if isinstance(operand, Series):
+            if operand.data.shape != self.data.shape:
+                raise Stop(ALIGNING)
+            mine, theirs = self.first_index, operand.first_index
+            if mine is not theirs and not host.ask(_are_equal, mine, theirs):
+                raise Stop(ALIGNING)
+        elif isinstance(operand, Array):
+            if operand.dtype.kind == "c" or not (operand.is_scalar or operand.shape == self.data.shape):
+                raise Stop("an array beside a Series must be real, and have its length")
+        elif is_option:
+            host.known(operand)
+        elif kind_of(operand) not in (*NUMBERS, type(None)) or issubclass(
+            kind_of(operand), complex | np.complexfloating
+        ):
+            raise Stop(f"an operand of the Series is a {kind_of(operand).__name__}")
+
+    def _stand_in_for(self, operand: Value) -> Value:
+        if isinstance(operand, Array):
+            return operand.dtype.type(1) if operand.is_scalar else self.trace.host.fixed(np.ones(1, operand.dtype))
+        return operand.shadow if isinstance(operand, Series) else operand
+
+    def _result(self, data: Array, shadow: Guarded, operands: list[Series]) -> Series:
+        t, host = self.trace, self.trace.host
+        donors = [
+            series for series in operands if host.ask(_index_name, series.shadow) == host.ask(_index_name, shadow)
+        ]
+        if not donors:
+            raise Stop("pandas makes this result in a way of its own")
+        same = next((series for series in donors if host.ask(_share_index, series.shadow, shadow)), None)
+        result = Series(t)
+        result.data, result.shadow, result.first_index = data, shadow, donors[0].first_index
+        result.index = same.index if same else rehearse(t, Method(pd.Index, "view"), donors[0].index)
+        if data.dtype != (dtype := host.ask(getattr, shadow, "dtype")):
+            if not goes_to_numexpr(t, data.size):
+                raise Stop(f"pandas gives {dtype} here, where NumPy gives {data.dtype}")
+            result.shadow = rehearse(t, _stand_in, shadow, data.dtype, shadow)
+        return result
+
+    def _as_ndarray(self, function: Any) -> Value:
+        if self.host:
+            _ = self.data  # refuses extension dtypes
+            return self.ask(function)
+        self.is_viewed = True
+        is_writeable = self.trace.host.ask(_gives_writeable, function, self.shadow)
+        return self.data if is_writeable else self.trace.perform(_read_only, self.data)
+
+    def _update(self, function: Any, target: Value, operand: Value) -> Value:
+        if not isinstance(target, Series) or target.host or target.is_viewed:
+            raise Stop("pandas updates a Series in place itself, since others may share its memory")
+        plain = getattr(operator, f"__{function.__name__.removeprefix('i')}__")
+        data = self.trace.perform(plain, target, operand).data
+        updated = rehearse(self.trace, _updated, function, target.shadow, self._stand_in_for(operand))
+        result = self._result(data, updated, [target])
+        target.data, target.shadow, target.index = data, updated, result.index
+        return target
+
+
+class DataFrame(Wrapper):
+    kind, rank = pd.DataFrame, 2
+
+    def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
+        assert self.host
+        host = self.trace.host
+        if function is len:
+            return host.call(len, self.host)
+        if function is operator.getitem and args[0] is self and kind_of(args[1]) in (str, int):
+            return self._column(args[1], function, args[1])
+        if isinstance(function, Property) and not hasattr(self.kind, function.name):
+            return self._column(function.name, function)
+        if function is operator.setitem:
+            raise Stop("pandas assigns into a DataFrame itself")
+        raise Stop("work on a whole DataFrame is left to pandas; work on its columns fuses")
+
+    def _column(self, key: Value, function: Any, *args: Value) -> Value:
+        host = self.trace.host
+        if not host.ask(_is_one_column, self.host, key):
+            raise Stop("the key does not name exactly one column")
+        return self.ask(function, *args)
+
+
+def _is_one_column(frame: Any, key: Any) -> bool:
+    columns = frame.columns
+    return bool(columns.nlevels == 1 and key in columns and isinstance(columns.get_loc(key), int))
+
+
+def _stand_in(series: Any, dtype: Any, indexed: Any) -> Any:
+    """`indexed` is a shadow whose index it is to share, or the name for a new one."""
+    index = pd.RangeIndex(1, name=indexed) if isinstance(indexed, str) else indexed.index
+    return _series(np.ones(1, dtype), index, series)
+
+
+def _series(data: Any, index: Any, model: Any) -> Any:
+    """With the name, attributes and flags of `model`."""
+    series = pd.Series(data, index=index, name=model.name, copy=False)
+    return series.__finalize__(model)
+
+
+def _updated(function: Any, shadow: Any, operand: Any) -> Any:
+    return function(_series(shadow.to_numpy(copy=True), shadow.index, shadow), operand)
+
+
+def _other_dtype(series: Any) -> str | None:
+    """The name of its dtype, unless kernels take that."""
+    return None if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf" else str(series.dtype)
+
+
+def _takes_infinity_for_missing(series: Any) -> bool:
+    return bool(pd.isna(np.inf))
+
+
+def _are_equal(index: Any, other: Any) -> bool:
+    return bool(index.equals(other))
+
+
+def _index_name(shadow: Any) -> Any:
+    return shadow.index.name
+
+
+def _share_index(first: Any, second: Any) -> bool:
+    return first.index is second.index
+
+
+def _gives_writeable(function: Any, shadow: Any) -> bool:
+    return bool(function(shadow).flags.writeable)
+
+
+def _read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@operation("", _read_only)
+def _view_read_only(t: Trace, array: Array) -> Array:
+    return t.view(array, _read_only)
+
+
+WRAPPERS = {pd.Series: Series, pd.DataFrame: DataFrame}

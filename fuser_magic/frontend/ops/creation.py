@@ -1,0 +1,173 @@
+"""Arrays that need no storage unless they are results."""
+
+from __future__ import annotations
+
+import math
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fuser_magic.frontend.ops.operands import (
+    as_dtype,
+    as_shape,
+    common_shape,
+    converted,
+    laid_out,
+    part_dtype,
+    positions_along,
+)
+from fuser_magic.frontend.trace.table import operation
+from fuser_magic.frontend.trace.trace import Trace
+from fuser_magic.frontend.trace.values import Array, Parts, Stop, Value, foreseeing, kind_of
+from fuser_magic.graph.nodes import FLOAT64, INT64, DType, Shape
+
+FAMILY = "Arrays that need no storage"
+_UNSET = object()
+_BOUNDS = int, float, np.int64, np.float64
+_NOT_PLAIN = "its bounds are not plain, finite numbers"
+
+
+def _contents(t: Trace, fill: Value, shape: Shape, dtype: DType) -> Parts:
+    if fill is _UNSET:
+        return (t.builder.empty(shape, part_dtype(dtype)),) * (2 if dtype.kind == "c" else 1)
+    parts = converted(t, t.array(fill) if isinstance(fill, tuple | list) else fill, dtype)
+    if common_shape(parts[0].shape, shape) != shape:
+        raise Stop("the value does not fit the shape")
+    return tuple(t.builder.broadcast(part, shape) for part in parts)
+
+
+def _filled(fill: Value, t: Trace, shape: Any, dtype: Any = None, order: str = "C") -> Array:
+    extents = as_shape(shape)
+    if order not in ("C", "F"):
+        raise Stop(f"the order is {order!r}")
+    return t.new(_contents(t, fill, extents, as_dtype(dtype)), order=range(len(extents))[:: 1 if order == "C" else -1])
+
+
+def _filled_like(fill: Value, t: Trace, a: Array, dtype: Any = None, order: str = "K") -> Array:
+    if not a.size:
+        raise Stop("the array is empty")
+    return laid_out(t, _contents(t, fill, a.shape, a.dtype if dtype is None else as_dtype(dtype)), a, order)
+
+
+for _fill, _name in (_UNSET, "empty"), (0, "zeros"), (1, "ones"):
+    operation(FAMILY, getattr(np, _name))(partial(_filled, _fill))
+    operation(FAMILY, getattr(np, f"{_name}_like"))(partial(_filled_like, _fill))
+
+
+@operation(FAMILY, np.full)
+def full(t: Trace, shape: Any, fill_value: Value, dtype: Any = None, order: str = "C") -> Array:
+    return _filled(fill_value, t, shape, t.array(fill_value).dtype if dtype is None else dtype, order)
+
+
+@operation(FAMILY, np.full_like)
+def full_like(t: Trace, a: Array, fill_value: Value, dtype: Any = None, order: str = "K") -> Array:
+    return _filled_like(fill_value, t, a, dtype, order)
+
+
+def _check_plain(*numbers: Any) -> None:
+    if not all(type(number) in _BOUNDS and _is_moderate(number) for number in numbers):
+        raise Stop(_NOT_PLAIN)
+
+
+def _is_moderate(number: float) -> bool:
+    return bool(abs(number) < 1 << 53)
+
+
+@operation(FAMILY, np.arange)
+def arange(t: Trace, start: Any, stop: Any = None, /, step: Any = 1, dtype: Any = None) -> Array:
+    start, stop = (0, start) if stop is None else (start, stop)
+    _check_plain(start, stop, step)
+    natural = FLOAT64 if any(isinstance(number, float) for number in (start, stop, step)) else INT64
+    dtype = natural if dtype is None else as_dtype(dtype)
+    with foreseeing():
+        count = math.ceil((stop - start) / step)
+    if count < 1 or (dtype != natural and (natural == FLOAT64 or not _holds_exactly(dtype, start, stop, step))):
+        raise Stop("the range is empty, or NumPy rounds or wraps it in its own way")
+    positions, number = t.new(t.builder.iota(count)), t.host.fixed
+    if (start, step) == (0, 1) and natural == INT64:
+        values = positions
+    else:  # NumPy sets the first two, and steps on by their difference
+        values = positions.astype(natural, copy=False) * number((start + step) - start) + number(start)
+        if natural == FLOAT64:
+            first_two = t.apply(np.where, positions == 0, number(float(start)), number(start + step))
+            values = t.apply(np.where, positions > 1, values, first_two)
+    result: Array = values.astype(dtype, copy=False)
+    return result
+
+
+def _holds_exactly(dtype: DType, *integers: int) -> bool:
+    if dtype.kind not in "iuf" or (dtype.kind == "u" and min(integers) < 0):
+        return False
+    return bool(sum(map(abs, integers)) <= (2 ** np.finfo(dtype).nmant if dtype.kind == "f" else np.iinfo(dtype).max))
+
+
+@operation(FAMILY, np.linspace)
+def linspace(t: Trace, start: Value, stop: Value, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Array:
+    if not all(kind_of(bound) in _BOUNDS and t.host.ask(_is_moderate, bound) for bound in (start, stop)):
+        raise Stop(_NOT_PLAIN)
+    if not isinstance(num, int | np.integer) or num < 2 or as_dtype(dtype).kind != "f":
+        raise Stop("it has fewer than two points, or an integer dtype")
+    host, positions = t.host, t.new(t.builder.iota(int(num)))
+    start, stop = host.call(float, start), host.call(float, stop)
+    step = host.call(operator.truediv, host.call(operator.sub, stop, start), host.fixed(int(num) - bool(endpoint)))
+    if not (host.truth(step) and host.truth(host.call(math.isfinite, step))):
+        raise Stop("its step is zero or not finite")
+    values = positions.astype(FLOAT64) * step + start
+    if endpoint:
+        values = t.apply(np.where, positions == host.fixed(int(num) - 1), stop, values)
+    result: Array = values.astype(as_dtype(dtype), copy=False)
+    return result
+
+
+@operation(FAMILY, np.meshgrid)
+def meshgrid(t: Trace, *vectors: Value, indexing: str = "xy", sparse: bool = False) -> tuple[Array, ...]:
+    if indexing not in ("xy", "ij") or len(vectors) < 2:
+        raise Stop("it fuses for two or more vectors")
+    arrays, axes = [t.array(vector) for vector in vectors], list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = 1, 0
+    shape = tuple(arrays[axis].size for axis in axes)
+    grids = []
+    for array, axis in zip(arrays, axes):
+        own = tuple(extent if other == axis else 1 for other, extent in enumerate(shape))
+        lined_up = (t.builder.reshape(part, own) for part in array.parts)
+        grids.append(t.new(tuple(t.builder.broadcast(part, own if sparse else shape) for part in lined_up)))
+    return tuple(grids)
+
+
+@operation(FAMILY, np.indices)
+def indices(t: Trace, dimensions: Any, dtype: Any = int) -> Array:
+    if not dimensions or not isinstance(dimensions, tuple | list) or as_dtype(dtype).itemsize < 4:
+        raise Stop("it fuses for a sequence of lengths, and a dtype of at least 32 bits")
+    shape, builder = as_shape(dimensions), t.builder
+    grids = [builder.broadcast(positions_along(builder, shape, axis), (1, *shape)) for axis in range(len(shape))]
+    return t.new(converted(t, t.new(builder.join(grids, 0)), as_dtype(dtype)))
+
+
+def grid(t: Trace, key: Value, *, sparse: bool) -> Value:
+    """`np.mgrid[key]` or `np.ogrid[key]`."""
+    slices = t.host.known(key)
+    if not isinstance(slices, tuple) or len(slices) < 2 or not all(isinstance(part, slice) for part in slices):
+        raise Stop("a grid fuses for two or more slices")
+    lines = [_grid_line(part) for part in slices]
+    shape = as_shape([count for count, _, _ in lines])
+    dtype = FLOAT64 if any(isinstance(number, float) for line in lines for number in line) else INT64
+    grids = [
+        t.new(t.builder.cast(positions_along(t.builder, shape, axis), dtype)) * t.host.fixed(step) + t.host.fixed(start)
+        for axis, (_, start, step) in enumerate(lines)
+    ]
+    if sparse:
+        return tuple(grids)
+    return t.new(t.builder.join([t.builder.broadcast(grid.node, (1, *shape)) for grid in grids], 0))
+
+
+def _grid_line(part: slice) -> tuple[int, float, float]:
+    """The count, the start and the step. An imaginary step is a count of points that include the end."""
+    start, stop, step = 0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step
+    _check_plain(start, stop, abs(step) if type(step) is complex else step)
+    with foreseeing():
+        if type(step) is complex:
+            return int(abs(step)), start, (stop - start) / (int(abs(step)) - 1)
+        return math.ceil((stop - start) / step), start, step * 1.0 if isinstance(stop, float) else step

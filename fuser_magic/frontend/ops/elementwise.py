@@ -1,0 +1,113 @@
+"""The ufuncs. Most are primitives; the others are short compositions."""
+
+from __future__ import annotations
+
+import functools
+import sys
+
+import numpy as np
+
+from fuser_magic.frontend.ops.operands import warns_of
+from fuser_magic.frontend.ops.ufuncs import Lowering, declare_ufunc
+from fuser_magic.frontend.trace.table import TABLE
+from fuser_magic.graph.builder import GraphBuilder
+from fuser_magic.graph.nodes import BOOL, Node
+
+
+def _primitives(family: str, names: str, kinds: str = "biuf") -> None:
+    for name in names.split():
+        declare_ufunc(family, getattr(np, name), kinds=kinds)
+
+
+def _of_floats(op: str, otherwise: Lowering) -> Lowering:
+    return lambda b, x: b.apply(op, x) if x.dtype.kind == "f" else otherwise(b, x)
+
+
+def _same(b: GraphBuilder, x: Node) -> Node:
+    return b.apply("copy", x)
+
+
+def _absolute(b: GraphBuilder, x: Node) -> Node:
+    return b.apply("absolute" if x.dtype.kind in "if" else "copy", x)
+
+
+def _everywhere(truth: bool) -> Lowering:
+    return lambda b, x: b.constant(truth, BOOL)
+
+
+def _on_truths(op: str) -> Lowering:
+    return lambda b, *operands: b.apply(op, *(b.cast(operand, BOOL) for operand in operands))
+
+
+def _scaled(ufunc: np.ufunc) -> Lowering:
+    return lambda b, x: b.apply("multiply", x, ufunc(x.dtype.type(1)))
+
+
+def _sign(b: GraphBuilder, x: Node) -> Node:
+    nonzero = b.apply("where", b.apply("equal", x, 0), 0, x)  # keeps NaN, and drops the sign of zero
+    rest = nonzero if x.dtype.kind == "u" else b.apply("where", b.apply("less", x, 0), -1, nonzero)
+    return b.apply("where", b.apply("less", 0, x), 1, rest)
+
+
+def _modf(b: GraphBuilder, x: Node) -> tuple[Node, Node]:
+    finite = b.apply("where", b.apply("isinf", x), 0, x)
+    return b.apply("copysign", b.apply("subtract", finite, b.apply("trunc", finite)), x), b.apply("trunc", x)
+
+
+def _heaviside(b: GraphBuilder, x: Node, at_zero: Node) -> Node:
+    step = b.apply("where", b.apply("isnan", x), x, b.cast(b.apply("less", 0, x), x.dtype))
+    return b.apply("where", b.apply("equal", x, 0), at_zero, step)
+
+
+def _logaddexp(b: GraphBuilder, x: Node, y: Node) -> Node:
+    """NumPy warns if `x - y` overflows, and in some builds if it compares a NaN. One subtraction gives both."""
+    are_finite = b.apply("bitwise_and", b.apply("isfinite", x), b.apply("isfinite", y))
+    otherwise = b.constant(0, x.dtype)
+    if warns_of("invalid", np.logaddexp, *np.full((2, 2), np.nan, x.dtype)):
+        has_nan = b.apply("bitwise_or", b.apply("isnan", x), b.apply("isnan", y))
+        otherwise = b.apply("where", has_nan, np.inf, otherwise)
+    gap = b.apply("subtract", *(b.apply("where", are_finite, operand, otherwise) for operand in (x, y)))
+    return b.apply("where", b.apply("isnan", gap), gap, b.apply("logaddexp", x, y))
+
+
+_primitives("Arithmetic", "add subtract multiply divide floor_divide remainder fmod negative copysign")
+_primitives("Arithmetic", "minimum maximum fmin fmax")
+declare_ufunc("Arithmetic", np.absolute, _absolute)
+declare_ufunc("Arithmetic", np.fabs, _absolute)
+declare_ufunc("Arithmetic", np.positive, _same)
+declare_ufunc("Arithmetic", np.conjugate, _same)
+declare_ufunc("Arithmetic", np.square, lambda b, x: b.apply("multiply", x, x))
+declare_ufunc("Arithmetic", np.reciprocal, lambda b, x: b.apply("divide", 1, x), kinds="f")
+declare_ufunc("Arithmetic", np.divmod, lambda b, x, y: (b.apply("floor_divide", x, y), b.apply("remainder", x, y)))
+declare_ufunc("Arithmetic", np.sign, _sign)
+declare_ufunc("Arithmetic", np.heaviside, _heaviside)
+
+_primitives("Rounding", "rint")
+for _name in "floor", "ceil", "trunc":
+    declare_ufunc("Rounding", getattr(np, _name), _of_floats(_name, _same))
+declare_ufunc("Rounding", np.modf, _modf)
+
+_primitives("Comparisons", "less less_equal equal not_equal signbit")
+declare_ufunc("Comparisons", np.greater, lambda b, x, y: b.apply("less", y, x))
+declare_ufunc("Comparisons", np.greater_equal, lambda b, x, y: b.apply("less_equal", y, x))
+for _name in "isnan", "isinf", "isfinite":
+    declare_ufunc("Comparisons", getattr(np, _name), _of_floats(_name, _everywhere(_name == "isfinite")))
+
+_primitives("Logic and bits", "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift")
+for _name in "and", "or", "xor":
+    declare_ufunc("Logic and bits", getattr(np, f"logical_{_name}"), _on_truths(f"bitwise_{_name}"))
+declare_ufunc("Logic and bits", np.logical_not, _on_truths("invert"))
+
+_primitives("Powers and logarithms", "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p")
+declare_ufunc("Powers and logarithms", np.logaddexp, _logaddexp)
+_primitives("Trigonometry", "sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh")
+for _name in "degrees", "radians", "rad2deg", "deg2rad":
+    declare_ufunc("Trigonometry", getattr(np, _name), _scaled(getattr(np, _name)))
+
+
+def declare_scipy() -> None:
+    """SciPy is optional and slow to import, so its functions join the table only once the user has loaded it."""
+    special = sys.modules.get("scipy.special")
+    for name in ("erf", "erfc", "expit", "gammaln") if special else ():
+        if isinstance(ufunc := getattr(special, name, None), np.ufunc) and ufunc not in TABLE:
+            declare_ufunc("SciPy", ufunc, functools.partial(lambda op, b, x: b.apply(op, x), name), kinds="f")

@@ -1,0 +1,179 @@
+"""What rules do to their operands and results: promoting, casting, masking and laying out."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from fuser_magic.frontend.trace.classes import NUMBERS
+from fuser_magic.frontend.trace.trace import Trace
+from fuser_magic.frontend.trace.values import (
+    Array,
+    Parts,
+    Selection,
+    Stop,
+    Value,
+    foreseeing,
+    kind_of,
+)
+from fuser_magic.graph.builder import GraphBuilder
+from fuser_magic.graph.nodes import BOOL, DType, Node, Shape
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def as_dtype(dtype: Any) -> DType:
+    with foreseeing():
+        result: DType = np.dtype(dtype)
+    if result.type not in NUMBERS or not result.isnative:
+        raise Stop(f"arrays of dtype {result} do not fuse")
+    return result
+
+
+def as_axis(axis: Any, rank: int) -> int:
+    if not is_integer(axis):
+        raise Stop("`axis` is not an integer")
+    with foreseeing():
+        return int(normalize_axis_index(axis, rank))
+
+
+def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """None stands for all of them."""
+    if axis is None:
+        return tuple(range(rank))
+    if not all(map(is_integer, axis if isinstance(axis, tuple) else [axis])):
+        raise Stop("`axis` is not an integer or a tuple of integers")
+    with foreseeing():
+        return tuple(normalize_axis_tuple(axis, rank))
+
+
+def as_shape(shape: Any) -> Shape:
+    extents = shape if isinstance(shape, tuple | list) else [shape]
+    if not all(is_integer(extent) and extent > 0 for extent in extents):
+        raise Stop("the array is empty, or its shape is not made of whole numbers")
+    return tuple(map(int, extents))
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    with foreseeing():
+        return tuple(np.broadcast_shapes(*shapes))
+
+
+def part_dtype(dtype: DType) -> DType:
+    """That of the nodes which hold an array of `dtype`."""
+    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
+
+
+def promotion_key(t: Trace, value: Value) -> Any:
+    """A dtype, or the type of a Python number, which is weak."""
+    if isinstance(value, Array | Selection):
+        return value.dtype
+    return kind_of(value) if kind_of(value) in (int, float, complex) else t.dtype_of(value)
+
+
+def common_dtype(t: Trace, values: Sequence[Value]) -> DType:
+    keys = [promotion_key(t, value) for value in values]
+    return np.result_type(*(key(0) if isinstance(key, type) else key for key in keys))
+
+
+def converted(t: Trace, value: Value, dtype: DType, mask: Node | None = None) -> Parts:
+    """The contents of an array or a number, cast to `dtype`. Elements outside the mask give no warning."""
+    if not isinstance(value, Array):
+        return t.number(value, dtype)
+    builder, parts = t.builder, value.parts
+    if dtype == BOOL and len(parts) == 2:
+        return (builder.apply("bitwise_or", *(builder.cast(part, BOOL) for part in parts)),)
+    if dtype.kind != "c" and len(parts) == 2:
+        raise Stop("complex values would lose their imaginary parts")
+    if mask is not None and not np.can_cast(value.dtype, dtype):
+        parts = harmless(t, parts, mask, 1)
+    if dtype.kind == "c" and len(parts) == 1:
+        parts = *parts, builder.broadcast(builder.constant(0, part_dtype(dtype)), value.shape)
+    return tuple(builder.cast(part, part_dtype(dtype)) for part in parts)
+
+
+def harmless(t: Trace, parts: Parts, mask: Node, value: int) -> Parts:
+    """Puts a value that no operation objects to where the mask is off. Tame literals stay, for their fast paths."""
+    return tuple(part if _is_tame(part, value) else t.builder.apply("where", mask, part, value) for part in parts)
+
+
+def _is_tame(node: Node, value: int) -> bool:
+    return bool(value) and node.label == "constant" and 1e-4 < abs(float(node.value)) < 1e4  # type: ignore[attr-defined]
+
+
+def blended(t: Trace, mask: Node | None, new: Parts, old: Array) -> Parts:
+    """What `old` holds after `new` is assigned to it under the mask."""
+    if mask is not None:
+        new = tuple(t.builder.apply("where", mask, *pair) for pair in zip(new, old.parts))
+    return tuple(t.builder.broadcast(part, old.shape) for part in new)
+
+
+def unmasked(t: Trace, operands: Sequence[Value]) -> tuple[list[Value], Selection | None]:
+    """Arrays and numbers to work on in place of `operands`, and the selection that the result then is, if any."""
+    values = [t.array(value) if isinstance(value, tuple | list) else value for value in operands]
+    first = min((v for v in values if isinstance(v, Selection)), key=lambda v: v.step, default=None)
+    if first is None:
+        return values, None
+    for value in values:
+        if isinstance(value, Selection) and (value.mask, value.values.ndim) != (first.mask, first.values.ndim):
+            raise Stop("it combines selections by different masks")
+        if isinstance(value, Array) and value.ndim > len(first.trailing):
+            raise Stop("it combines a masked selection with a whole array")
+    return [value.values if isinstance(value, Selection) else value for value in values], first
+
+
+def remasked(result: Array, selection: Selection | None) -> Array | Selection:
+    return result if selection is None else Selection(result.trace, result, selection.mask, selection.step)
+
+
+def laid_out(t: Trace, parts: Parts, model: Array, order: str, *, scalar: bool = False) -> Array:
+    """A new array in one of NumPy's four orders, of which two follow `model`."""
+    if order not in ("C", "F", "A", "K"):
+        raise Stop(f"the order is {order!r}")
+    flags, axes = model.ghost.flags, list(range(model.ndim))
+    if order == "F" or (order != "C" and flags.f_contiguous and not flags.c_contiguous):
+        axes.reverse()
+    elif order == "K" and not flags.c_contiguous:
+        axes.sort(key=lambda axis: -abs(model.ghost.strides[axis]))
+    return t.new(parts, order=axes, scalar=scalar)
+
+
+def copy_of(t: Trace, a: Array, dtype: DType, order: str, *, scalar: bool = False) -> Array:
+    parts = converted(t, a, dtype)
+    if dtype == a.dtype:
+        parts = tuple(part if part.label == "join" else t.builder.apply("copy", part) for part in parts)
+    return laid_out(t, parts, a, order, scalar=scalar)
+
+
+def positions_along(builder: GraphBuilder, shape: Shape, axis: int) -> Node:
+    """The index along one axis of `shape`, ready to be broadcast along the others."""
+    own = tuple(extent if other == axis else 1 for other, extent in enumerate(shape))
+    return builder.reshape(builder.iota(shape[axis]), own)
+
+
+def warns_of(kind: str, function: Callable[..., Any], *operands: Any) -> bool:
+    """Whether the call reports this kind of floating-point error, as `np.errstate` names them."""
+    settings: dict[str, Any] = {"all": "ignore", kind: "raise"}
+    try:
+        with np.errstate(**settings):
+            function(*operands)
+    except FloatingPointError:
+        return True
+    return False
+
+
+@contextlib.contextmanager
+def quietly(builder: GraphBuilder, applies: bool = True) -> Iterator[None]:
+    """The nodes made meanwhile give no floating-point warnings."""
+    origin = builder.origin
+    builder.origin = origin._replace(is_quiet=origin.is_quiet or applies)
+    try:
+        yield
+    finally:
+        builder.origin = origin

@@ -1,0 +1,217 @@
+"""What all ufuncs share: promotion, broadcasting, the result's layout, `out=`, `where=` and masked selections."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fuser_magic.frontend.ops.operands import (
+    blended,
+    common_shape,
+    converted,
+    harmless,
+    promotion_key,
+    remasked,
+    unmasked,
+    warns_of,
+)
+from fuser_magic.frontend.trace.meta_arrays import Overlap
+from fuser_magic.frontend.trace.storage import overlap_between
+from fuser_magic.frontend.trace.table import PURE, TABLE, Operation
+from fuser_magic.frontend.trace.trace import Trace
+from fuser_magic.frontend.trace.values import Array, Parts, Selection, Stop, Value, foreseeing, is_none, kind_of
+from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, Constant, DType, Node, Shape
+from fuser_magic.graph.primitives import PRIMITIVES
+
+Lowering: TypeAlias = Callable[..., Node | tuple[Node, ...]]
+"""From the builder and one node for each operand, to a node for each result."""
+
+ComplexLowering: TypeAlias = Callable[..., Parts]
+"""From the builder and the parts of each operand, to the parts of the result."""
+
+
+class Call(NamedTuple):
+    """What NumPy's choice of an inner loop depends on."""
+
+    dtype: DType
+    may_be_single: bool  # NumPy may see one element, with a stride of zero
+    operands: Sequence[Array]  # apart from numbers and masked selections, which are contiguous
+    targets: Sequence[Array]
+
+
+@dataclass(frozen=True)
+class Probed:
+    """A complex lowering that depends on NumPy's build and on the call."""
+
+    choose: Callable[[Trace, Call], ComplexLowering]
+
+
+COMPLEX_LOWERINGS: dict[np.ufunc, ComplexLowering | Probed] = {}
+
+_NOT_GIVEN = object()
+_COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
+
+
+def declare_ufunc(family: str, ufunc: np.ufunc, lowering: Lowering | None = None, kinds: str = "biuf") -> None:
+    """Without a lowering it is the primitive of the same name. `kinds` are those of the real loops that it serves."""
+    TABLE[ufunc] = Operation(family, Ufunc(ufunc, lowering, kinds))
+    PURE.add(ufunc)
+
+
+@dataclass(frozen=True)
+class Ufunc:
+    ufunc: np.ufunc
+    lowering: Lowering | None = None
+    kinds: str = "biuf"
+    complex_lowering: ComplexLowering | Probed | None = None  # in place of the one in `COMPLEX_LOWERINGS`
+
+    def __call__(
+        self,
+        t: Trace,
+        *operands: Value,
+        out: Value = _NOT_GIVEN,
+        where: Value = True,
+        dtype: Any = None,
+        casting: Any = "same_kind",
+    ) -> Value:
+        targets = self._targets(operands, out)
+        values, selection = unmasked(t, operands[: self.ufunc.nin])
+        mask = mask_given(t, where)
+        if (mask is not None and not targets) or (selection is not None and targets):
+            raise Stop("`where` needs an `out` array, and neither goes with a masked selection")
+        mask = mask if selection is None else selection.chosen
+
+        dtypes = self._loop(t, values, targets, dtype, casting)
+        arrays = [value for value in values if isinstance(value, Array)]
+        if mask is not None and not arrays:
+            raise Stop("it works on numbers alone, under a mask")
+        shape = common_shape(*(array.shape for array in (*arrays, *targets)), mask.shape if mask else ())
+        if any(target.shape != shape for target in targets):
+            raise Stop("the result does not fit `out`")
+        inputs = [converted(t, value, loop, mask) for value, loop in zip(values, dtypes)]
+        on_complex = self._on_complex if dtypes[0].kind == "c" else None
+        if isinstance(on_complex, Probed):
+            on_complex = on_complex.choose(t, _call(dtypes[0], shape, zip(operands, values), targets, selection))
+        if self.ufunc is np.power and _warns_at_infinite_pole(dtypes[0], arrays):
+            inputs[1] = (_finite_at_pole(t, inputs[0][0], inputs[1][0]),)
+        outputs = dtypes[self.ufunc.nin :]
+        made = [
+            t.new(tuple(t.builder.broadcast(part, shape) for part in parts), arrays, scalar=True)
+            for parts in self._lower(t, inputs, outputs, mask, on_complex)
+        ]
+        for target, result in zip(targets, made):
+            t.write(target, blended(t, mask, converted(t, result, target.dtype, mask), target))
+        results: tuple[Value, ...] = targets or tuple(remasked(result, selection) for result in made)
+        return results if self.ufunc.nout > 1 else results[0]
+
+    def _targets(self, operands: tuple[Value, ...], out: Value) -> tuple[Array, ...]:
+        following = operands[self.ufunc.nin :]
+        has_keyword = out is not _NOT_GIVEN
+        given = following or (out if isinstance(out, tuple) else (out,) * has_keyword)
+        targets = tuple(target for target in given if not is_none(target))
+        is_uneven = has_keyword and not following and len(given) != self.ufunc.nout
+        if is_uneven or len(targets) not in (0, self.ufunc.nout) or not all(isinstance(a, Array) for a in targets):
+            raise Stop("`out` is not a plain array for each result")
+        if len(targets) == 2 and overlap_between(*targets) is not Overlap.DISJOINT:
+            raise Stop("its two results go to the same memory")
+        if following and (has_keyword or len(following) > self.ufunc.nout):
+            raise Stop("it has too many operands")
+        if following and self.ufunc in (np.minimum, np.maximum) and np.lib.NumpyVersion(np.__version__) >= "2.4.0.dev0":
+            raise Stop("NumPy warns that `out` should be a keyword here")
+        return targets
+
+    def _loop(
+        self, t: Trace, values: Sequence[Value], targets: Sequence[Array], dtype: Any, casting: Any
+    ) -> Sequence[DType]:
+        """The dtypes that NumPy would compute in."""
+        if casting == "equiv":  # `resolve_dtypes` crashes on it, given a Python number
+            raise Stop("NumPy checks that the dtypes are equivalent")
+        ufunc, given = self.ufunc, [promotion_key(t, value) for value in values]
+        integers = [key for key in given if isinstance(key, np.dtype) and key.kind in "iu"]
+        if ufunc in _COMPARISONS and integers:  # NumPy compares with a Python integer of any size, by a loop apart
+            given = [integers[0] if key is int else key for key in given]
+        outputs: list[Any] = [target.dtype for target in targets] or [None] * ufunc.nout
+        options: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+        with foreseeing():
+            dtypes = ufunc.resolve_dtypes((*given, *outputs), casting=casting, **options)
+        is_served = self._on_complex is not None if dtypes[0].kind == "c" else dtypes[0].kind in self.kinds
+        if not is_served or any(loop != dtypes[0] or loop.char in "gG" for loop in dtypes[: ufunc.nin]):
+            raise Stop(f"`{ufunc.__name__}` does not fuse for {' and '.join(map(str, dtypes[: ufunc.nin]))}")
+        for value in values if dtypes[0] == BOOL else ():
+            if kind_of(value) is int and not t.host.ask(_fits_default_integer, value):
+                raise Stop("NumPy converts a Python integer to int64 before it takes its truth")
+        return dtypes
+
+    @property
+    def _on_complex(self) -> ComplexLowering | Probed | None:
+        return self.complex_lowering or COMPLEX_LOWERINGS.get(self.ufunc)
+
+    def _lower(
+        self,
+        t: Trace,
+        inputs: Sequence[Parts],
+        dtypes: Sequence[DType],
+        mask: Node | None,
+        on_complex: ComplexLowering | None,
+    ) -> list[Parts]:
+        builder, name = t.builder, self.ufunc.__name__
+        if mask is not None and (name not in PRIMITIVES or PRIMITIVES[name].warns):
+            inputs = [harmless(t, parts, mask, 0 if name == "arctanh" else 1) for parts in inputs]
+        if on_complex:
+            return [on_complex(builder, *inputs)]
+        nodes = [parts[0] for parts in inputs]
+        if self.lowering is None:
+            node = builder.apply(name, *nodes)
+            return [(t.may_fail(node) if name == "power" and node.dtype.kind == "i" else node,)]
+        results = self.lowering(builder, *(builder.cast(n, FLOAT32) if n.dtype == FLOAT16 else n for n in nodes))
+        return [(builder.cast(n, d),) for n, d in zip(results if isinstance(results, tuple) else [results], dtypes)]
+
+
+def _call(
+    dtype: DType,
+    shape: Shape,
+    operands: Iterable[tuple[Value, Value]],
+    targets: Sequence[Array],
+    selection: Selection | None,
+) -> Call:
+    """Each operand comes as it was given, and unmasked."""
+    whole = [value for given, value in operands if isinstance(value, Array) and not isinstance(given, Selection)]
+    if selection is None:
+        return Call(dtype, math.prod(shape) == 1, whole, targets)
+    # Vectors and numbers bypass NumPy's iterator, so that even a selection of one element keeps its stride.
+    trailing = shape[len(selection.mask.shape) :]
+    return Call(dtype, bool(trailing) and math.prod(trailing) == 1, whole, targets)
+
+
+def _warns_at_infinite_pole(dtype: DType, arrays: Sequence[Array]) -> bool:
+    """Whether `0.0 ** -inf` is reported as a division by zero, as by NumPy's AVX-512 loops and not by C's `pow`."""
+    if dtype.kind != "f" or all(array.is_scalar for array in arrays):
+        return False
+    step = -1 if any(stride < 0 for array in arrays for stride in array.ghost.strides) else 1
+    return warns_of("divide", np.power, np.zeros(2, dtype)[::step], np.full(2, -np.inf, dtype)[::step])
+
+
+def _finite_at_pole(t: Trace, base: Node, exponent: Node) -> Node:
+    """A kernel warns only of finite operands, so `0.0 ** -inf` becomes `0.0 ** -2`, which has the same value."""
+    if isinstance(exponent, Constant) and exponent.value != -np.inf:
+        return exponent
+    apply = t.builder.apply
+    is_pole = apply("bitwise_and", apply("equal", base, 0), apply("equal", exponent, -np.inf))
+    return apply("where", is_pole, -2, exponent)
+
+
+def _fits_default_integer(number: int) -> bool:
+    return -(1 << 63) <= number < 1 << 63
+
+
+def mask_given(t: Trace, where: Value) -> Node | None:
+    """The mask that `where=` stands for, unless it takes every element."""
+    if kind_of(where) is bool and t.host.truth(where):
+        return None
+    if (mask := t.array(where)).dtype != BOOL:
+        raise Stop("`where` is not a boolean mask")
+    return mask.node

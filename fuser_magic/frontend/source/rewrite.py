@@ -1,0 +1,302 @@
+"""Rewrites code so that it asks a `Frame` before each step. What the frame leaves runs in the user's own frame.
+
+With `F` for the frame, and steps 4 to 7, the statement `y = f(x)` becomes:
+
+    if F.next <= 7:
+        if F.as_written(4):
+            y = f(x)
+            F.finished()
+        elif F.next <= 7:
+            if F.runs(4): F.gives(f)
+            if F.runs(5): F.gives(x)
+            if F.runs(6): F.gives(F.take(4)(F.take(5)))
+            if F.runs(7): y = F.take(6)
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+from fuser_magic.frontend.source.liveness import REFLECTIVE
+from fuser_magic.frontend.source.steps import Block, InPlace, Leave, Reread, Statement, Step, bodies_of
+
+N = TypeVar("N", bound=ast.AST)
+
+_DEEPEST_LOOPS = 5  # each takes three of the twenty blocks that Python lets nest
+_DECLARATIONS = ast.Global, ast.Nonlocal, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Pass
+_TIED_TO_THE_FRAME = ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr
+
+
+def can_be_skipped(node: ast.stmt) -> bool:
+    """Whether a region may run this statement in Python's place."""
+    return not isinstance(node, _DECLARATIONS) or (isinstance(node, ast.ImportFrom) and node.module != "__future__")
+
+
+_START = "start"  # the prologue's one variable; it is renamed to something that no user can spell
+_PROLOGUE = """
+try:
+    start = ROUTINE.start(lambda: [])
+except ROUTINE.RecursionError:
+    start = None
+match start:
+    case [start]:
+        return start
+    case None:
+        del start
+    case _:
+        with start:
+            del start
+"""
+
+
+class Rewriter:
+    def __init__(self, placeholder: str, function: str = "", variables: Sequence[str] = ()) -> None:
+        """The constant `placeholder` stands for the frame in a cell, and for the routine in a function."""
+        self._placeholder, self._function, self._variables = placeholder, function, variables
+        self._at: dict[str, Any] = {}  # the place in the source that new nodes get
+        self._loops = 0
+        self._test: ast.expr | None = None  # a part of the current `if` of which only the truth is needed
+        self.deferred: list[ast.Lambda] = []
+
+    def prologue(self, rewritten: list[ast.stmt], written: list[ast.stmt] | None, line: int) -> list[ast.stmt]:
+        """A function's whole body. It asks the routine to start, and then runs one of the two, or returns at once."""
+        text = _PROLOGUE.replace("ROUTINE", repr(self._placeholder))
+        module = ast.parse(text)
+        for node in ast.walk(module):
+            vars(node).update({name: f".{_START}" for name in ("id", "name") if getattr(node, name, "") == _START})
+            vars(node).update(at := {"lineno": line, "end_lineno": line, "col_offset": 0, "end_col_offset": 0})
+        self._at = at
+        attempt, choice = cast(list[Any], module.body)
+        attempt.body[0].value.args[0].body = self._all_variables()
+        _, plainly, under_frame = choice.cases
+        under_frame.body[0].body += rewritten
+        if written is None:
+            return [*attempt.body, *under_frame.body]
+        plainly.body += written
+        return [attempt, choice]
+
+    def block(self, block: Block) -> list[ast.stmt]:
+        return [self._statement(statement) for statement in block]
+
+    def as_written(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        return [native for node in body for native in self._locate(node)._native_statement(node)]
+
+    def _statement(self, statement: Statement) -> ast.stmt:
+        node, (*leading, last) = statement.node, statement.steps
+        if not can_be_skipped(node):
+            return node
+        indices = statement.indices
+        self._test = _short_circuit_in(node.test) if isinstance(node, ast.If) else None
+        if statement.blocks:
+            body = self._either(leading, indices, last.operands[0]) if leading else []
+            compound = self._compound(statement, self._taken(last, indices))
+            body.append(self._if(self._locate(node)._ask("runs", last.index), compound))
+        else:
+            body = self._either(statement.steps, indices, node)
+        return self._locate(node)._unless_done(last, body)
+
+    def _either(self, steps: list[Step], indices: Mapping[ast.AST, int], whole: ast.expr | ast.stmt) -> list[ast.stmt]:
+        """The code as it was written, and again step by step."""
+        one_by_one = [self._step(step, indices) for step in steps]
+        self._locate(whole)
+        if isinstance(whole, ast.expr):
+            original = [self._do("holds", steps[-1].index, self._truth_of(whole) if self._test else whole)]
+        else:
+            original = self._native_statement(whole)
+        written = [*original, self._do("finished")]
+        return [self._if(self._ask("as_written", steps[0].index), written, [self._unless_done(steps[-1], one_by_one)])]
+
+    def _step(self, step: Step, indices: Mapping[ast.AST, int]) -> ast.stmt:
+        node = _replaced(step.node, self._taken(step, indices) | self._deferring(step))
+        self._locate(step.node)
+        match step:  # in a chain of methods, Python names the line of each
+            case Step(ast.Call(ast.Attribute(end_lineno=int(line)) as method), [_, *_]) if line > node.lineno:
+                node.lineno, node.col_offset = line, max((method.end_col_offset or 0) - len(method.attr), 0)
+        if isinstance(node, ast.expr):
+            body = [
+                self._do("gives", self._truth_of(node) if step.node is self._test else self._native_expression(node))
+            ]
+        else:
+            stores_item = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript)
+            body = self._native_statement(node) + [self._do("gives", None)] * stores_item
+        return self._if(self._ask("runs", step.index), body)
+
+    def _truth_of(self, test: ast.expr) -> ast.expr:
+        """`if a and b` asks for the truth of `a` once, where testing the value of `a and b` would ask again."""
+        return ast.IfExp(test, self._constant(True), self._constant(False), **self._at)
+
+    def _taken(self, step: Step, indices: Mapping[ast.AST, int]) -> dict[int, Any]:
+        self._locate(step.node)
+        method = "peek" if isinstance(step.node, Reread) else "take"
+        taken: dict[int, Any] = {}
+        for operand in step.operands:
+            value: ast.expr = self._ask(method, indices[operand])
+            if isinstance(operand, ast.Starred):
+                value = ast.Starred(value, ast.Load(), **self._at)
+            elif isinstance(step.node, ast.JoinedStr):
+                value = ast.FormattedValue(value, -1, None, **self._at)
+            taken[id(operand)] = value
+        return taken
+
+    def _native_expression(self, node: ast.expr) -> ast.expr:
+        match node:
+            case InPlace():
+                return self._ask(f"in_place_{type(node.op).__name__}", node.left, node.right)
+            case Reread():
+                node.target.ctx = ast.Load()
+                return node.target
+            case ast.Starred():
+                return ast.Tuple([node], ast.Load(), **self._at)
+            case ast.FormattedValue():
+                return ast.JoinedStr([node], **self._at)
+        return node
+
+    def _native_statement(self, node: ast.stmt) -> list[ast.stmt]:
+        if isinstance(node, Leave):
+            return [self._do("leave_loop"), ast.Continue(**self._at)]
+        if isinstance(node, ast.Return) and not self._function:
+            assert node.value
+            return [self._set("result", node.value)]
+        return [node]
+
+    def _compound(self, statement: Statement, taken: dict[int, Any]) -> list[ast.stmt]:
+        node = statement.node
+        if isinstance(node, ast.For | ast.While):
+            return [self._loop(statement, node, taken) if self._loops < _DEEPEST_LOOPS else _replaced(node, taken)]
+        blocks = [self.block(block) for block in statement.blocks]
+        self._locate(node)
+        if isinstance(node, ast.AsyncFor):
+            blocks[0].insert(0, self._do("new_turn"))
+        blocks[0] = blocks[0] or [ast.Pass(**self._at)]
+        return [_replaced(node, taken | dict(zip(map(id, bodies_of(node)), blocks)))]
+
+    def _loop(self, statement: Statement, node: ast.For | ast.While, taken: Mapping[int, Any]) -> ast.stmt:
+        """Turns come in batches, each either watched or as written, so that a loop that cannot gain costs little."""
+        self._loops += 1
+        watched, orelse = map(self.block, statement.blocks)
+        self._loops -= 1
+        at = self._locate(node.iter if isinstance(node, ast.For) else node.test)._at
+        if isinstance(node, ast.For):
+            target, written = node.target, node.body
+        else:
+            target = ast.Attribute(self._located_frame(), "turn", ast.Store(), **at)
+            written = [self._if(node.test, node.body, self._native_statement(Leave()))]
+
+        def batch(body: list[ast.stmt]) -> list[ast.stmt]:
+            return [ast.For(target, self._ask("batch"), body, [ast.Continue(**at)], **at)]
+
+        unwatched = batch(written)
+        if isinstance(node, ast.While):  # even counting its turns would show, if they are only a few scalar operations
+            to_the_end = ast.While(node.test, node.body, self._native_statement(Leave()), **at)
+            unwatched = [self._if(self._ask("gives_up"), [to_the_end], unwatched)]
+        either = self._if(self._get("watching"), batch([self._do("new_turn"), *watched]), unwatched)
+        index = statement.steps[-1].index
+        batches = ast.While(self._ask("has_turns"), [either, ast.Break(**at)], orelse, **at)
+        guarded = ast.Try([batches], [], [], [self._do("end_loop")], **at)
+        return self._if(self._ask("begin_loop", index, *taken.values()), [guarded])
+
+    def _deferring(self, step: Step) -> dict[int, Any]:
+        """Parts that are evaluated only sometimes, or many times, become functions that are fused inside."""
+        parts: list[ast.expr] = []
+        match node := step.node:
+            case ast.Call(_, [ast.GeneratorExp() as terms]) if terms not in step.operands:
+                parts = [terms.elt]
+            case ast.BoolOp() | ast.IfExp():
+                parts = _branches_of(node)
+            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
+                parts = [node.elt]
+            case ast.DictComp():
+                parts = [node.value]
+        wrapped: dict[int, Any] = {}
+        for part in (part for part in parts if _is_worth_deferring(part, self._function)):
+            at, no_parameters = self._locate(part)._at, ast.arguments([], [], None, [], [], None, [])
+            self.deferred.append(ast.Lambda(no_parameters, part, **at))
+            body = part
+            if any(isinstance(node, ast.Call) for node in ast.walk(part)):  # the callee may look for any variable
+                body = ast.IfExp(self._constant(True), part, self._all_variables(), **at)
+            method = ast.Attribute(self._constant(self._placeholder), "deferred", ast.Load(), **at)
+            arguments = [self._constant(len(self.deferred) - 1), ast.Lambda(no_parameters, body, **at)]
+            wrapped[id(part)] = ast.Call(ast.Call(method, arguments, [], **at), [], [], **at)
+        return wrapped
+
+    def _all_variables(self) -> ast.expr:
+        return ast.List([ast.Name(name, ast.Load(), **self._at) for name in self._variables], ast.Load(), **self._at)
+
+    def _locate(self, node: ast.AST) -> Rewriter:
+        self._at = {name: getattr(node, name) for name in ("lineno", "col_offset", "end_lineno", "end_col_offset")}
+        return self
+
+    def _constant(self, value: Any) -> ast.expr:
+        return value if isinstance(value, ast.expr) else ast.Constant(value, **self._at)
+
+    def _located_frame(self) -> ast.expr:
+        holder = self._constant(self._placeholder)
+        if not self._function:
+            return holder
+        return ast.Call(ast.Attribute(holder, "frame", ast.Load(), **self._at), [], [], **self._at)
+
+    def _get(self, name: str) -> ast.expr:
+        return ast.Attribute(self._located_frame(), name, ast.Load(), **self._at)
+
+    def _set(self, name: str, value: ast.expr) -> ast.stmt:
+        return ast.Assign([ast.Attribute(self._located_frame(), name, ast.Store(), **self._at)], value, **self._at)
+
+    def _ask(self, method: str, *arguments: Any) -> ast.expr:
+        return ast.Call(self._get(method), list(map(self._constant, arguments)), [], **self._at)
+
+    def _do(self, method: str, *arguments: Any) -> ast.stmt:
+        return ast.Expr(self._ask(method, *arguments), **self._at)
+
+    def _if(self, test: ast.expr, body: list[ast.stmt], orelse: list[ast.stmt] | None = None) -> ast.stmt:
+        return ast.If(test, body, orelse or [], **self._at)
+
+    def _unless_done(self, step: Step, body: list[ast.stmt]) -> ast.stmt:
+        return self._if(ast.Compare(self._get("next"), [ast.LtE()], [self._constant(step.index)], **self._at), body)
+
+
+def _short_circuit_in(test: ast.expr) -> ast.expr | None:
+    match test:
+        case ast.UnaryOp(ast.Not(), operand):
+            return _short_circuit_in(operand)
+        case ast.BoolOp() | ast.IfExp() | ast.Compare(ops=[_, _, *_]):
+            return test
+    return None
+
+
+def _branches_of(node: ast.expr) -> list[ast.expr]:
+    """The parts that hold no jump themselves, so that Python's own jumps all stay as they are."""
+    match _short_circuit_in(node):
+        case None:
+            return [node]
+        case jumping:
+            parts = (part for part in ast.iter_child_nodes(jumping) if isinstance(part, ast.expr))
+            return [branch for part in parts for branch in _branches_of(part)]
+
+
+def _is_worth_deferring(part: ast.expr, function: str) -> bool:
+    """A deferred part has a Python frame of its own, which recursion and `stacklevel` would count."""
+    nodes = list(ast.walk(part))
+    names = {getattr(node, field, None) for node in nodes for field in ("id", "attr", "arg")}
+    if names & {"super", "stacklevel", function, *REFLECTIVE} or any(isinstance(n, _TIED_TO_THE_FRAME) for n in nodes):
+        return False
+    return any(isinstance(node, ast.BinOp | ast.Call) for node in nodes)
+
+
+def _replaced(node: N, replacements: Mapping[int, Any]) -> N:
+    """A copy of `node` in which some parts, given by their `id`, are others."""
+
+    def swap(part: Any) -> Any:
+        if id(part) in replacements:
+            return replacements[id(part)]
+        if isinstance(part, list):
+            return list(map(swap, part))
+        if not isinstance(part, ast.AST) or (isinstance(part, ast.stmt) and part is not node):
+            return part
+        twin = type(part).__new__(type(part))
+        vars(twin).update(vars(part), **{name: swap(value) for name, value in ast.iter_fields(part)})
+        return twin
+
+    swapped: N = swap(node) if replacements else node
+    return swapped

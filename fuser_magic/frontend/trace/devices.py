@@ -1,0 +1,206 @@
+"""CuPy arrays under capture. A ghost at the device address describes each, and NumPy's rules serve for the rest.
+
+CuPy is never imported here: until the user's code has imported it, no value can be one of its own.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from fuser_magic.frontend.trace.guards import HostProgram
+from fuser_magic.frontend.trace.table import name_of
+from fuser_magic.frontend.trace.values import (
+    Array,
+    Boundary,
+    Ghost,
+    Guarded,
+    Stop,
+    Symbolic,
+    Value,
+    foreseeing,
+    leaves,
+)
+from fuser_magic.graph.nodes import DType, Shape
+
+_TWIN_MODULES = {"cupy": "numpy", "cupy.linalg": "numpy.linalg", "cupyx.scipy.special": "scipy.special"}
+_CONVERSIONS = "array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray"
+_MAKERS = "zeros", "ones", "empty", "full", "arange", "linspace", "eye", "identity", "indices", "tri"
+_CHOOSE_AN_ORDER = *_CONVERSIONS, "astype", "copy", "zeros", "ones", "empty", "full"  # CuPy's other results are in C's
+_TAKE_SEQUENCES = operator.getitem, operator.setitem
+_NOT_IN_CUPY = "where", "initial", "mean"  # keywords
+_LAUNCH_SECONDS = 10e-6
+
+
+def is_gpu_array(kind: type) -> bool:
+    return (cupy := sys.modules.get("cupy")) is not None and kind is getattr(cupy, "ndarray", None)
+
+
+def is_on_gpu(value: Any) -> bool:
+    return is_gpu_array(type(value))
+
+
+def _is_on_current_gpu(array: Any) -> bool:
+    return not array.size or bool(array.data.device_id == sys.modules["cupy"].cuda.runtime.getDevice())
+
+
+def ghost_of(array: Any) -> Ghost:
+    """Guarded and device memory share one space of addresses, so ghosts of the two never seem to overlap."""
+    if not is_on_gpu(array):
+        return array  # type: ignore[no-any-return]
+    data = array.data.ptr or 1, False  # an empty array has no memory
+    interface = {"version": 3, "shape": array.shape, "typestr": array.dtype.str, "strides": array.strides, "data": data}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def numpys_twin(function: Any) -> Any:
+    """NumPy's function of the same name, for one of CuPy's. Anything else is returned as it is."""
+    if "cupy" not in sys.modules:
+        return function
+    loaded = tuple(
+        (sys.modules[a], sys.modules[b]) for a, b in _TWIN_MODULES.items() if sys.modules.get(a) and b in sys.modules
+    )
+    return _twins(loaded).get(id(function), function)
+
+
+@functools.lru_cache(maxsize=1)
+def _twins(modules: tuple[tuple[Any, Any], ...]) -> dict[int, Any]:
+    return {
+        id(function): twin
+        for theirs, numpys in modules
+        for name, function in vars(theirs).items()
+        if callable(function) and not isinstance(function, type) and (twin := vars(numpys).get(name))
+    }
+
+
+class Location:
+    """Whether a region's arrays are NumPy's or CuPy's. They are never both, so CuPy itself answers for any mix."""
+
+    def __init__(self, host: HostProgram, dry: bool) -> None:
+        self._host, self._dry = host, dry
+        self.on_gpu: bool | None = None  # until the first array decides
+        self.keeps_order = True  # the operation being traced lays out its result as NumPy would
+
+    def _claim(self, on_gpu: bool) -> None:
+        if self.on_gpu is (not on_gpu):
+            raise Boundary("it mixes NumPy's arrays with CuPy's")
+        self.on_gpu = on_gpu
+
+    def admits(self, array: Guarded) -> bool:
+        """Whether this is a plain array of either library."""
+        if not (array.kind is np.ndarray or is_gpu_array(array.kind)):
+            return False
+        self._claim(is_gpu_array(array.kind))
+        if self.on_gpu and not self._host.ask(_is_on_current_gpu, array):
+            raise Stop("an array is on another GPU than the current one")
+        return True
+
+    def apply(
+        self, apply: Callable[..., Value], function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
+    ) -> Value:
+        """Traces an operation that the user wrote, where CuPy would give what NumPy's rule does."""
+        twin = numpys_twin(function)
+        operands = [leaf for leaf in leaves((*args, *kwargs.values())) if isinstance(leaf, Symbolic)]
+        is_cupys = twin is not function or bool(self.on_gpu and operands)
+        if is_cupys:
+            self._claim(True)
+            _check_cupy_takes(twin, args, kwargs, is_spelled_numpy=twin is function, has_arrays=bool(operands))
+            self.keeps_order = name_of(twin).removesuffix("_like") in _CHOOSE_AN_ORDER
+        result = apply(twin, *args, **kwargs)
+        results = [leaf for leaf in leaves(result) if isinstance(leaf, Symbolic)]
+        if is_cupys and _is_elementwise(twin) and results and not self._dry:
+            _check_result_types(self._host, function, args, kwargs, [array.dtype for array in results])
+        for array in results if is_cupys else ():
+            if isinstance(array, Array):
+                array.as_python = False
+        if results and not (operands or is_cupys):
+            self._claim(False)
+        return result
+
+
+def _is_elementwise(function: Any) -> bool:
+    is_operator = getattr(function, "__module__", "") == "_operator" and function not in _TAKE_SEQUENCES
+    return isinstance(function, np.ufunc) or is_operator or name_of(function) in ("where", "clip", "abs", "divmod")
+
+
+def _check_cupy_takes(
+    function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], *, is_spelled_numpy: bool, has_arrays: bool
+) -> None:
+    name, home = name_of(function), getattr(function, "__module__", None)
+    if not has_arrays and name not in _MAKERS:
+        raise Stop(f"`{name}` takes its values from the host")
+    if is_spelled_numpy and home == "numpy" and (name in _CONVERSIONS or not hasattr(sys.modules["cupy"], name)):
+        raise Stop(f"NumPy's `{name}` does not take CuPy's arrays")
+    if function is isinstance:
+        raise Stop("it asks for the type of a CuPy array")
+    if keyword := next((keyword for keyword in _NOT_IN_CUPY if keyword in kwargs), None):
+        raise Stop(f"`{keyword}=` is CuPy's to take or refuse")
+    if any(isinstance(arg, list | tuple) for arg in args) and _is_elementwise(function):
+        raise Stop("CuPy takes no list or tuple for an array")
+
+
+def _check_result_types(
+    host: HostProgram, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], ours: list[DType]
+) -> None:
+    """Asks CuPy, whose promotion has not always been NumPy's. On empty arrays it compiles and launches nothing."""
+
+    def probe(value: Value) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(probe, value))
+        return sys.modules["cupy"].empty(0, value.dtype) if isinstance(value, Symbolic) else host.sample(value)
+
+    if name_of(function).strip("_").endswith("matmul"):
+        return
+    with foreseeing():
+        theirs = function(*map(probe, args), **{keyword: probe(value) for keyword, value in kwargs.items()})
+    if [array.dtype for array in leaves(theirs)] != ours:
+        raise Stop("CuPy gives its result another dtype than NumPy does")
+
+
+def allocate_on_gpu(
+    shape: Shape, dtype: DType, memory: None = None, offset: int = 0, strides: Shape | None = None
+) -> Any:
+    """Takes what `np.ndarray` does, for an array with no gaps."""
+    cupy = sys.modules["cupy"]
+    array = cupy.ndarray(shape, dtype)
+    return array if strides is None else cupy.ndarray(shape, dtype, array.data, strides)
+
+
+def launches_saved(operations: int) -> float:
+    """A guess, in seconds. CuPy launches a kernel for each operation, and a plan costs about as much as three."""
+    return _LAUNCH_SECONDS * (operations - 3)
+
+
+def zeros_on_gpu(shape: Shape, dtype: DType) -> Any:
+    return sys.modules["cupy"].zeros(shape, dtype)
+
+
+def strided_like(array: Any, span: int, start: int) -> Any:
+    """An array with the same strides, in `span` new bytes on the same device, of which `start` come before it."""
+    if not is_on_gpu(array):
+        return np.ndarray(array.shape, array.dtype, np.empty(span, np.uint8), start, array.strides)
+    cupy = sys.modules["cupy"]
+    return cupy.ndarray(array.shape, array.dtype, cupy.cuda.alloc(span) + start, array.strides)
+
+
+def on_host(array: Any) -> Any:
+    return array.get() if is_on_gpu(array) else array
+
+
+def clock_for(tally: Any) -> Callable[[], float]:
+    """For a GPU's tally, a clock that waits for the work so far, and stands still during copies."""
+    if not hasattr(tally, "copy_seconds"):
+        return time.perf_counter
+
+    def clock() -> float:
+        sys.modules["cupy"].cuda.get_current_stream().synchronize()
+        return time.perf_counter() - float(tally.copy_seconds)
+
+    return clock

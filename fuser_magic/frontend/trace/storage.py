@@ -1,0 +1,240 @@
+"""What arrays hold as a region goes on. A write makes a new version of the memory that it touches."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from fuser_magic.frontend.trace.devices import ghost_of, is_gpu_array
+from fuser_magic.frontend.trace.dry_arrays import MetaArray
+from fuser_magic.frontend.trace.effects import Action, EffectLog
+from fuser_magic.frontend.trace.guards import HostProgram, is_same_dtype
+from fuser_magic.frontend.trace.instructions import Call, printed_as
+from fuser_magic.frontend.trace.memory_maps import may_map_one_file
+from fuser_magic.frontend.trace.meta_arrays import (
+    MOST_OVERLAP_WORK,
+    Overlap,
+    address_of,
+    element_strides,
+    overlap_of,
+    overlaps_itself,
+)
+from fuser_magic.frontend.trace.values import Array, Boundary, Ghost, Guarded, Parts, Stop
+from fuser_magic.frontend.trace.view_paths import ViewStep
+from fuser_magic.graph.builder import GraphBuilder
+from fuser_magic.graph.nodes import DType, Input, Node, Origin, Shape, Write
+
+
+@dataclass(eq=False)
+class Temporary:
+    """Memory that the region would allocate. It is allocated only if something needs it afterwards."""
+
+    contents: Parts
+
+    def read(self, array: Array) -> Parts:
+        parts = self.contents
+        for step in array.path:
+            parts = step.get(array.trace.builder, parts)
+        return parts
+
+    def write(self, array: Array, parts: Parts) -> None:
+        array.trace.log.record(Action.UPDATE, self)
+        self.contents = _updated(array.trace.builder, self.contents, array.path, parts)
+
+
+def _updated(builder: GraphBuilder, whole: Parts, path: Sequence[ViewStep], new: Parts) -> Parts:
+    if not path:
+        return new
+    return path[0].put(builder, whole, _updated(builder, path[0].get(builder, whole), path[1:], new))
+
+
+@dataclass(eq=False)
+class Existing:
+    """An array that is there before the region runs."""
+
+    host: Guarded
+    ghost: Ghost
+
+    def read(self, array: Array) -> Parts:
+        return array.trace.accesses.read(self, array)
+
+    def write(self, array: Array, parts: Parts) -> None:
+        array.trace.accesses.write(self, array, parts)
+
+    def as_ndarray(self, host: HostProgram) -> Guarded:
+        """The array, or its ghost if it is on a GPU."""
+        return host.load(ghost_of, self.host) if is_gpu_array(self.host.kind) else self.host
+
+    def offset_of(self, view: Ghost) -> int:
+        return address_of(view) - address_of(self.ghost)
+
+
+def guarded_ghost(host: HostProgram, array: Guarded) -> Ghost:
+    """Guards the array's shape, strides and dtype. `Accesses.guard_overlaps` guards what is assumed of its address."""
+    sample = host.sample(array)
+    ghost: Ghost = sample.ghost if array.kind is MetaArray else ghost_of(sample)
+    host.ask(getattr, array, "shape")
+    host.ask(getattr, array, "strides")
+    host.ask(is_same_dtype, Call(getattr, (array, "dtype")), sample.dtype)
+    return ghost
+
+
+class Access(NamedTuple):
+    memory: Existing
+    ghost: Ghost
+    label: str
+
+    @property
+    def elements(self) -> Hashable:
+        """As a location in the log."""
+        return address_of(self.ghost), self.ghost.shape, self.ghost.dtype, element_strides(self.ghost)
+
+    @property
+    def components(self) -> list[Access]:
+        """A complex array is two real ones, so that an update of it reads each in step with the write."""
+        if self.ghost.dtype.kind != "c":
+            return [self]
+        return [
+            Access(self.memory, getattr(self.ghost, p), self.label and f"{self.label}.{p}") for p in ("real", "imag")
+        ]
+
+
+class PendingWrite(NamedTuple):
+    target: Access
+    parts: Parts
+    origin: Origin
+
+
+@dataclass
+class Accesses:
+    """The region's reads and writes of existing memory. Arrays are told apart by address, and never by `.base`."""
+
+    builder: GraphBuilder
+    host: HostProgram
+    log: EffectLog
+    inputs: dict[Input, Access] = field(default_factory=dict)
+    _known: dict[tuple[object, ...], Input] = field(default_factory=dict)
+
+    @property
+    def writes(self) -> list[PendingWrite]:
+        """The last to each set of elements. No two overlap."""
+        return [effect.value for effect in sorted(self.log.latest(Action.WRITE).values())]
+
+    def read(self, memory: Existing, array: Array) -> Parts:
+        if (write := self._pending_write_to(memory, array.ghost)) is not None:
+            return write.parts
+        return tuple(map(self._input, Access(memory, array.ghost, array.label).components))
+
+    def _input(self, access: Access) -> Input:
+        shape, dtype, strides = as_real(access.ghost)
+        key = access.memory, access.memory.offset_of(access.ghost), shape, dtype, strides
+        if key not in self._known:
+            self._known[key] = Input(shape, dtype, (), self.builder.origin, strides)
+            self.inputs[self._known[key]] = access
+        return self._known[key]
+
+    def peek(self, memory: Existing, view: Ghost) -> None:
+        if self._pending_write_to(memory, view):
+            raise Boundary("it reads an element that the work before it writes")
+        self.log.record(Action.PEEK, memory)
+
+    def write(self, memory: Existing, array: Array, parts: Parts) -> None:
+        if overlaps_itself(array.ghost):
+            raise Stop("the target's elements share memory with each other")
+        if self.log.latest(Action.CHECK):
+            raise Boundary("nothing is written in place until the work before it has been checked for errors")
+        _check_files_differ(memory, self.log.latest(Action.READ))
+        earlier = self._pending_write_to(memory, array.ghost)
+        label = array.label or (earlier.target.label if earlier else "")
+        target = Access(memory, array.ghost, label)
+        self.log.record(Action.WRITE, target.elements, PendingWrite(target, parts, self.builder.origin))
+
+    def allow_failure(self) -> None:
+        if self.writes:
+            raise Boundary("it may find an error in the data, and the writes before it could not be undone")
+        self.log.record(Action.CHECK)
+
+    def _pending_write_to(self, memory: Existing, view: Ghost) -> PendingWrite | None:
+        _check_files_differ(memory, (write.target.memory for write in self.writes))
+        self.log.record(Action.READ, memory)
+        for write in self.writes:
+            match overlap_of(write.target.ghost, view):
+                case Overlap.IDENTICAL:
+                    return write
+                case Overlap.PARTIAL:
+                    raise Boundary("it overlaps part of an array that the work before it writes")
+        return None
+
+    def write_nodes(self) -> dict[Write, Access]:
+        nodes = {}
+        for whole, parts, origin in self.writes:
+            self.builder.origin = origin
+            for target, value in zip(whole.components, parts):
+                overlaps = {node: overlap_of(target.ghost, read.ghost) for node, read in self.inputs.items()}
+                replaces = next((node for node in overlaps if overlaps[node] is Overlap.IDENTICAL), None)
+                others = tuple(n for n in overlaps if overlaps[n] is not Overlap.DISJOINT and n is not replaces)
+                nodes[self.builder.write(value, element_strides(target.ghost), replaces, others)] = target
+        return nodes
+
+    def guard_overlaps(self) -> None:
+        """Later runs must find the arrays sharing memory, or not, as they do now."""
+        host, writes = self.host, self.log.since(0, Action.WRITE)
+        written = list(dict.fromkeys(write.value.target.memory for write in writes))
+        for memory in written:
+            host.ask(getattr, Call(getattr, (memory.as_ndarray(host), "flags")), "writeable")
+        others = [memory for memory in self.log.latest(Action.READ) if memory not in written]
+        for first, second in (*itertools.combinations(written, 2), *itertools.product(written, others)):
+            one, other = first.as_ndarray(host), second.as_ndarray(host)
+            if first.ghost is second.ghost:
+                host.same(first.host, second.host)
+            elif overlap_of(first.ghost, second.ghost) is Overlap.DISJOINT:
+                host.ask(_are_apart, one, other)
+            elif second in written or not self._assumes_the_worst(first, second, writes[0].position):
+                host.ask(_distance, one, other)
+
+    def _assumes_the_worst(self, written: Existing, other: Existing, first_write: int) -> bool:
+        """Whether `other` is only read, before any write, and the kernels already allow for any overlap."""
+        targets = [target for write in self.writes for target in write.target.components]
+        return self.log.latest(Action.READ)[other].position < first_write and all(
+            overlap_of(target.ghost, read.ghost) is Overlap.PARTIAL
+            for target in targets
+            for read in self.inputs.values()
+            if target.memory is written and read.memory is other
+        )
+
+
+def overlap_between(first: Array, second: Array) -> Overlap:
+    """The ghosts of different temporaries have the same made-up addresses."""
+    may_share = first.memory is second.memory or all(isinstance(a.memory, Existing) for a in (first, second))
+    return overlap_of(first.ghost, second.ghost) if may_share else Overlap.DISJOINT
+
+
+def _check_files_differ(memory: Existing, others: Iterable[Existing]) -> None:
+    if any(may_map_one_file(memory.ghost, other.ghost) for other in others):
+        raise Boundary("it writes to a file that the work beside it may use through another memory map")
+
+
+def _distance(first: Ghost, second: Ghost) -> int:
+    return address_of(second) - address_of(first)
+
+
+@printed_as("({0} is not {1} and {0}.flags.owndata and {1}.flags.owndata or {call})")
+def _are_apart(first: Ghost, second: Ghost) -> bool:
+    return not (np.shares_memory(first, second, MOST_OVERLAP_WORK) or may_map_one_file(first, second))  # type: ignore[arg-type]
+
+
+def as_real(ghost: Ghost) -> tuple[Shape, DType, Shape]:
+    """Shape, dtype and strides as the graph sees a result: a complex one is a real one with a last axis of 2."""
+    if ghost.dtype.kind != "c":
+        return ghost.shape, ghost.dtype, element_strides(ghost)
+    return (*ghost.shape, 2), ghost.real.dtype, (*(2 * stride for stride in element_strides(ghost)), 1)
+
+
+def interleaved(builder: GraphBuilder, parts: Parts) -> Node:
+    if len(parts) == 1:
+        return parts[0]
+    return builder.join([builder.reshape(part, (*part.shape, 1)) for part in parts], -1)

@@ -1,0 +1,76 @@
+"""The steps from a temporary to a view of it. Each can be followed to read, and retraced to write."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from fuser_magic.frontend.trace.values import Boundary, Parts
+from fuser_magic.graph.builder import GraphBuilder
+from fuser_magic.graph.nodes import Node, Pick, Shape
+
+
+class Picked(NamedTuple):
+    shape: Shape
+    picks: tuple[Pick, ...]
+
+    def get(self, builder: GraphBuilder, whole: Parts) -> Parts:
+        return tuple(builder.view(node, self.shape, self.picks) for node in whole)
+
+    def put(self, builder: GraphBuilder, whole: Parts, new: Parts) -> Parts:
+        source = {pick.axis: (axis, pick.step) for axis, pick in enumerate(self.picks) if pick.axis is not None}
+        is_box = len(source) == sum(pick.axis is not None for pick in self.picks)
+        if not is_box or any(abs(step) != 1 for _, step in source.values()):
+            raise Boundary("it writes scattered elements of an array that is still being computed")
+        extents = tuple(1 if pick.axis is None else self.shape[pick.axis] for pick in self.picks)
+        starts = [min(pick.start, pick.start + pick.step * (extent - 1)) for pick, extent in zip(self.picks, extents)]
+        back = [
+            Pick(source[axis][0], 0 if source[axis][1] > 0 else extent - 1, source[axis][1])
+            if axis in source
+            else Pick(None)
+            for axis, extent in enumerate(self.shape)
+        ]
+        return tuple(_overlay(builder, old, builder.view(node, extents, back), starts) for old, node in zip(whole, new))
+
+
+class Reshaped(NamedTuple):
+    shape: Shape
+
+    def get(self, builder: GraphBuilder, whole: Parts) -> Parts:
+        return tuple(builder.reshape(node, self.shape) for node in whole)
+
+    def put(self, builder: GraphBuilder, whole: Parts, new: Parts) -> Parts:
+        return Reshaped(whole[0].shape).get(builder, new)
+
+
+class Component(NamedTuple):
+    """The real or the imaginary part."""
+
+    place: int
+
+    def get(self, builder: GraphBuilder, whole: Parts) -> Parts:
+        return (whole[self.place],)
+
+    def put(self, builder: GraphBuilder, whole: Parts, new: Parts) -> Parts:
+        return (*whole[: self.place], *new, *whole[self.place + 1 :])
+
+
+ViewStep: TypeAlias = Picked | Reshaped | Component
+
+
+def stretch(builder: GraphBuilder, node: Node, axis: int, start: int, stop: int) -> Node:
+    shape = (*node.shape[:axis], stop - start, *node.shape[axis + 1 :])
+    return builder.view(node, shape, [Pick(other, start * (other == axis)) for other in range(len(shape))])
+
+
+def _overlay(builder: GraphBuilder, base: Node, patch: Node, starts: Sequence[int]) -> Node:
+    """`base` with `patch` laid over it: a join of what lies before, the patch and what lies after, axis by axis."""
+    axis = next((axis for axis, extent in enumerate(patch.shape) if extent != base.shape[axis]), None)
+    if axis is None:
+        return patch
+    start, stop, end = starts[axis], starts[axis] + patch.shape[axis], base.shape[axis]
+    before = [stretch(builder, base, axis, 0, start)] if start else []
+    after = [stretch(builder, base, axis, stop, end)] if stop < end else []
+    return builder.join(
+        [*before, _overlay(builder, stretch(builder, base, axis, start, stop), patch, starts), *after], axis
+    )

@@ -1,0 +1,208 @@
+"""Calls. An operation is known by the identity of its function, and a function of the user's is inlined."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import operator
+import types
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuser_magic.frontend.interop import Wrapper, declare_library_of, wrapped
+from fuser_magic.frontend.ops.elementwise import declare_scipy
+from fuser_magic.frontend.source.functions import Definition, definition_of, is_users, undecorated
+from fuser_magic.frontend.source.liveness import local_names, names_declared
+from fuser_magic.frontend.trace.classes import class_of, library_of
+from fuser_magic.frontend.trace.devices import numpys_twin
+from fuser_magic.frontend.trace.instructions import Call
+from fuser_magic.frontend.trace.places import Place, Places, Scope
+from fuser_magic.frontend.trace.table import PURE, TABLE, name_of
+from fuser_magic.frontend.trace.values import (
+    Bound,
+    Boundary,
+    Foreseen,
+    Guarded,
+    Method,
+    Stop,
+    Transient,
+    Value,
+    is_none,
+)
+
+if TYPE_CHECKING:
+    from fuser_magic.frontend.tracer.expressions import Expressions
+    from fuser_magic.frontend.tracer.statements import Evaluator
+
+DEEPEST_INLINING = 12
+_KNOWN_MAKERS = "builtins", "numpy", "dask"  # hashing any other kind of callable could run its code
+
+
+class Returned(Exception):
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+@dataclass(eq=False)
+class Closure(Transient):
+    definition: Definition
+    scope: Scope
+    defaults: list[Value]
+    keyword_defaults: dict[str, Value]
+    step: int
+    why: str = "a function is passed on"
+
+
+class Calls:
+    def __init__(self, evaluator: Callable[[Calls, Scope], Evaluator]) -> None:
+        self._evaluator = evaluator
+        self.site: ast.expr | None = None  # the outermost call that is being inlined
+        self.depth = 0
+        self.loops = 0  # how many are being unrolled
+
+    def evaluator(self, scope: Scope) -> Evaluator:
+        return self._evaluator(self, scope)
+
+    def call(
+        self, caller: Expressions, node: ast.expr, function: Value, args: list[Value], kwargs: dict[str, Value]
+    ) -> Value:
+        t, host = caller.t, caller.t.host
+        if isinstance(function, Bound):
+            if isinstance(function.method, Guarded):
+                return self.call(caller, node, function.method, [function.receiver, *args], kwargs)
+            if function.method == Method(list, "append") and len(args) == 1 and not kwargs:
+                return t.append(function.receiver, args[0])
+            return caller.perform(node, function.method, function.receiver, *args, **kwargs)
+        if isinstance(function, Closure):
+            return self._inline(node, function, args, kwargs)
+        if not isinstance(function, Guarded):
+            function = host.fixed(function)
+        if function.kind is types.MethodType:
+            receiver, method = (host.load(getattr, function, part) for part in ("__self__", "__func__"))
+            if isinstance(owner := wrapped(t, receiver), Wrapper) and (spelling := owner.method_of(method)):
+                return caller.perform(node, spelling, owner, *args, **kwargs)
+            return self.call(caller, node, method, [receiver, *args], kwargs)
+        if function.kind is types.BuiltinMethodType and (spelling := host.ask(_method_in_table, function)):
+            return caller.perform(node, spelling, host.load(getattr, function, "__self__"), *args, **kwargs)
+        if function.kind is functools.partial:
+            given = host.items(host.load(getattr, function, "args"))
+            keywords = _entries(caller.places, host.load(getattr, function, "keywords")) | kwargs
+            return self.call(caller, node, host.load(getattr, function, "func"), [*given, *args], keywords)
+        if operation := host.identify(function, _is_operation):
+            return caller.perform(node, operation, *args, **kwargs)
+        if function.kind is types.FunctionType and (
+            code := host.identify(host.load(getattr, function, "__code__"), is_users)
+        ):
+            return self._inline(node, _closure_of(caller.scope, function, undecorated(code)), args, kwargs)
+        raise Stop(_why_not(host.sample(function)))
+
+    def _inline(self, node: ast.expr, closure: Closure, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        if self.depth >= DEEPEST_INLINING:
+            raise Stop(f"functions are inlined at most {DEEPEST_INLINING} deep")
+        definition = closure.definition
+        if any(isinstance(part, ast.Yield | ast.YieldFrom) for part in ast.walk(definition)):
+            raise Stop("it calls a generator")
+        scope = closure.scope.nested(local_names(definition), _bind(closure, args, kwargs))
+        scope.declared_global = names_declared(definition, ast.Global)
+        evaluator = self.evaluator(scope)
+        before = self.site, self.depth, self.loops
+        self.site, self.depth, self.loops = self.site or node, self.depth + 1, 0
+        try:
+            if isinstance(definition, ast.Lambda):
+                return evaluator.of(definition.body)
+            evaluator.execute(definition.body)
+            return None
+        except Returned as returned:
+            return returned.value
+        finally:
+            self.site, self.depth, self.loops = before
+
+
+def _method_in_table(method: Any) -> Method | None:
+    return found if (found := Method(class_of(method.__self__), method.__name__)) in TABLE else None
+
+
+def _is_operation(function: Any) -> bool:
+    declare_scipy()
+    function = numpys_twin(function)
+    if (
+        library_of(kind := class_of(function)) not in _KNOWN_MAKERS
+        or not callable(function)
+        or kind is weakref.CallableProxyType
+    ):
+        return False
+    declare_library_of(function)
+    return function in TABLE or function in PURE
+
+
+def _why_not(function: Any) -> str:
+    owner = function.__self__ if class_of(function) in (types.BuiltinMethodType, types.MethodType) else function
+    if class_of(owner) in (np.random.Generator, np.random.RandomState) or _is_method_of_random(function):
+        return "of NumPy's random draws, only `random` and `uniform` of a `default_rng()` fuse"
+    return f"`{name_of(function)}` is not among the operations that fuse"
+
+
+def _is_method_of_random(function: Any) -> bool:
+    is_cython = class_of(function).__name__ == "cython_function_or_method"
+    return is_cython and str(function.__module__).startswith("numpy.random")
+
+
+def _closure_of(caller: Scope, function: Guarded, code: types.CodeType) -> Closure:
+    """Guards the function's code, and not its identity: a compiled region then keeps nothing of the user's alive."""
+    places, host = caller.places, caller.places.host
+    if isinstance(definition := definition_of(code), str):
+        raise Stop(f"`{code.co_name}` is not entered, since {definition}")
+    namespace = host.load(getattr, function, "__globals__")
+    namespace = caller.namespace if host.same(namespace, caller.namespace) else namespace
+    closure = Call(getattr, (function, "__closure__"))
+    cells = {name: host.load(operator.getitem, closure, place) for place, name in enumerate(code.co_freevars)}
+    defaults, keywords = [], {}
+    if definition.args.args or definition.args.posonlyargs:
+        given = host.load(getattr, function, "__defaults__")
+        if not is_none(given) and given.kind is not tuple:
+            raise Stop("the function's defaults are not in a plain tuple")
+        defaults = [] if is_none(given) else host.items(given)
+    if definition.args.kwonlyargs and not is_none(given := host.load(getattr, function, "__kwdefaults__")):
+        named = {argument.arg for argument in definition.args.kwonlyargs}
+        keywords = {key: value for key, value in _entries(places, given).items() if key in named}
+    return Closure(definition, Scope(places, namespace, cells, code.co_filename), defaults, keywords, 0)
+
+
+def _entries(places: Places, keywords: Guarded) -> dict[str, Value]:
+    if keywords.kind is not dict or (keys := places.host.ask(_string_keys, keywords)) is None:
+        raise Stop("the function's keywords are not in a plain dict")
+    if any(places.host.same(place.container, keywords) for place in places.stores if not place.is_variable):
+        raise Boundary("the work before it changes the function's keywords")
+    return {key: places.load(Place(keywords, key, key)) for key in keys}
+
+
+def _string_keys(mapping: dict[Any, Any]) -> tuple[str, ...] | None:
+    return tuple(mapping) if all(type(key) is str for key in mapping) else None
+
+
+def _bind(closure: Closure, args: list[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
+    declared, parameter = closure.definition.args, inspect.Parameter
+    if declared.kwarg:
+        raise Stop("the function takes any keywords")
+    positional = [argument.arg for argument in (*declared.posonlyargs, *declared.args)]
+    defaults = dict(zip(reversed(positional), reversed(closure.defaults))) | closure.keyword_defaults
+    groups = {
+        parameter.POSITIONAL_ONLY: declared.posonlyargs,
+        parameter.POSITIONAL_OR_KEYWORD: declared.args,
+        parameter.VAR_POSITIONAL: [declared.vararg] if declared.vararg else [],
+        parameter.KEYWORD_ONLY: declared.kwonlyargs,
+    }
+    parameters = [
+        parameter(a.arg, kind, default=defaults.get(a.arg, parameter.empty)) for kind in groups for a in groups[kind]
+    ]
+    try:
+        bound = inspect.Signature(parameters).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        raise Foreseen("the arguments do not fit the function") from None
+    bound.apply_defaults()
+    return dict(bound.arguments)

@@ -1,0 +1,68 @@
+"""Dead-store elimination: finds the variables whose arrays a region need not make."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fuser_magic.frontend.source.liveness import own_parts
+from fuser_magic.frontend.source.steps import Statement, statements_in
+from fuser_magic.frontend.trace.places import Scope
+from fuser_magic.frontend.trace.region import Unneeded, is_made_by_region
+from fuser_magic.frontend.trace.values import Boundary, Foreseen, Stop, leaves
+from fuser_magic.frontend.tracer.reflection import may_look
+from fuser_magic.jit.instrumented import Routine
+
+if TYPE_CHECKING:
+    from fuser_magic.jit.frame import Frame
+
+_LOOPS = ast.For, ast.AsyncFor, ast.While
+_RUN_CODE_ON_EXIT = ast.With, ast.AsyncWith, ast.Try, ast.TryStar
+
+
+def unneeded_variables(
+    frame: Frame, start: int, statement: Statement, end: int, scope: Scope, stop: type[Stop]
+) -> Unneeded:
+    """For the region of the steps from `start` to `end`, which is in or just after `statement`."""
+    routine, host, is_function = frame.routine, scope.places.host, bool(frame.source.function)
+    dead, calls_follow = routine.dead_at(statement, end)
+    if not dead or stop is Foreseen:  # a debugger will look
+        return Unneeded()
+    enclosing = routine.enclosing(start)
+    if _only_returns(routine, statement, end) and not any(isinstance(s.node, _RUN_CODE_ON_EXIT) for s in enclosing):
+        return Unneeded(dead, is_returning=is_function)
+
+    stores = scope.places.stores.items()
+    dead &= {place.variable for place, value in stores if any(map(is_made_by_region, leaves(value)))}
+    is_in_loop = any(isinstance(each.node, _LOOPS) for each in enclosing)
+    if not dead or (is_function and not is_in_loop and stop is not Boundary and end < routine.block[-1].end):
+        return Unneeded()  # what Python takes next may raise, and one store is a small price for the debugger's view
+    if not frame.session.options.dry_run and may_look(_later_code(routine, enclosing, start, end), scope):
+        return Unneeded()
+    if calls_follow and not is_function:
+        dead -= frame.names_that_functions_read
+        host.ask(_none_is_read, host.parameter("frame", frame), tuple(sorted(dead)))
+    return Unneeded(dead)
+
+
+def _none_is_read(frame: Frame, names: tuple[str, ...]) -> bool:
+    return frame.names_that_functions_read.isdisjoint(names)
+
+
+def _only_returns(routine: Routine, statement: Statement, end: int) -> bool:
+    """Whether the next step is a `return` whose value, if it has one, the region has made."""
+    block, place = routine.homes[statement.start]
+    return any(isinstance(s.node, ast.Return) and s.steps[-1].index == end for s in block[place : place + 2])
+
+
+def _later_code(routine: Routine, enclosing: list[Statement], start: int, end: int) -> Iterator[ast.AST]:
+    """All that may run after the region, apart from the region itself."""
+    first = next((each.start for each in enclosing if isinstance(each.node, _LOOPS)), end)
+    for each in enclosing:
+        yield from own_parts(each.node)
+    for block, place in statements_in(routine.block):
+        each = block[place]
+        is_covered = start <= each.start and each.end <= end
+        if each.steps[-1].index >= first and not is_covered:
+            yield from own_parts(each.node)

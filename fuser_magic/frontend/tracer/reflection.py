@@ -1,0 +1,110 @@
+"""Whether the code that follows a region could look at variables that it does not name.
+
+Any function can, through its caller's frame, as `DataFrame.query` and debuggers do. So a variable is left unstored only
+if that code works on nothing but arrays and numbers, with functions of libraries that are known not to look.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fuser_magic.frontend.trace.classes import (
+    ARRAY_LIBRARIES,
+    METACLASSES,
+    class_of,
+    defines,
+    is_plain,
+    library_of,
+    package_of,
+    sets_plainly,
+)
+from fuser_magic.frontend.trace.instructions import Call
+from fuser_magic.frontend.trace.places import Scope
+from fuser_magic.frontend.trace.values import Bound, Guarded, Value, leaves
+from fuser_magic.frontend.tracer.calls import Closure
+
+Path: TypeAlias = tuple[str, ...]
+"""The attributes that are taken of a variable, one after another."""
+
+_LIBRARIES = frozenset({*ARRAY_LIBRARIES, "matplotlib", "tqdm", "math", "time", "fuser_magic"})
+_METHODS_THAT_LOOK = "eval", "query"
+_RUN_ANY_CODE = ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Await
+_END_IN_A_DEBUGGER = ast.Raise, ast.Assert
+_MOST_ITEMS, _DEEPEST = 32, 2
+
+
+def may_look(later: Iterable[ast.AST], scope: Scope) -> bool:
+    """Later runs must agree if the answer is no."""
+    if (paths := _paths_in(later)) is None:
+        return True
+    if not paths:
+        return False
+    places, subjects = scope.places, []
+    stores = places.stores
+    for name, own in paths.items():
+        place = places.resolved(scope.place(name))
+        subjects += [(value, tuple(own)) for value in leaves(stores[place] if place in stores else place.contents())]
+    subjects += [(value, ((),)) for place in stores if not place.is_variable for value in leaves(stores[place])]
+    if any(isinstance(value, Closure | Bound) for value, _ in subjects):
+        return True
+    return not places.host.ask(_are_inert, tuple(pair for pair in subjects if _is_on_host(pair[0])))
+
+
+def _is_on_host(value: Value) -> bool:
+    return isinstance(value, Guarded | Call)
+
+
+def _paths_in(roots: Iterable[ast.AST]) -> dict[str, dict[Path, None]] | None:
+    """For each variable that is read. None if the code may look whatever they hold."""
+    found: dict[str, dict[Path, None]] = {}
+    pending: list[tuple[ast.AST, Path]] = [(root, ()) for root in roots]
+    while pending:
+        match pending.pop():
+            case ast.Attribute(value, name), path if name not in _METHODS_THAT_LOOK:
+                pending.append((value, (name, *path)))
+            case (ast.Name(name, ast.Load()), path) | (ast.AugAssign(ast.Name(name)), path) as pair:
+                found.setdefault(name, {})[path] = None
+                pending += [(pair[0].value, ())] if isinstance(pair[0], ast.AugAssign) else []
+            case node, _ if isinstance(node, (ast.Attribute, *_RUN_ANY_CODE, *_END_IN_A_DEBUGGER)):
+                return None
+            case node, _:
+                pending += [(child, ()) for child in ast.iter_child_nodes(node)]
+    return found
+
+
+def _are_inert(subjects: tuple[tuple[Any, tuple[Path, ...]], ...]) -> bool:
+    return all(_is_inert(value) or all(_leads_to_inert(value, path) for path in paths) for value, paths in subjects)
+
+
+def _leads_to_inert(value: Any, path: Path) -> bool:
+    if not path:
+        return False
+    kind, (name, *rest) = class_of(value), path
+    if kind is list:
+        return name == "append"
+    if not sets_plainly(kind) or defines(kind, name, "__getattr__") or not defines(kind, "__dict__"):
+        return False
+    found = dict.get(vars(value), name)
+    return _is_inert(found) or _leads_to_inert(found, tuple(rest))
+
+
+def _is_inert(value: Any, depth: int = _DEEPEST) -> bool:
+    """Whether whatever is done with it runs only the code of Python and of those libraries."""
+    kind = class_of(value)
+    if kind is np.ndarray:
+        return not value.dtype.hasobject
+    if kind is ModuleType:
+        return package_of(vars(value).get("__name__")) in _LIBRARIES
+    if kind in METACLASSES:
+        return library_of(value) in _LIBRARIES or is_plain(value)
+    if kind in (tuple, list, dict):
+        items = (*value, *value.values()) if kind is dict and len(value) <= _MOST_ITEMS else value
+        return depth > 0 and len(value) <= _MOST_ITEMS and all(_is_inert(item, depth - 1) for item in items)
+    if kind is FunctionType or kind is BuiltinFunctionType:
+        return package_of(value.__module__) in _LIBRARIES
+    return is_plain(kind) or library_of(kind) in _LIBRARIES

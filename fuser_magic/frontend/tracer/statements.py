@@ -1,0 +1,157 @@
+"""Evaluates statements abstractly. A branch on host values is taken now and guarded, and a short loop is unrolled."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+
+from fuser_magic.frontend.source.steps import steps_of
+from fuser_magic.frontend.trace.places import Place
+from fuser_magic.frontend.trace.trace import is_shorter
+from fuser_magic.frontend.trace.values import Foreseen, Guarded, Stop, Trivial, Value, kind_of
+from fuser_magic.frontend.tracer.attributes import load_attribute, place_of_attribute
+from fuser_magic.frontend.tracer.calls import Returned
+from fuser_magic.frontend.tracer.expressions import MOST_UNROLLED, Expressions
+
+_MOST_UNROLLED_NODES = 600
+
+
+class _Jump(Exception):
+    def __init__(self, node: ast.Break | ast.Continue) -> None:
+        self.leaves_loop = isinstance(node, ast.Break)
+
+
+class Evaluator(Expressions):
+    """Holds the values of one statement's steps."""
+
+    def execute(self, body: Sequence[ast.stmt]) -> None:
+        for statement in body:
+            evaluator = self.calls.evaluator(self.scope)
+            for step in steps_of(statement):
+                evaluator.visit(step.node)
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        match target:
+            case ast.Name(name):
+                self.t.name(value, name, is_inner=not self.scope.is_running)
+                self.scope.store(name, value)
+            case ast.Tuple(targets) | ast.List(targets):
+                items = self.t.items(value)
+                if len(items) != len(targets) or any(isinstance(part, ast.Starred) for part in targets):
+                    raise Stop("the values do not pair up with the names")
+                for part, item in zip(targets, items):
+                    self.assign(part, item)
+            case ast.Attribute(holder, name):
+                if not isinstance(owner := self.of(holder), Guarded):
+                    raise Stop(f"it sets the attribute `{name}` of an array")
+                self.t.name(value, ast.unparse(target))
+                self.places.store(place_of_attribute(self.places, owner, name, ast.unparse(target)), value)
+            case ast.Subscript(holder, key):
+                self._assign_item(target, self.of(holder), self.of(key), value)
+
+    def _assign_item(self, target: ast.Subscript, holder: Value, key: Value, value: Value) -> None:
+        if isinstance(holder, Guarded) and holder.kind in (dict, list):
+            self.t.name(value, ast.unparse(target))
+            self.places.store(self.places.item(holder, key, ast.unparse(target)), value)
+        else:
+            self.perform(target, operator.setitem, holder, key, value)
+            self.t.name(holder, ast.unparse(target.value))
+
+    def _Assign(self, node: ast.Assign) -> None:
+        for target in node.targets:
+            self.assign(target, self.of(node.value))
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> None:
+        if isinstance(node.target, ast.Name) and node.target.id not in (*self.scope.own, *self.scope.cells):
+            raise Stop("Python records the annotation")
+        if node.value:
+            self.assign(node.target, self.of(node.value))
+
+    def _Delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if not isinstance(target, ast.Name):
+                raise Stop("it deletes part of an object")
+            self.scope.delete(target.id)
+
+    def _Expr(self, node: ast.stmt) -> None:
+        pass
+
+    _Pass = _Global = _Nonlocal = _Expr
+
+    def _Assert(self, node: ast.Assert) -> None:
+        if __debug__ and not self.truth(self.of(node.test)):
+            raise Foreseen("the assertion fails")
+
+    def _Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            self._module(alias.name)
+            bound = alias.name if alias.asname else alias.name.partition(".")[0]
+            self.scope.store(alias.asname or bound, self._module(bound))
+
+    def _ImportFrom(self, node: ast.ImportFrom) -> None:
+        if node.level or node.module in (None, "__future__"):
+            raise Stop("Python runs this import")
+        for alias in node.names:
+            found = load_attribute(self.places, self._module(str(node.module)), alias.name, alias.name)
+            self.scope.store(alias.asname or alias.name, found)
+
+    def _module(self, name: str) -> Guarded:
+        place = Place(self.t.host.load(getattr, sys, "modules"), name, name)
+        if not self.places.holds_a_value(place) or kind_of(module := self.places.load(place)) is not ModuleType:
+            raise Stop(f"`{name}` is not imported yet")
+        found: Guarded = module
+        return found
+
+    def _FunctionDef(self, node: ast.FunctionDef) -> None:
+        if node.name not in self.scope.own or node.decorator_list or _has_annotations(node):
+            raise Stop("Python defines the function")
+        self.scope.store(node.name, self._Lambda(node))
+
+    def _Return(self, node: ast.Return) -> None:
+        if self.scope.is_running:
+            raise Trivial("it returns")
+        raise Returned(self.of(node.value) if node.value else None)
+
+    def _Break(self, node: ast.Break | ast.Continue) -> None:
+        raise _Jump(node) if self.calls.loops else Trivial("it ends the turn")
+
+    _Continue = _Break
+
+    def _If(self, node: ast.If) -> None:
+        self.execute(node.body if self.truth(self.of(node.test)) else node.orelse)
+
+    def _For(self, node: ast.For) -> None:
+        is_sequence = kind_of(sequence := self.of(node.iter)) in (range, list, tuple)
+        if (
+            is_sequence
+            and isinstance(sequence, Guarded | range)
+            and not self.t.host.ask(is_shorter, sequence, MOST_UNROLLED + 1)
+        ):
+            raise Stop("the loop is too long to unroll")  # before its length is guarded
+        items, before = self.t.items(self.of(node.iter)), len(self.t.builder)
+        if len(items) > MOST_UNROLLED:
+            raise Stop("the loop is too long to unroll")
+        self.calls.loops += 1
+        try:
+            for item in items:
+                self.t.check_items_are_current()
+                self.calls.evaluator(self.scope).assign(node.target, item)
+                try:
+                    self.execute(node.body)
+                except _Jump as jump:
+                    if jump.leaves_loop:
+                        return
+                if len(self.t.builder) - before > _MOST_UNROLLED_NODES:
+                    raise Stop("the loop is too large to unroll")
+        finally:
+            self.calls.loops -= 1
+        self.execute(node.orelse)
+
+
+def _has_annotations(node: ast.FunctionDef) -> bool:
+    """Python evaluates them, and any but a name or a constant could do anything."""
+    annotations = (node.returns, *(part.annotation for part in ast.walk(node.args) if isinstance(part, ast.arg)))
+    return not all(isinstance(part, ast.Name | ast.Constant | None) for part in annotations)

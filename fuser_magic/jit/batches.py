@@ -1,0 +1,96 @@
+"""Deals out the turns of a loop in batches. While watching finds nothing to fuse, ever longer ones run as written."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fuser_magic.frontend.trace.classes import class_of
+
+if TYPE_CHECKING:
+    from fuser_magic.jit.session import Session
+
+ENDLESS = object()
+"""What a `while` loop iterates over."""
+
+_SIZED = range, list, tuple, dict, set, str
+_FIRST_LOOK, _FIRST_LOOK_IF_FORCED, _LATER_LOOK, _WHILE_USEFUL = 4, 256, 2, 64
+_FIRST_REST, _LONGEST_REST = 64, 1 << 16
+_SCALAR_TURN = 1e-6  # seconds; too short to hold array work
+_SLOW_TURN = 1e-3  # seconds; watching costs such a turn next to nothing
+
+
+class Loop:
+    def __init__(self, session: Session, iterable: Any, watching: bool) -> None:
+        self.watching, self.is_done = watching, False
+        self.is_scalar = False
+        self.batch: Iterable[Any] = ()
+        self._session = session
+        self._is_endless = iterable is ENDLESS
+        self._range = iter(iterable) if type(iterable) is range else None
+        self._length = _length_of(iterable)
+        self._items = itertools.chain(self._range or iterable, self._note_the_end())
+        self._ticks: list[None] = []
+        self._turns = self._size = 0
+        self._rest, self._launches, self._started = _FIRST_REST, 0, 0.0
+
+    def _note_the_end(self) -> Iterator[Any]:
+        self.is_done = True
+        yield from ()
+
+    def next_batch(self) -> None:
+        session, now = self._session, time.perf_counter()
+        self._turns += self._size
+        if not self._size:
+            first_look = _FIRST_LOOK_IF_FORCED if session.options.forces else _FIRST_LOOK
+            self._size = first_look if self.watching else _LONGEST_REST
+        elif not self.watching:
+            self.is_scalar = now - self._started < _SCALAR_TURN * self._size
+            self.watching, self._size = True, _LATER_LOOK
+        elif self.has_launched or session.options.strict:
+            self._size = _WHILE_USEFUL
+        elif now - self._started < _SLOW_TURN * self._size:
+            self.watching, self._size, self._rest = False, self._rest, min(4 * self._rest, _LONGEST_REST)
+        self._launches, self._started = session.policy.launches, now
+        if self._is_endless:
+            self.batch = self._ticks = [None] * self._size
+        else:
+            self.batch = itertools.islice(self._items, self._size)
+
+    def leave(self) -> None:
+        self.is_done = True
+        self._ticks.clear()
+
+    def close(self) -> None:
+        """Lets go of the iterator at once, as a `for` statement does."""
+        del self.batch, self._items
+
+    @property
+    def has_launched(self) -> bool:
+        return self._session.policy.launches != self._launches
+
+    @property
+    def expected_turns(self) -> int:
+        """A loop of unknown length is taken to be halfway."""
+        return max(self._length - self._turns, self._turns, 1)
+
+    @property
+    def turns_left(self) -> int:
+        """Of a range, after this one."""
+        return operator.length_hint(self._range) if self._range and self._length < 1 << 62 else 0
+
+    def skip(self, turns: int) -> int:
+        """Of a range, at least one. Returns the value of the last."""
+        return next(itertools.islice(self._range or (), turns - 1, None))
+
+
+def _length_of(iterable: Any) -> int:
+    """0 where asking could run the user's code."""
+    if (kind := class_of(iterable)) is np.ndarray:
+        return len(iterable) if iterable.ndim else 0
+    return len(iterable[: 1 << 62] if kind is range else iterable) if kind in _SIZED else 0

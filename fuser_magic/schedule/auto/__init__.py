@@ -1,0 +1,1 @@
+"""The schedulers that choose transforms for the CPU and for a GPU."""

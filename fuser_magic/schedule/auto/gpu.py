@@ -1,0 +1,150 @@
+"""Applies a GPU tiling by transforms and replay, and then adds what only a GPU needs: tiles, held rows, two stages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fuser_magic.domains import IterDomain, Parallel, TensorDomain
+from fuser_magic.fusion.groups import Group
+from fuser_magic.fusion.space import Dim, LoopSpace
+from fuser_magic.graph.index_maps import Link
+from fuser_magic.graph.nodes import Elementwise, Node, View
+from fuser_magic.schedule.auto.cpu import apply_tiling
+from fuser_magic.schedule.auto.gpu_tiling import THREADS, TILE, GpuTiling, choose_gpu_tiling
+from fuser_magic.schedule.core.propagation import Propagator
+from fuser_magic.schedule.core.schedule import Schedule
+from fuser_magic.schedule.core.stages import find_stages
+from fuser_magic.schedule.core.tensor import Tensor
+
+_MOST_HELD_BYTES = 256  # in one thread's registers
+_MOST_TILES = 3
+
+
+def schedule_for_gpu(group: Group) -> Schedule:
+    flat = len(group.sections) > 1
+    tilings = [choose_gpu_tiling(space, flat=flat, may_transpose=True) for space in group.sections]
+    if tilings[0].tiling.family == "transpose":
+        if schedule := _transposed(group, tilings[0]):
+            return schedule
+        tilings = [choose_gpu_tiling(group.space, flat=False, may_transpose=False)]
+    if tilings[0].held_row and (schedule := _with_rows_held(group, tilings[0])):
+        return schedule
+    schedule = _new_schedule(group, tilings[0])
+    propagator = Propagator(schedule)
+    for space, chosen in zip(group.sections, tilings):
+        apply_tiling(propagator, space, chosen.tiling)
+    if tilings[0].tiling.sweeps:
+        for stage in group.space.dims:
+            _sweep_in_blocks(schedule.by_node[stage], group.space, tilings[0])
+    return schedule
+
+
+def _new_schedule(group: Group, chosen: GpuTiling, fixed_dims: tuple[Dim, ...] = ()) -> Schedule:
+    schedule = Schedule(group, fixed_dims)
+    schedule.scheduler = chosen.tiling.family
+    for tensor in schedule.tensors:
+        tensor.may_persist = False
+    return schedule
+
+
+def _with_rows_held(group: Group, chosen: GpuTiling) -> Schedule | None:
+    """What is needed again after a reduction stays in registers. Those have no addresses, so the row's length is fixed.
+
+    Where that takes too many, the kernel makes several passes over the row instead.
+    """
+    schedule = _new_schedule(group, chosen, chosen.held_row)
+    for node, _ in list(_whole_and_read_one_way(group.space)):
+        tensor = schedule.by_node[node]
+        if tensor.is_source or isinstance(node, Elementwise):
+            (_cached(tensor, "row") if tensor.is_source else tensor).may_persist = True
+    apply_tiling(Propagator(schedule), group.space, chosen.tiling)
+    held = [stage.tensor.node for stage in find_stages(schedule) if not stage.tensor.has_own_loops]
+    most_alive = sum(sorted(max(node.dtype.itemsize, 4) for node in held)[-2:]) if len(held) <= 3 else 4 * len(held)
+    return schedule if most_alive * chosen.held_per_thread <= _MOST_HELD_BYTES else None
+
+
+def _transposed(group: Group, chosen: GpuTiling) -> Schedule | None:
+    """Arrays that lie crosswise go through a tile in shared memory, which the block reads and writes by rows."""
+    schedule, space = _new_schedule(group, chosen), group.space
+    down, across = (piece.run[-1] for piece in chosen.tiling.pieces[-2:])
+    crosswise = [
+        schedule.by_node[node]
+        for node, dims in _whole_and_read_one_way(space)
+        if (strides := dict(zip(dims, map(abs, _strides_in_memory(node, group))))) and strides[down] < strides[across]
+    ]
+    references = [schedule.by_node[stage] for stage in space.dims]
+    crosswise = [t for t in crosswise if not any(operand in crosswise for operand, _ in t.operands)]
+    if not crosswise:
+        return None
+    tiles = [_cached(tensor, "tile") for tensor in crosswise[:_MOST_TILES]]
+    apply_tiling(Propagator(schedule), space, chosen.tiling)  # [I/32 * J/32, 32, 32]
+    for tile in tiles:
+        tile.reorder({-1: -2})
+    for tensor in *tiles, *references:  # [I/32 * J/32, 4, 8, 32]
+        tensor.split(-2, THREADS // TILE).parallelize(-2, Parallel.THREAD_Y).parallelize(-1, Parallel.THREAD_X)
+    propagator = Propagator(schedule)
+    propagator.settled.update(tiles)
+    propagator.spread(references)
+    return schedule
+
+
+def _strides_in_memory(node: Node, group: Group) -> tuple[int, ...]:
+    if node in group.sources:
+        return group.strides[node]
+    if not (isinstance(node, View) and node.operands[0] in group.sources):
+        return ()
+    picked = list(zip(node.picks, group.strides[node.operands[0]]))
+    return tuple(sum(p.step * stride for p, stride in picked if p.axis == axis) for axis in range(len(node.shape)))
+
+
+def _whole_and_read_one_way(space: LoopSpace) -> Iterator[tuple[Node, tuple[Dim | None, ...]]]:
+    """The nodes that span the loops, and whose axes are the same dimensions to every stage that uses them."""
+    ways: dict[Node, set[tuple[Dim | None, ...]]] = {}
+    for stage, dims in space.dims.items():
+        reach = space.reach[stage]
+        for node, links in (*reach.reads, *((n, links) for n, paths in reach.inlined.items() for links in paths)):
+            if node not in space.dims:
+                ways.setdefault(node, set()).add(tuple(dims[k.axis] if k and k.whole else None for k in links))
+    for node, (way, *others) in ways.items():
+        real = [dim for dim, extent in zip(way, node.shape) if extent > 1]
+        if not others and len(real) == len(space.extents) and set(real) == set(range(len(real))):
+            yield node, way
+
+
+def _cached(tensor: Tensor, suffix: str) -> Tensor:
+    """Puts a copy between a tensor and its consumers."""
+    schedule, source = tensor.schedule, tensor.node
+    node = Elementwise(source.shape, source.dtype, (source,), source.origin, "copy")
+    domain = TensorDomain.of([IterDomain(axis.extent, axis.kind) for axis in tensor.result])
+    copy = schedule.by_node[node] = Tensor(schedule, node, schedule.unused_name(f"{tensor.name}_{suffix}"), domain)
+    for consumer in schedule.tensors:
+        consumer.operands = [(copy if operand is tensor else operand, links) for operand, links in consumer.operands]
+    copy.operands = [(tensor, tuple(None if a.is_broadcast else Link(n) for n, a in enumerate(copy.axes)))]
+    schedule.tensors.insert(schedule.tensors.index(tensor) + 1, copy)
+    return copy
+
+
+def _sweep_in_blocks(tensor: Tensor, space: LoopSpace, chosen: GpuTiling) -> None:
+    """Each block reduces one chunk. A second stage then folds their totals, always in the same order."""
+    in_grid = sum(piece.run[0] in space.all_dims(tensor.node) for piece in chosen.grid)
+    if chosen.grid[0].run[0] not in space.reduced(tensor.node):
+        _bind_grid(tensor, in_grid)
+        return
+    # [R/c, Rc, R256, R4] becomes [I/c, Rc, R256, R4] and [R/c/256, R256]
+    domain = tensor.domain
+    inner = [axis for axis in domain.loop[1:] if axis.is_reduction]
+    sides = [(a.extent.offset, domain.parallel_type(a)) for a in inner if domain.parallel_type(a).is_within_block]
+    _bind_grid(tensor.rfactor(list(map(domain.loop.index, inner))), in_grid)
+    loop = tensor.domain.loop
+    place = max(n for n, axis in enumerate(loop) if tensor.domain.parallel_type(axis) is not Parallel.VECTOR)
+    tensor.reorder({0: place})
+    for count, side in reversed(sides):
+        tensor.split(place, count).parallelize(place + 1, side)
+    _bind_grid(tensor, in_grid - 1)
+
+
+def _bind_grid(tensor: Tensor, axes: int) -> None:
+    for _ in range(axes - 1):
+        tensor.merge(0, 1)
+    if axes:
+        tensor.parallelize(0, Parallel.BLOCK)

@@ -1,0 +1,213 @@
+"""Chooses the loops of a GPU kernel: which dimensions the sides of a block take, and what is left to the grid."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from fuser_magic.domains import Parallel
+from fuser_magic.fusion.space import Access, LoopSpace
+from fuser_magic.graph.nodes import TINY, Reduce
+from fuser_magic.schedule.auto.cpu_tiling import Piece, Run, Tiling, coalesce
+from fuser_magic.schedule.auto.families import family_of
+
+WARP = 32
+TILE = 32  # the side of the square that a block transposes
+THREADS = 256  # in a block
+_MOST_THREADS = 512  # a larger block would leave each thread too few registers
+_WIDEST_LOAD = 16  # bytes
+_ENOUGH_BLOCKS = 512  # a few for each multiprocessor of a large GPU
+_VECTORS_PER_THREAD, _MOST_VECTORS_PER_THREAD = 4, 8  # of one row
+_MOST_UNROLLED_COST = 400
+
+
+@dataclass(frozen=True)
+class GpuTiling:
+    tiling: Tiling
+    grid: tuple[Piece, ...]  # the leading pieces, which merge into the block axis
+    held_row: Run = ()  # the run that a block keeps in its registers, to read it again after a reduction
+    held_per_thread: int = 0
+
+
+def choose_gpu_tiling(space: LoopSpace, *, flat: bool, may_transpose: bool) -> GpuTiling:
+    """`flat` tilings all have one shape of block, so that any number can share a kernel."""
+    chooser = _Chooser(space)
+    if not chooser.runs:
+        return GpuTiling(Tiling("pointwise", (), 0, sweeps=False), ())
+    if not chooser.reductions and space.outer == set(range(len(space.extents))):
+        if may_transpose and not flat and (tiling := chooser.transposed()):
+            return tiling
+        if flat or all(map(chooser.is_tiny, chooser.runs[-2:])):
+            return chooser.flattened()
+    return chooser.in_blocks()
+
+
+def _power_of_two(at_least: float, low: int, high: int) -> int:
+    return max(low, min(high, 1 << (max(math.ceil(at_least), 1) - 1).bit_length()))
+
+
+class _Chooser:
+    def __init__(self, space: LoopSpace) -> None:
+        self.space, self.runs = space, coalesce(space)
+        self.reductions = [stage for stage in space.dims if isinstance(stage, Reduce)]
+        self.cost = sum(space.reach[stage].cost + 1 for stage in space.dims)
+
+    def is_tiny(self, run: Run) -> bool:
+        return self.space.volume(run) <= TINY
+
+    def _is_outer(self, run: Run) -> bool:
+        return run[0] in self.space.outer
+
+    def flattened(self) -> GpuTiling:
+        # [I, J] -> [I*J/256, 256]
+        everything = tuple(dim for run in self.runs for dim in run)
+        lanes = self._lanes(everything) if len(self.runs) == 1 else 1
+        pieces = _cut(everything, (THREADS, Parallel.THREAD_X), (lanes, Parallel.VECTOR))
+        return self._finished(family_of(self.space, self.runs), pieces[:1], pieces[1:])
+
+    def transposed(self) -> GpuTiling | None:
+        # [I, J] -> [I/32 * J/32, 32, 32]
+        along = self._across_the_warp()
+        whole = self.space.volume(self.space.outer)
+        for access in self.space.accesses:
+            for run in self.runs:
+                crosses = _stride(access, run) == 1 and _stride(access, along) > TINY
+                if crosses and self.space.volume(access.strides) == whole and not any(map(self.is_tiny, (run, along))):
+                    (down, rows), (across, columns) = (_cut(r, (TILE, Parallel.SERIAL)) for r in (run, along))
+                    others = [Piece(other, 0, None) for other in self.runs if other not in (run, along)]
+                    return self._finished("transpose", [*others, down, across], [rows, columns])
+        return None
+
+    def in_blocks(self) -> GpuTiling:
+        # Rows: [I, R] -> [I/4, 4, R/256, 64, 4]. Columns: [R, J] -> [R/128 * J/128, 16, 8, 32, 4]
+        space, x = self.space, self._across_the_warp()
+        unrolled = self._unrolled(x)
+        lanes = 1 if self.is_tiny(x) else self._lanes(x)
+        y = self._down_the_block(x, lanes, unrolled)
+        vectors = math.ceil(space.volume(x) / lanes)
+        wide = self._width(x, y, vectors)
+        tall = _power_of_two(space.volume(y), max(1, WARP // wide), max(1, THREADS // wide)) if y else 1
+        tall = 1 << tall.bit_length() - 1
+        factors: dict[Run, list[tuple[int, Parallel]]] = {run: [] for run in self.runs}
+        factors[x] = [(wide, Parallel.THREAD_X), (lanes, Parallel.VECTOR)]
+        if y:
+            factors[y] = [(tall, Parallel.THREAD_Y)]
+
+        def turns(run: Run) -> int:
+            return math.ceil(space.volume(run) / math.prod(factor for factor, _ in factors[run]))
+
+        rolled = sorted((run for run in self.runs if run not in unrolled), key=self._rank)
+        blocks = math.prod(turns(run) for run in rolled if self._is_outer(run))
+        swept = max((run for run in rolled if run[0] in space.swept), key=turns, default=None)
+        if swept and blocks < _ENOUGH_BLOCKS // 2 and turns(swept) > 16:
+            chunk = _power_of_two(turns(swept) * blocks / (2 * _ENOUGH_BLOCKS), 8, 64)
+            factors[swept].insert(0, (chunk, Parallel.SERIAL))
+        else:
+            swept = None
+            if self._is_outer(x) and len(rolled) == 1 + bool(y) and lanes == 1 and not unrolled and not self.reductions:
+                several = y if y and turns(x) < 8 else x  # narrow loads must be many, to keep the memory busy
+                if self._is_outer(several) and blocks >= 4 * _ENOUGH_BLOCKS and turns(several) >= 8 and self.cost < 60:
+                    factors[several].insert(0, (4, Parallel.UNROLL))
+
+        pieces = {run: _cut(run, *factors[run]) for run in self.runs}
+        lane = [pieces[x].pop()] if lanes > 1 else []
+        grid = [pieces[run].pop(0) for run in ([swept] if swept else []) + list(filter(self._is_outer, rolled))]
+        inner = [piece for run in rolled for piece in pieces[run]]
+        inner += [pieces[run][0]._replace(parallel=Parallel.UNROLL) for run in unrolled]
+        family = family_of(space, self.runs)
+        found = self._finished(family, grid, inner + lane, sweeps=bool(swept))
+        inside = {dim for dim in range(len(space.extents)) if dim not in space.outer}
+        if space.revisited == inside == set(x) and not swept and turns(x) <= _MOST_VECTORS_PER_THREAD:
+            return GpuTiling(found.tiling, found.grid, x, turns(x) * lanes * math.prod(map(space.volume, unrolled)))
+        return found
+
+    @staticmethod
+    def _finished(family: str, grid: list[Piece], inner: list[Piece], *, sweeps: bool = False) -> GpuTiling:
+        """A sweep's pieces merge only after rfactor, which turns its chunks into an iteration axis."""
+        return GpuTiling(Tiling(family, (*grid, *inner), 0 if sweeps else len(grid), sweeps, Parallel.BLOCK), (*grid,))
+
+    def _across_the_warp(self) -> Run:
+        """The run along which most of the traffic is nearest to contiguous."""
+        long = [run for run in self.runs if not self.is_tiny(run)]
+        last = self.runs[-1]
+        if not long:
+            return next((run for run in reversed(self.runs) if self._is_outer(run)), last)
+        if self.is_tiny(last) and self._is_outer(last) and last[0] not in self.space.broken:
+            return last
+        votes: Counter[Run] = Counter()
+        for access in self.space.accesses:
+            if moving := [run for run in long if _stride(access, run)]:
+                weight = 1 if access.node is not access.stage or self.reductions else 16  # only loads can be tiled
+                votes[min(moving, key=lambda run: _stride(access, run))] += weight * self._bytes(access)
+        return max(reversed(long), key=votes.__getitem__)
+
+    def _bytes(self, access: Access) -> int:
+        return self.space.volume(access.strides) * access.node.dtype.itemsize
+
+    def _down_the_block(self, x: Run, lanes: int, unrolled: list[Run]) -> Run | None:
+        """An independent run, unless the results are too few to fill the GPU without sharing a reduction."""
+        others = [run for run in self.runs if run != x and run not in unrolled]
+        outer, inner = [run for run in others if self._is_outer(run)], [r for r in others if not self._is_outer(r)]
+        are_few = self.space.volume(self.space.outer) < lanes * THREADS * _ENOUGH_BLOCKS // 4
+        long_inner = [run for run in inner if not self.is_tiny(run)]
+        if long_inner and (not (outer or self._is_outer(x)) or (self._is_outer(x) and are_few)):
+            return max(long_inner, key=self.space.volume)
+        return next((run for run in reversed(outer) if not self.is_tiny(run)), outer[-1] if outer else None)
+
+    def _width(self, x: Run, y: Run | None, vectors: int) -> int:
+        if self.is_tiny(x):
+            return vectors
+        if not self._is_outer(x):
+            rows = self.space.volume(self.space.outer)
+            each = _VECTORS_PER_THREAD if rows >= _ENOUGH_BLOCKS else 1
+            must_grow = self.space.revisited and vectors > THREADS * _VECTORS_PER_THREAD
+            return _power_of_two(vectors / each, 8 if y else WARP, _MOST_THREADS if must_grow else THREADS)
+        if y is None:
+            return THREADS
+        if vectors <= WARP:
+            return _power_of_two(vectors, 1, WARP)
+        widths = (THREADS, 128, 64, WARP) if self._is_outer(y) else (WARP,)
+        return next((width for width in widths if -vectors % width <= vectors // 16), WARP)
+
+    def _lanes(self, x: Run) -> int:
+        """As many as fill the widest load, if every row then starts on a whole vector."""
+        moving = [access for access in self.space.accesses if _stride(access, x)]
+        if not moving or x[-1] in self.space.broken or any(access.strides[x[-1]] != 1 for access in moving):
+            return 1
+        lanes = _WIDEST_LOAD // max(access.node.dtype.itemsize for access in moving)
+        lanes = min(lanes, 4) if self.cost > 40 or self.reductions else lanes
+        steps = [stride for access in moving for dim, stride in access.strides.items() if dim not in x]
+        shifts = [
+            link.start
+            for stage, dims in self.space.dims.items()
+            for _, links in self.space.reach[stage].reads
+            for link in links
+            if link and dims[link.axis] == x[-1]
+        ]
+        return math.gcd(lanes, *steps, *shifts)
+
+    def _unrolled(self, x: Run) -> list[Run]:
+        """Tiny runs stay inside one thread, which then loads each of their elements once."""
+        chosen: list[Run] = []
+        for run in reversed(self.runs):
+            copies = math.prod(map(self.space.volume, (run, *chosen)))
+            fits = copies <= 4 or (copies <= TINY and copies * self.cost <= _MOST_UNROLLED_COST)
+            if run != x and fits and (not self._is_outer(run) or self.runs.index(run) > self.runs.index(x)):
+                chosen.insert(0, run)
+        return sorted(chosen, key=self._rank)
+
+    def _rank(self, run: Run) -> int:
+        """The more stages iterate a run, the further out it goes, so that what they hand on stays small."""
+        space = self.space
+        body = [stage for stage in space.dims if space.outer or space.swept <= space.all_dims(stage)]
+        return -sum((run[0] in space.all_dims(stage)) + (run[0] in space.kept(stage)) for stage in body)
+
+
+def _stride(access: Access, run: Run) -> int:
+    return abs(access.strides.get(run[-1], 0))
+
+
+def _cut(run: Run, *factors: tuple[int, Parallel]) -> list[Piece]:
+    inner = [factor for factor in factors if factor[0] > 1]
+    return [Piece(run, 0, None), *(Piece(run, level, *factor) for level, factor in enumerate(inner, 1))]

@@ -1,0 +1,179 @@
+"""What `compute_at` does to a stage: it adopts its host's loops, and widens to cover shifted reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fuser_magic.domains import IterDomain, Kind, Parallel, Split
+from fuser_magic.domains.axes import leaves_after, sources_of, steps_leading_to
+from fuser_magic.domains.replay import replay_as
+from fuser_magic.errors import ScheduleError
+from fuser_magic.graph.index_maps import Links
+from fuser_magic.schedule.core.stages import Halo, Stage
+from fuser_magic.schedule.core.tensor import Anchor
+
+
+def pin_stages(stages: Sequence[Stage]) -> None:
+    by_tensor = {stage.tensor: stage for stage in stages}
+    anchors = {stage: stage.tensor.computed_at for stage in stages}
+    for stage in stages:  # what lies between a pinned stage and its consumer is inside those loops too
+        if anchor := stage.tensor.computed_at:
+            for between in stage.downstream:
+                if by_tensor[anchor.consumer] in between.downstream:
+                    anchors[between] = anchors[between] or anchor
+    # Counted now, because pinning a consumer may add broadcast loops in front of the ones that the user saw.
+    real_loops = {
+        anchor: _real_loops_inside(anchor, stage)
+        for stage in stages
+        for anchor in (stage.tensor.computed_at, stage.tensor.stored_at)
+        if anchor
+    }
+
+    def depth_of(anchor: Anchor) -> int:
+        real = [depth for depth, axis in enumerate(by_tensor[anchor.consumer].loops, start=1) if not axis.is_broadcast]
+        return max(real[: real_loops[anchor]], default=0)
+
+    for stage in reversed(stages):
+        if anchor := anchors[stage]:
+            _pin(stage, by_tensor[anchor.consumer], depth_of(anchor))
+        if stored_at := stage.tensor.stored_at:
+            _store_further_out(stage, stored_at, depth_of)
+
+
+def _real_loops_inside(anchor: Anchor, stage: Stage) -> int:
+    domain = anchor.consumer.domain
+    for place, axis in enumerate(domain.loop[: anchor.position]):
+        if domain.parallel_type(axis) is Parallel.VECTOR:
+            raise ScheduleError(
+                f"`{stage.tensor.name}` cannot be placed at {anchor.position} in {anchor.consumer}: "
+                f"axis {place} is a vector axis, and inlining stops there; positions 0 to {place} are available"
+            )
+    return sum(not (a.is_broadcast or domain.parallel_type(a).is_within_block) for a in domain.loop[: anchor.position])
+
+
+def _pin(stage: Stage, consumer: Stage, depth: int) -> None:
+    host, links = next(read for read in stage.readers if read[0] is consumer or consumer in read[0].downstream)
+    refusal = f"`{stage.tensor.name}` cannot be computed at {depth} in {consumer.tensor}"
+    if depth > host.shareable:
+        raise ScheduleError(f"{refusal}: {host.tensor} lies between, and can share only {host.shareable} loops")
+    _adopt_loops(stage, host, links, depth, refusal)
+    stage.pinned, stage.position = True, depth
+    for reader, reader_links in stage.readers:
+        if (matched := stage.match(reader, reader_links)[0]) < depth:
+            again = any(other.downstream & {reader} and other.tensor.is_reduction for other, _ in stage.readers)
+            rule = "needs it again after a reduction over" if again else "also reads it, and does not match"
+            raise ScheduleError(
+                f"{refusal}: {reader.tensor} {rule} axis {matched}; positions 0 to {matched} are available"
+            )
+    _add_halos(stage, refusal)
+    _update_extents(stage)
+
+
+def _adopt_loops(stage: Stage, host: Stage, links: Links, depth: int, refusal: str) -> None:
+    """Replays the host's first loops, which then run over the host's extents even where ours differ."""
+    tensor, wanted = stage.tensor, host.loops[:depth]
+    used = sources_of(wanted, host.tensor.domain.history)
+    borrowed_by_host = [axis for axis in host.tensor.domain.root if axis.is_broadcast and axis not in host.tensor.axes]
+    axis_map = host.tensor.axis_map(tensor, links)
+    lacking = [axis for axis in (*host.tensor.axes, *borrowed_by_host) if axis in used and axis not in axis_map]
+    borrowed = tuple(IterDomain(1, Kind.BROADCAST) for _ in lacking)
+    axis_map.update(zip(lacking, borrowed))
+    stage.extents = {
+        ours: host.extents.get(theirs, theirs.extent) for theirs, ours in axis_map.items() if theirs in used
+    }
+
+    repeated = [axis for axis in lacking if host.size(axis) != 1]
+    if repeated and tensor.is_reduction:
+        free = next(
+            d for d in range(depth) if not sources_of([wanted[d]], host.tensor.domain.history).isdisjoint(repeated)
+        )
+        raise ScheduleError(
+            f"{refusal}: inlining stops at a reduction. {tensor} has no result along axis {free}, so it would "
+            f"reduce all over again at each step; positions 0 to {free} are available"
+        )
+    if tensor.is_output and (repeated or any(axis.extent != extent for axis, extent in stage.extents.items())):
+        raise ScheduleError(
+            f"{refusal}: it is a result, so each element must be computed exactly once, and these loops "
+            "do not cover it so; use position 0, or leave it out of -o"
+        )
+
+    own = tensor.domain
+    extended = replace(own, root=own.root + borrowed, logical=own.logical + borrowed, loop=own.loop + borrowed)
+    replayed = replay_as(extended, host.tensor.domain, wanted, axis_map)
+    shared_types = {
+        ours: host.tensor.domain.parallel_type(theirs) for ours, theirs in zip(replayed.domain.loop, wanted)
+    }
+    tensor.domain = replace(replayed.domain, parallel={**own.parallel, **shared_types})
+    stage.take_loops(shared=depth)
+    _update_extents(stage)
+
+
+def _update_extents(stage: Stage) -> None:
+    """A halo widens the private loops that come from its window, and not the shared ones around it."""
+    windows = {halo.window for halo in stage.halos.values()}
+    for step in stage.tensor.domain.transforms:
+        inputs = [stage.size(axis) if axis in windows else stage.extents.get(axis, axis.extent) for axis in step.inputs]
+        stage.extents.update(zip(step.outputs, step.extents(inputs)))
+
+
+def _add_halos(stage: Stage, refusal: str) -> None:
+    """Bounds inference: along each axis that the shared loops cut up, take the hull of what the readers reach."""
+    shared = stage.loops[: stage.position]
+    steps = steps_leading_to(shared, stage.tensor.domain.transforms)
+    cut_up = sources_of(shared, steps)
+    for place, axis in enumerate(stage.tensor.result):
+        if axis not in cut_up or axis.is_broadcast:
+            continue
+        reached = []
+        for reader, links in stage.readers:
+            link = links[place]
+            assert link, "the reader matched this axis"
+            low, high, _ = reader.halos.get(reader.tensor.axes[link.axis], (0, 0, None))
+            reached += [link.start + low, link.start + high]
+        width = max(reached) - min(reached)
+        window = _widen(stage, axis, width, refusal) if width else None
+        stage.halos[axis] = Halo(min(reached), max(reached), window)
+
+
+def _widen(stage: Stage, axis: IterDomain, width: int, refusal: str) -> IterDomain:
+    """Finds the private, unit-step piece of `axis` and widens it. If all of it is shared, adds a loop."""
+    shared = stage.loops[: stage.position]
+    steps = steps_leading_to(shared, stage.tensor.domain.transforms)
+    fixed = set(shared)
+    for step in reversed(steps):
+        if fixed.issuperset(step.outputs):
+            fixed.update(step.inputs)
+    if axis in fixed:
+        window = IterDomain(1)
+        stage.loops.insert(stage.position, window)
+    else:
+        window, private = axis, leaves_after(stage.tensor.domain.logical, steps)
+        while window not in private:
+            step = next(step for step in steps if window in step.inputs)
+            if not (isinstance(step, Split) and step.outputs[0] in fixed):
+                raise ScheduleError(
+                    f"{refusal}: it is read at several offsets along {axis}, and after {step} one pass of the "
+                    "inner loops is not a run of neighbours; share only the outer parts of splits of that axis"
+                )
+            stage.widening[window] = width
+            window = step.outputs[1]
+    stage.widening[window] = width
+    stage.shareable = stage.position
+    return window
+
+
+def _store_further_out(stage: Stage, anchor: Anchor, depth_of: Callable[[Anchor], int]) -> None:
+    name, computed_at = stage.tensor.name, stage.tensor.computed_at
+    if not computed_at or computed_at.consumer is not anchor.consumer or anchor.position > computed_at.position:
+        raise ScheduleError(
+            f"`{name}` cannot be stored at {anchor.position} in {anchor.consumer}: "
+            "store_at needs a compute_at in the same consumer, at that position or deeper"
+        )
+    for depth in range(depth_of(anchor), stage.position):
+        if stage.parallel_type(stage.loops[depth]).divides_tasks:
+            raise ScheduleError(
+                f"`{name}` cannot be stored at {anchor.position} in {anchor.consumer}: the threads of axis {depth} "
+                f"would race for one buffer; positions {depth + 1} to {computed_at.position} are available"
+            )
+    stage.rolls = depth_of(anchor) < stage.position

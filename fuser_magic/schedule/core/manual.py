@@ -1,0 +1,43 @@
+"""Schedules by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from fuser_magic.fusion.groups import Group
+from fuser_magic.schedule.core.propagation import Propagator
+from fuser_magic.schedule.core.schedule import Schedule
+
+
+class _Elsewhere:
+    """Stands for a tensor of another part of the cell, and takes any transform."""
+
+    def __getattr__(self, method: str) -> Callable[..., _Elsewhere]:
+        return lambda *arguments, **keywords: self
+
+
+class _Lookup:
+    """The `s` of a schedule function. It is called once for each stretch of the cell that fuses."""
+
+    def __init__(self, schedule: Schedule, elsewhere: Collection[str]) -> None:
+        self._schedule, self._elsewhere = schedule, elsewhere
+
+    def __getitem__(self, name: str) -> Any:
+        is_computed_here = name in self._schedule and not self._schedule[name].is_source
+        return _Elsewhere() if name in self._elsewhere and not is_computed_here else self._schedule[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._schedule
+
+    @property
+    def names(self) -> list[str]:
+        return self._schedule.names
+
+
+def schedule_by_hand(group: Group, function: Callable[[Any], object], elsewhere: Collection[str] = ()) -> Schedule:
+    """Runs `function`, and replays what it did on the tensors that it left alone."""
+    schedule = Schedule(group)
+    function(_Lookup(schedule, elsewhere))
+    Propagator(schedule).spread([tensor for tensor in reversed(schedule.tensors) if tensor.transformed])
+    return schedule

@@ -1,0 +1,108 @@
+"""Inlines every stage as deep as is legal, by deciding from the outside in which stages share each loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fuser_magic.domains import Parallel
+from fuser_magic.errors import ScheduleError
+from fuser_magic.schedule.core.compute_at import pin_stages
+from fuser_magic.schedule.core.rules import check_parallel_axes
+from fuser_magic.schedule.core.schedule import Schedule
+from fuser_magic.schedule.core.stages import Stage, find_stages
+from fuser_magic.schedule.core.tensor import Tensor
+
+
+@dataclass(eq=False)
+class Loop:
+    """One loop, which is `stage.loops[depth]` for each of its stages."""
+
+    depth: int
+    stages: list[Stage]
+    body: list[Loop | Stage]
+
+
+@dataclass(frozen=True)
+class Nest:
+    schedule: Schedule
+    stages: list[Stage]
+    body: list[Loop | Stage]
+
+    def inlined_at(self, tensor: Tensor) -> int:
+        """How many of the tensor's loop axes it shares with its consumers."""
+        loop = tensor.domain.loop
+        if stage := next((stage for stage in self.stages if stage.tensor is tensor), None):
+            return loop.index(stage.loops[stage.position - 1]) + 1 if stage.position else 0
+        vectors = (place for place, axis in enumerate(loop) if tensor.domain.parallel_type(axis) is Parallel.VECTOR)
+        return next(vectors, len(loop))
+
+
+def nest(schedule: Schedule) -> Nest:
+    stages = find_stages(schedule)
+    pin_stages(stages)
+    check_parallel_axes(stages)
+    return Nest(schedule, stages, _Nesting(stages).arrange(stages, 0))
+
+
+class _Nesting:
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        # For each stage, those that must run after it, and how many loops it may share with each of them.
+        self.followers: dict[Stage, dict[Stage, int]] = {stage: {} for stage in stages}
+        for stage in stages:
+            for reader, links in stage.readers:
+                self._order(stage, reader, stage.position if stage.pinned else stage.match(reader, links)[0])
+            for reader, old_links in stage.waits_for:
+                in_step = old_links is not None and not any(halo.low or halo.high for halo in reader.halos.values())
+                self._order(reader, stage, stage.match(reader, old_links or ())[0] if in_step else 0)
+
+    def _order(self, first: Stage, second: Stage, shared: int) -> None:
+        self.followers[first][second] = min(shared, self.followers[first].get(second, shared))
+
+    def arrange(self, stages: list[Stage], depth: int) -> list[Loop | Stage]:
+        body: list[Loop | Stage] = []
+        for cluster in self._clusters(stages, depth):
+            if depth == len(cluster[0].loops):
+                body.append(cluster[0])
+                continue
+            for stage in cluster:
+                if stage.readers and all(reader in cluster for reader, _ in stage.readers) and not stage.pinned:
+                    stage.position = depth + 1
+            body.append(Loop(depth, cluster, self.arrange(cluster, depth + 1)))
+        return body
+
+    def _clusters(self, stages: list[Stage], depth: int) -> list[list[Stage]]:
+        """The stages that share each loop at this depth, in the order that those loops run.
+
+        Each stage, from the last to the first, joins the latest loop that it can, which keeps it close to its readers.
+        """
+        clusters: list[list[Stage]] = []
+        home: dict[Stage, list[Stage]] = {}
+        for stage in reversed(stages):
+            followers = {other: shared for other, shared in self.followers[stage].items() if other in home}
+            limit = min((clusters.index(home[other]) for other in followers), default=len(clusters))
+            next_loop = clusters[limit] if followers else []
+            is_held_back = any(shared <= depth for other, shared in followers.items() if home[other] is next_loop)
+            candidates = reversed(clusters[: limit if is_held_back else limit + 1] if depth < stage.shareable else ())
+            home[stage] = next((cluster for cluster in candidates if _same_loop(stage, cluster[0], depth)), [])
+            if not home[stage]:
+                clusters.insert(limit, home[stage])
+            home[stage].insert(0, stage)
+            if stage.pinned and stage.position > depth:
+                _check_pinned(stage, [reader for reader, _ in stage.readers if home[reader] is not home[stage]], depth)
+        return clusters
+
+
+def _same_loop(stage: Stage, other: Stage, depth: int) -> bool:
+    if other.shareable <= depth:
+        return False
+    ours, theirs = stage.loops[depth], other.loops[depth]
+    return stage.size(ours) == other.size(theirs) and stage.parallel_type(ours) is other.parallel_type(theirs)
+
+
+def _check_pinned(stage: Stage, readers_apart: Sequence[Stage], depth: int) -> None:
+    if readers_apart:
+        raise ScheduleError(
+            f"`{stage.tensor.name}` cannot share axis {depth} with {readers_apart[0].tensor}: one of them needs a "
+            f"finished result, or another kind of loop, first; positions 0 to {depth} are available"
+        )

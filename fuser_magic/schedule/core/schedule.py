@@ -1,0 +1,107 @@
+"""The tensors of one group, under the cell's own names."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from fuser_magic.domains import IterDomain, Kind, TensorDomain
+from fuser_magic.errors import ScheduleError
+from fuser_magic.fusion.groups import Group
+from fuser_magic.fusion.writes import Hazards
+from fuser_magic.graph.index_maps import Links
+from fuser_magic.graph.nodes import TINY, Constant, Join, Lookup, Node, Part, Reduce, Reshape, Roll, Scalar, View, Write
+from fuser_magic.schedule.core.record import Step
+from fuser_magic.schedule.core.sizes import Sizes
+from fuser_magic.schedule.core.tensor import Tensor
+from fuser_magic.schedule.core.view_domains import reshaped, sliced
+
+
+class Schedule:
+    def __init__(self, group: Group, fixed_dims: tuple[int, ...] = ()) -> None:
+        """The extents of `fixed_dims` are compiled in, however long."""
+        self.group = group
+        self.scheduler = "manual"
+        self.tensors: list[Tensor] = []  # producers first
+        self.record: list[Step] = []
+        self.by_node: dict[Node, Tensor] = {}
+        self._sizes = Sizes(group, fixed_dims)
+        self._taken = {name for names in group.names.values() for name in names}
+        self._unnamed: Counter[str] = Counter()
+        sources = set(group.sources)
+        for node in group.nodes:
+            self.by_node[node] = self._tensor(node, is_source=node in sources)
+            self.tensors.append(self.by_node[node])
+        for space in group.sections:
+            for stage in space.dims:
+                self.by_node[stage].has_own_loops = True
+            self._hold_values(Hazards({stage: space.reach[stage] for stage in space.dims}))
+
+    def __getitem__(self, name: str) -> Tensor:
+        for tensor in reversed(self.tensors):  # a name that is assigned again means its last value
+            if name in self.names_of(tensor):
+                return tensor
+        raise ScheduleError(f"there is no tensor named {name!r}; there are {', '.join(self.names)}")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    @property
+    def names(self) -> list[str]:
+        arrays = (tensor for tensor in self.tensors if not isinstance(tensor.node, Constant | Scalar))
+        return [name for tensor in arrays for name in self.names_of(tensor)]
+
+    def names_of(self, tensor: Tensor) -> tuple[str, ...]:
+        is_partial = self.by_node[tensor.node] is not tensor
+        return (tensor.name,) if is_partial else self.group.names.get(tensor.node, (tensor.name,))
+
+    def unused_name(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._unnamed[stem] += 1
+            name = f"{stem}{self._unnamed[stem] + 1}"
+        self._taken.add(name)
+        return name
+
+    def _tensor(self, node: Node, is_source: bool) -> Tensor:
+        reduced = node.axes if isinstance(node, Reduce) and not is_source else ()
+        axes = [
+            IterDomain(extent, Kind.REDUCTION if axis in reduced else Kind.BROADCAST if extent == 1 else Kind.ITERATION)
+            for axis, extent in enumerate(self._sizes.extents(node))
+        ]
+        domain = TensorDomain.of(axes)
+        if isinstance(node, View) and not is_source:
+            domain = sliced(node, self.by_node[node.operands[0]].result, axes)
+        elif isinstance(node, Reshape) and not is_source:
+            domain = reshaped(node, self.by_node[node.operands[0]].result, axes)
+        array, names = node.whole if isinstance(node, Part) else node, self.group.names
+        name = names[node][0] if node in names else self.unused_name(names.get(array, (array.label,))[0])
+        tensor = Tensor(self, node, name, domain)
+        tensor.is_source = is_source
+        if not is_source:
+            tensor.operands = [(self.by_node[operand], _known(links)) for operand, links in node.reads]
+            tensor.starts = [self._sizes.number(start, "start") for start in _starts(node)]
+        if array in self.group.strides:
+            tensor.strides = self._sizes.strides(self.group.strides[array], [axis.extent for axis in tensor.result])
+        if isinstance(node, Part):
+            tensor.offset = self._sizes.offset(node, self.group.strides[array])
+        if isinstance(node, Lookup) and not is_source:
+            tensor.operands[0][0].has_own_loops = True
+        return tensor
+
+    def _hold_values(self, hazards: Hazards) -> None:
+        """A write that reads what a write changes computes its value in a stage apart, which can then run first."""
+        for readers in hazards.readers.values():
+            for reader, _ in readers:
+                if isinstance(reader, Write):
+                    self.by_node[reader.operands[0]].has_own_loops = True
+
+
+def _starts(node: Node) -> list[int]:
+    if isinstance(node, View):
+        return [pick.start for pick in node.picks]
+    return node.starts if isinstance(node, Join) else [node.shift] if isinstance(node, Roll) else []
+
+
+def _known(links: Links) -> Links:
+    """Loops can be shared across a shift only if the kernel has it compiled in."""
+    return tuple(link if link and link.exact and link.start <= TINY else None for link in links)

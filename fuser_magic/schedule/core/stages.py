@@ -1,0 +1,165 @@
+"""Stages: the tensors that get loops and storage. All others are inlined into the stages that use them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fuser_magic.domains import IterDomain, Merge, Parallel
+from fuser_magic.graph.index_maps import Link, Links, compose
+from fuser_magic.graph.nodes import Write
+from fuser_magic.schedule.core.schedule import Schedule
+from fuser_magic.schedule.core.tensor import Tensor
+from fuser_magic.symbolic import Index
+
+
+class Halo(NamedTuple):
+    """Readers reach from `low` to `high` beyond their own position along an axis, so `window` is widened."""
+
+    low: int
+    high: int
+    window: IterDomain | None
+
+
+@dataclass(eq=False)
+class Stage:
+    tensor: Tensor
+    readers: list[tuple[Stage, Links]]
+    inlined: list[Tensor] = field(default_factory=list)  # consumers first, down to what it loads
+    loops: list[IterDomain] = field(default_factory=list)  # outermost first; the vector axis is apart
+    lane: IterDomain | None = None
+    threads: list[IterDomain] = field(default_factory=list)  # those of a GPU block are apart too; x comes last
+    shareable: int = 0  # how many leading loops it may share with other stages
+    position: int = 0  # how many it shares with all its readers; its buffer holds one pass of the rest
+    waits_for: list[tuple[Stage, Links | None]] = field(default_factory=list)  # readers of what it overwrites
+    pinned: bool = False  # compute_at fixed the position
+    rolls: bool = False  # store_at lets the buffer outlive the innermost shared loop
+    extents: dict[IterDomain, Index] = field(default_factory=dict)  # as the loops run, which a host may dictate
+    widening: dict[IterDomain, int] = field(default_factory=dict)
+    halos: dict[IterDomain, Halo] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.downstream: set[Stage] = set().union(*({reader, *reader.downstream} for reader, _ in self.readers))
+
+    def size(self, axis: IterDomain) -> Index:
+        return self.extents.get(axis, axis.extent) + self.widening.get(axis, 0)
+
+    def parallel_type(self, axis: IterDomain) -> Parallel:
+        parallel = self.tensor.domain.parallel_type(axis)
+        return Parallel.UNROLL if parallel is Parallel.SERIAL and self.size(axis) == 1 else parallel
+
+    @property
+    def first_reduction(self) -> int:
+        """The depth at which its accumulators live."""
+        return next((depth for depth, axis in enumerate(self.loops) if axis.is_reduction), len(self.loops))
+
+    @property
+    def unrolled_copies(self) -> int:
+        return math.prod(self.size(axis).offset for axis in self.loops if self.parallel_type(axis) is Parallel.UNROLL)
+
+    def take_loops(self, shared: int = 0) -> None:
+        """Reads the loops off the domain. A broadcast axis needs none, unless it is one of the `shared` first."""
+        domain = self.tensor.domain
+        axes = [axis for place, axis in enumerate(domain.loop) if place < shared or not axis.is_broadcast]
+        in_block = [axis for axis in axes if domain.parallel_type(axis).is_within_block]
+        self.threads = sorted(in_block, key=domain.parallel_type, reverse=True)
+        axes = [axis for axis in axes if axis not in in_block]
+        self.lane = next((axis for axis in axes if domain.parallel_type(axis) is Parallel.VECTOR), None)
+        self.loops = [axis for axis in axes if axis is not self.lane]
+        self.shareable = axes.index(self.lane) if self.lane else len(axes)
+
+    def match(self, reader: Stage, links: Links, most: int | None = None) -> tuple[int, dict[IterDomain, IterDomain]]:
+        """How many leading loops mean the same here and in `reader`, and which of its axes ours then are."""
+        linked = {
+            axis: reader.tensor.axes[link.axis]
+            for axis, link in zip(self.tensor.result, links)
+            if link and link.step == 1 and (link.whole or self.pinned)
+        }
+        pairs: dict[IterDomain, IterDomain] = {}
+
+        def same(ours: IterDomain, theirs: IterDomain) -> bool:
+            ours = self._without_unit_merges(ours, self.tensor.result)
+            theirs = reader._without_unit_merges(theirs, reader.tensor.axes)
+            our_step = None if ours in self.tensor.result else ours.definition
+            their_step = None if theirs in reader.tensor.axes else theirs.definition
+            if not (our_step and their_step):
+                alike = not (our_step or their_step) and (ours.is_broadcast or linked.get(ours) is theirs)
+                return alike and self.extents.get(ours, ours.extent) == reader.extents.get(theirs, theirs.extent)
+            if not our_step.does_the_same_as(their_step):
+                return False
+            if our_step.outputs.index(ours) != their_step.outputs.index(theirs):
+                return False
+            if not all(map(same, our_step.inputs, their_step.inputs)):
+                return False
+            pairs.update(zip(our_step.outputs, their_step.outputs))
+            return True
+
+        candidates = zip(self.loops[: self.shareable][:most], reader.loops[: reader.shareable])
+        depth = 0
+        for ours, theirs in candidates:
+            if ours.is_reduction or not same(ours, theirs):
+                break
+            depth += 1
+        for ours, theirs in itertools.product(self.threads, reader.threads):
+            if self.parallel_type(ours) is reader.parallel_type(theirs) and same(ours, theirs):
+                pairs[ours] = theirs
+        return depth, pairs
+
+    @property
+    def crosses_threads(self) -> bool:
+        """Whether one thread of a block may read what another computed."""
+        owning = [axis for axis in self.threads if not axis.is_reduction]
+        for reader, links in self.readers if owning else ():
+            pairs = self.match(reader, links, self.position)[1]
+            sides = {theirs: reader.parallel_type(theirs) for theirs in reader.threads}
+            if not all(axis in pairs and sides.get(pairs[axis]) is self.parallel_type(axis) for axis in owning):
+                return True
+            if any(link and not link.whole for link in links):
+                return True
+        return False
+
+    def _without_unit_merges(self, axis: IterDomain, roots: tuple[IterDomain, ...]) -> IterDomain:
+        while axis not in roots and isinstance(axis.definition, Merge):
+            real = [part for part in axis.definition.inputs if not (part.is_broadcast and self.size(part) == 1)]
+            if len(real) != 1:
+                break
+            axis = real[0]
+        return axis
+
+
+def find_stages(schedule: Schedule) -> list[Stage]:
+    """The stages, producers first, with their loops as their own domains give them."""
+    uses: dict[Tensor, dict[tuple[Stage, Links], None]] = {tensor: {} for tensor in schedule.tensors}
+    stages = []
+    for tensor in reversed(schedule.tensors):
+        readers = list(uses[tensor])
+        for reader in dict.fromkeys(reader for reader, _ in readers):
+            reader.inlined.append(tensor)
+        needs_loops = tensor.is_output or tensor.is_reduction or tensor.has_own_loops
+        if not tensor.is_source and (needs_loops or _is_needed_again(tensor, readers)):
+            stages.append(Stage(tensor, readers))
+            stages[-1].take_loops()
+            readers = [(stages[-1], tuple(map(Link, range(len(tensor.axes)))))]
+        for operand, links in tensor.operands:
+            uses[operand].update(((reader, compose(outer, links)), None) for reader, outer in readers)
+    for stage in stages:
+        if isinstance(write := stage.tensor.node, Write):
+            for array in write.clobbers:
+                reads = uses[schedule.by_node[array]] if array in schedule.by_node else ()
+                stage.waits_for += [
+                    (r, links if array is write.replaces else None) for r, links in reads if r is not stage
+                ]
+    return stages[::-1]
+
+
+def _is_needed_again(tensor: Tensor, readers: list[tuple[Stage, Links]]) -> bool:
+    """Whether it is read once more after a reduction over one of its axes, which makes it a persistent buffer."""
+    if not tensor.may_persist or not tensor.operands or len(readers) < 2:
+        return False
+    stages = {reader for reader, _ in readers}
+    return any(
+        any(link and reader.tensor.axes[link.axis].is_reduction for link in links) and reader.downstream & stages
+        for reader, links in readers
+    )

@@ -1,0 +1,162 @@
+"""A tensor under scheduling. These are the objects that a `--schedule` function is handed."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from fuser_magic.domains import IterDomain, Parallel, TensorDomain, producer_as_consumer
+from fuser_magic.errors import ScheduleError
+from fuser_magic.graph.index_maps import Link, Links, compose
+from fuser_magic.graph.nodes import Node, View
+from fuser_magic.schedule.core.record import Step
+from fuser_magic.symbolic import ZERO, Index
+
+if TYPE_CHECKING:
+    from fuser_magic.schedule.core.schedule import Schedule
+
+
+class Anchor(NamedTuple):
+    """A place in a consumer's loop nest: inside its first `position` loops."""
+
+    consumer: Tensor
+    position: int
+
+
+class Tensor:
+    """Transforms change the tensor and return it, so that they chain."""
+
+    def __init__(self, schedule: Schedule, node: Node, name: str, domain: TensorDomain) -> None:
+        self.schedule = schedule
+        self.node = node
+        self.name = name
+        self.domain = domain
+        self.axes = domain.logical  # the axes that its definition is written in
+        self.result = domain.result  # the axes that its consumers index
+        self.operands: list[tuple[Tensor, Links]] = []
+        self.starts: Sequence[Index] = ()  # of a view along each axis, of a join's pieces, or a roll's shift
+        self.strides: Sequence[Index] | None = None  # if it lives in one of the kernel's arguments
+        self.offset = ZERO  # of its first element there
+        self.is_source = False  # the kernel only reads it
+        self.transformed = False
+        self.has_own_loops = False  # otherwise it is computed wherever it is used
+        self.may_persist = not isinstance(node, View)  # rather than be computed again after a reduction
+        self.computed_at: Anchor | None = None
+        self.stored_at: Anchor | None = None
+
+    def __repr__(self) -> str:
+        return f"{self.name}{self.domain}"
+
+    @property
+    def is_reduction(self) -> bool:
+        return any(axis.is_reduction for axis in self.axes)
+
+    @property
+    def is_output(self) -> bool:
+        return self.strides is not None and not self.is_source
+
+    @property
+    def combines_partials(self) -> bool:
+        """Whether it is a later level of an rfactor."""
+        return any(operand.node is self.node for operand, _ in self.operands)
+
+    def split(self, axis: int, factor: int, inner: bool = True) -> Tensor:
+        action = f"split({axis}, {factor}{'' if inner else ', inner=False'})"
+        return self._transform(action, lambda: self.domain.split(axis, factor, inner))
+
+    def merge(self, outer: int, inner: int | None = None) -> Tensor:
+        action = f"merge({outer})" if inner is None else f"merge({outer}, {inner})"
+        return self._transform(action, lambda: self.domain.merge(outer, inner))
+
+    def reorder(self, moves: Mapping[int, int]) -> Tensor:
+        return self._transform(f"reorder({moves})", lambda: self.domain.reorder(moves))
+
+    def resize(self, axis: int, left: int, right: int) -> Tensor:
+        def grow() -> TensorDomain:
+            resized = self.domain.resize(axis, left, right)
+            if min(left, right) < 0:
+                raise ScheduleError(f"shrinking axis {axis} of {self.domain} would leave elements uncomputed")
+            return resized
+
+        return self._transform(f"resize({axis}, {left}, {right})", grow)
+
+    def parallelize(self, axis: int, parallel: Parallel | str) -> Tensor:
+        return self._transform(f"parallelize({axis}, '{parallel}')", lambda: self.domain.parallelize(axis, parallel))
+
+    def rfactor(self, axes: Sequence[int]) -> Tensor:
+        """Returns the new first stage, which reduces `axes`. This tensor then reduces the rest."""
+        before, action = self.domain, f"rfactor({list(axes)})"
+        with self._blamed():
+            first, self.domain = self.domain.rfactor(axes)
+        partial = Tensor(self.schedule, self.node, self.schedule.unused_name(f"{self.name}_rf"), first)
+        partial.axes, partial.operands = first.root, self.operands
+        self.axes, self.result = self.domain.logical, self.domain.result
+        self.operands = [(partial, tuple(None if a.is_broadcast else Link(n) for n, a in enumerate(self.axes)))]
+        self.transformed = partial.transformed = True
+        self.schedule.tensors.insert(self.schedule.tensors.index(self), partial)
+        self.schedule.record += [Step(t.name, action, before, t.domain) for t in (partial, self)]
+        return partial
+
+    def compute_at(self, consumer: Tensor, position: int) -> Tensor:
+        """Shares the first `position` loops of `consumer`, and keeps only what those iterations need."""
+        self.computed_at = anchor = self._anchor("compute_at", consumer, position)
+        links = consumer.links_to(self) or ()
+        axis_map = consumer.axis_map(self, links)
+        replayed = producer_as_consumer(self.domain, consumer.domain, anchor.position, axis_map)
+        action = f"compute_at({consumer.name}, {anchor.position})"
+        self.schedule.record.append(Step.of_replay(self, action, consumer, replayed))
+        self.domain, self.has_own_loops, consumer.has_own_loops = replayed.domain, True, True
+        return self
+
+    def store_at(self, consumer: Tensor, position: int) -> Tensor:
+        """Keeps the storage inside only the first `position` loops, so that rows computed earlier are reused."""
+        self.stored_at, self.has_own_loops = self._anchor("store_at", consumer, position), True
+        action = f"store_at({consumer.name}, {self.stored_at.position})"
+        self.schedule.record.append(Step(self.name, action, self.domain, self.domain))
+        return self
+
+    def axis_map(self, producer: Tensor, links: Links) -> dict[IterDomain, IterDomain]:
+        """Our axes that run in step with axes of `producer`, perhaps shifted."""
+        return {self.axes[link.axis]: axis for axis, link in zip(producer.result, links) if link and link.step == 1}
+
+    def links_to(self, producer: Tensor) -> Links | None:
+        """How we read `producer`, along the first path that leads to it."""
+        paths: dict[Tensor, Links] = {self: tuple(map(Link, range(len(self.axes))))}
+        for tensor in reversed(self.schedule.tensors):
+            for operand, links in tensor.operands if tensor in paths else ():
+                composed = compose(paths[tensor], links)
+                if operand is producer:
+                    return composed
+                by_axis = dict(zip(operand.result, composed))
+                paths.setdefault(operand, tuple(by_axis.get(axis) for axis in operand.axes))
+        return None
+
+    def _anchor(self, verb: str, consumer: Tensor, position: int) -> Anchor:
+        with self._blamed():
+            if not isinstance(consumer, Tensor) or consumer.links_to(self) is None:
+                users = [t.name for t in self.schedule.tensors if t.links_to(self) is not None]
+                given = getattr(consumer, "name", repr(consumer))
+                raise ScheduleError(f"{verb} needs a tensor that uses it, not {given}: {', '.join(users) or 'none do'}")
+            rank = len(consumer.domain.loop)
+            if not (isinstance(position, int) and -rank - 1 <= position <= rank):
+                raise ScheduleError(f"{verb} position {position} is out of range for {consumer}: it takes 0 to {rank}")
+        return Anchor(consumer, position % (rank + 1))
+
+    def _transform(self, action: str, change: Callable[[], TensorDomain]) -> Tensor:
+        before = self.domain
+        with self._blamed():
+            self.domain = change()
+        self.transformed = self.has_own_loops = True
+        self.schedule.record.append(Step(self.name, action, before, self.domain))
+        return self
+
+    @contextlib.contextmanager
+    def _blamed(self) -> Iterator[None]:
+        if not (self.operands or self.is_output):
+            computed = ", ".join(tensor.name for tensor in self.schedule.tensors if tensor.operands)
+            raise ScheduleError(f"`{self.name}` is an input, and has no loops to schedule; these have: {computed}")
+        try:
+            yield
+        except ScheduleError as error:
+            raise ScheduleError(f"`{self.name}`: {error}") from None
