@@ -16,7 +16,7 @@ def work_of(report):
     """Bytes moved, and bytes that pass through vector instructions, by the compiler's own count for each primitive."""
     moved = computed = 0
     for launched in report.record.launched:
-        for planned, (launches, _) in zip(launched.program.kernels, launched.tallies):
+        for planned, (launches, _) in zip(launched.kernels, launched.counters):
             moved += launches * planned.bytes
             for node in planned.group.nodes:
                 width = max(part.dtype.itemsize for part in (node, *node.operands))

@@ -33,5 +33,5 @@ class Program:
         executable = backend_for(options.device).executable(graph, self.kernels, placements)
         # Bound here and not wrapped, since one more call would show in the time of a small run.
         self.run, self.repeat = executable.run, executable.repeat
-        self.new_tally, self.read = executable.new_tally, executable.read
+        self.new_counters, self.read = executable.new_counters, executable.read
         self.load = executable.load

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Container
 
-from fuser_magic.graph.nodes import Constant, Elementwise, Lookup, Node, Reduce
+from fuser_magic.graph.nodes import Constant, Elementwise, Gather, Node, Reduce
 from fuser_magic.graph.primitives import PRIMITIVES
 
 CACHED_BYTES = 1 << 18  # a buffer up to this size stays in the second-level cache
@@ -13,7 +13,7 @@ _FURTHEST_LOOK = 64  # nodes; looking no further keeps planning linear
 
 
 def cost_of(node: Node) -> int:
-    if isinstance(node, Lookup):
+    if isinstance(node, Gather):
         return 16
     if not isinstance(node, Elementwise | Reduce):
         return 0

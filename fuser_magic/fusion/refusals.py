@@ -9,7 +9,7 @@ from fuser_magic.fusion.space import LoopSpace
 from fuser_magic.graph.nodes import TINY, Node, Part, Reduce, Write
 
 MOST_STAGES = 48
-_MOST_REVISITED_ROWS = 2048  # a strip of columns this tall stays in the second-level cache
+_MOST_PERSISTENT_ROWS = 2048  # a strip of columns this tall stays in the second-level cache
 
 
 class Refusal(NamedTuple):
@@ -30,23 +30,25 @@ def _reads_out_of_step(space: LoopSpace, describe: Callable[[Node], str]) -> Ite
     joins = {stage.whole for stage in space.dims if isinstance(stage, Part)}
     writes = [stage for stage in space.dims if isinstance(stage, Write)]
     for stage in space.dims:
-        for node, links in space.reach[stage].reads:
+        for node, index_map in space.reach[stage].reads:
             if node in joins:
                 yield Refusal(f"{describe(stage)} cannot start until all the pieces of {describe(node)} are stored")
-            if node in space.dims and not space.is_in_step(stage, node, links):
+            if node in space.dims and not space.has_zero_distance(stage, node, index_map):
                 can_be_recomputed = node in space.strides and not (isinstance(node, Reduce) or space.producers(node))
                 advice = f"keep only later results, as `-o` can, and let {describe(node)} be recomputed"
                 reason = f"{describe(stage)} reads {describe(node)} out of step with how it is made"
                 yield Refusal(reason, advice if can_be_recomputed else "")
             for write in writes:
-                if node in write.overlaps or (node is write.replaces and not space.is_in_step(stage, write, links)):
+                if node in write.overlaps or (
+                    node is write.replaces and not space.has_zero_distance(stage, write, index_map)
+                ):
                     yield Refusal(f"{describe(write)} would overwrite elements that {describe(stage)} has yet to read")
 
 
 def _mismatched_loops(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
     stages = list(space.dims)
     reductions = [stage for stage in stages if isinstance(stage, Reduce)]
-    if space.swept or len({frozenset(space.all_dims(stage)) for stage in stages}) == 1 > len(reductions):
+    if space.split_dims or len({frozenset(space.all_dims(stage)) for stage in stages}) == 1 > len(reductions):
         return None
     last = describe(stages[-1])
     waited_for = next((stage for stage in reversed(reductions) if _feeds(space, stage, stages[-1])), None)
@@ -55,10 +57,10 @@ def _mismatched_loops(space: LoopSpace, describe: Callable[[Node], str]) -> Refu
             return Refusal(f"{last} goes through its data twice")
         return Refusal(f"{last} cannot start until {describe(waited_for)} has seen all of its data")
     inner = set(range(len(space.extents))) - space.outer
-    if not space.outer or not (reductions or space.revisited or space.volume(inner) <= TINY):
+    if not space.outer or not (reductions or space.persistent_dims or space.volume(inner) <= TINY):
         return Refusal(f"{last} and {describe(stages[0])} loop over different shapes")
     across = {dim for dim in inner if space.spread[dim] > min(space.spread[other] for other in space.outer)}
-    if space.volume(across & space.revisited) > _MOST_REVISITED_ROWS:
+    if space.volume(across & space.persistent_dims) > _MOST_PERSISTENT_ROWS:
         first = describe(waited_for or stages[0])
         return Refusal(f"{last} needs {first} for every row, and the columns are too long to keep in cache")
     return None

@@ -14,7 +14,7 @@ from fuser_magic.fusion.costs import CACHED_BYTES
 from fuser_magic.fusion.groups import Group
 from fuser_magic.fusion.refusals import MOST_STAGES
 from fuser_magic.fusion.space import LoopSpace
-from fuser_magic.graph.index_maps import Link
+from fuser_magic.graph.index_maps import AxisIndex
 from fuser_magic.graph.nodes import Elementwise, Node, Reduce, Write
 
 _FEWEST_ROWS = 128  # to share among threads
@@ -46,7 +46,7 @@ def _can_follow(first: Group, second: Group) -> bool:
     return (
         len(rows) <= MOST_STAGES
         and max(rows.values()) - min(rows.values()) <= _MOST_EXTRA_ROWS
-        and all(node in rows and _keeps_pace(links[0]) for node, links in reads if node in first.stored)
+        and all(node in rows and _keeps_pace(index_map[0]) for node, index_map in reads if node in first.stored)
     )
 
 
@@ -65,9 +65,13 @@ def _goes_along_rows(space: LoopSpace) -> bool:
     return True
 
 
-def _keeps_pace(link: Link | None) -> bool:
+def _keeps_pace(axis_index: AxisIndex | None) -> bool:
     """Whether each row of the reader needs one row, a fixed way ahead."""
-    return link is not None and link.exact and (link.axis, link.step, link.others) == (0, 1, ())
+    return (
+        axis_index is not None
+        and axis_index.exact
+        and (axis_index.axis, axis_index.step, axis_index.others) == (0, 1, ())
+    )
 
 
 def _joined(first: Group, second: Group) -> Group:

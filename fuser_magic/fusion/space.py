@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 from fuser_magic.fusion.disjoint_sets import DisjointSets
 from fuser_magic.fusion.stages import Reach
-from fuser_magic.graph.index_maps import Links
-from fuser_magic.graph.nodes import Iota, Join, Node, Part, Reshape, Roll, Shape, View, result_axes
+from fuser_magic.graph.index_maps import IndexMap
+from fuser_magic.graph.nodes import Concat, Iota, Node, Part, Reshape, Roll, Shape, View, result_axes
 
 Dim: TypeAlias = int
 """A dimension of the group: axes of different stages that are one and the same."""
@@ -60,12 +60,12 @@ class LoopSpace:
     def producers(self, stage: Node) -> list[Node]:
         return [node for node, _ in self.reach[stage].reads if node in self.dims]
 
-    def is_in_step(self, reader: Node, maker: Node, links: Links) -> bool:
-        """Whether `reader`, by way of `links`, reads each element in the iteration in which `maker` makes it."""
+    def has_zero_distance(self, reader: Node, maker: Node, index_map: IndexMap) -> bool:
+        """Whether `reader`, by way of `index_map`, reads each element in the iteration in which `maker` makes it."""
         made = [self.dims[maker][axis] for axis in result_axes(maker)]
         return all(
-            dim is None or (link is not None and link.whole and self.dims[reader][link.axis] == dim)
-            for dim, link in zip(made, links)
+            dim is None or (axis_index is not None and axis_index.whole and self.dims[reader][axis_index.axis] == dim)
+            for dim, axis_index in zip(made, index_map)
         )
 
     @cached_property
@@ -74,7 +74,7 @@ class LoopSpace:
         return set.intersection(*map(self.kept, self.dims))
 
     @cached_property
-    def swept(self) -> set[Dim]:
+    def split_dims(self) -> set[Dim]:
         """Dimensions that the group reduces in one pass, with only work on the totals to follow."""
         candidates = dict.fromkeys(frozenset(self.reduced(stage)) for stage in reversed(list(self.dims)))
         return next((dims for dims in map(set, candidates) if dims and self._is_one_pass(dims)), set())
@@ -95,7 +95,7 @@ class LoopSpace:
         return True
 
     @cached_property
-    def revisited(self) -> set[Dim]:
+    def persistent_dims(self) -> set[Dim]:
         """Dimensions that a stage has and its producer's result lacks: that result is broadcast along them."""
         pairs = ((stage, producer) for stage in self.dims for producer in self.producers(stage))
         return {dim for stage, producer in pairs for dim in self.all_dims(stage) - self.kept(producer)}
@@ -104,10 +104,10 @@ class LoopSpace:
     def accesses(self) -> list[Access]:
         found = []
         for stage, dims in self.dims.items():
-            for node, links in self.reach[stage].reads:
+            for node, index_map in self.reach[stage].reads:
                 strides = (1,) if isinstance(node, Iota) else self.strides.get(node)
                 if strides and node not in self.dims:
-                    found.append(_access(stage, node, links, dims, strides))
+                    found.append(_access(stage, node, index_map, dims, strides))
             if strides := self.strides.get(stage.whole if isinstance(stage, Part) else stage):
                 kept = zip((dims[axis] for axis in result_axes(stage)), strides)
                 found.append(Access(stage, stage, {dim: step for dim, step in kept if dim is not None}, frozenset()))
@@ -121,8 +121,8 @@ class LoopSpace:
             for stage, dims in self.dims.items()
             for node, ways in self.reach[stage].inlined.items()
             for axis in _broken_axes(node)
-            for links in ways
-            if (link := links[axis]) and not link.others and (dim := dims[link.axis]) is not None
+            for index_map in ways
+            if (axis_index := index_map[axis]) and not axis_index.others and (dim := dims[axis_index.axis]) is not None
         }
 
     @cached_property
@@ -139,19 +139,19 @@ class LoopSpace:
 
 def _broken_axes(node: Node) -> list[int]:
     if isinstance(node, Reshape) and isinstance(view := node.operands[0], View):
-        picked = {pick.axis for pick in view.picks}
+        picked = {view_index.axis for view_index in view.view_map}
         return [ours[-1] for theirs, ours in node.blocks if len(theirs) > 1 and not picked.issuperset(theirs)]
-    return [node.axis] if isinstance(node, Join | Roll) else []
+    return [node.axis] if isinstance(node, Concat | Roll) else []
 
 
-def _access(stage: Node, node: Node, links: Links, dims: Sequence[Dim | None], strides: Shape) -> Access:
+def _access(stage: Node, node: Node, index_map: IndexMap, dims: Sequence[Dim | None], strides: Shape) -> Access:
     steps: dict[Dim, int] = {}
     partial = set()
-    for link, stride in zip(links, strides):
-        for axis, step in ((link.axis, link.step), *link.others) if link and stride else ():
+    for axis_index, stride in zip(index_map, strides):
+        for axis, step in ((axis_index.axis, axis_index.step), *axis_index.others) if axis_index and stride else ():
             if (dim := dims[axis]) is not None:
                 steps[dim] = steps.get(dim, 0) + step * stride
-                if link and not (link.whole or link.others):
+                if axis_index and not (axis_index.whole or axis_index.others):
                     partial.add(dim)
     return Access(stage, node, steps, frozenset(partial))
 
@@ -167,11 +167,11 @@ def line_up(stages: Sequence[Node], reach: Mapping[Node, Reach], strides: Mappin
 
     inside = set(stages)
     wholes = dict.fromkeys(
-        (node, position, (stage, link.axis))
+        (node, position, (stage, axis_index.axis))
         for stage in stages
-        for node, links in reach[stage].reads
-        for position, link in enumerate(links)
-        if link and link.whole
+        for node, index_map in reach[stage].reads
+        for position, axis_index in enumerate(index_map)
+        if axis_index and axis_index.whole
     )
     for node, position, axis in wholes:
         if node in inside:

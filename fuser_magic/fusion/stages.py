@@ -14,14 +14,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fuser_magic.fusion.costs import CACHED_BYTES, cost_behind, cost_of
-from fuser_magic.graph.index_maps import Links, compose, same_axes
+from fuser_magic.graph.index_maps import IndexMap, compose, same_axes
 from fuser_magic.graph.nodes import (
     TINY,
+    Concat,
     Elementwise,
     Empty,
+    Gather,
     Graph,
-    Join,
-    Lookup,
     Node,
     Part,
     Reduce,
@@ -43,8 +43,8 @@ _MOST_CHOICES = 4  # pieces of a join that is read through a conditional
 class Reach:
     """Each node comes with its axes in terms of the stage's loops, once for each way that it is read."""
 
-    inlined: dict[Node, list[Links]] = field(default_factory=dict)  # consumers first, from the stage itself
-    reads: list[tuple[Node, Links]] = field(default_factory=list)  # of stages and of leaves
+    inlined: dict[Node, list[IndexMap]] = field(default_factory=dict)  # consumers first, from the stage itself
+    reads: list[tuple[Node, IndexMap]] = field(default_factory=list)  # of stages and of leaves
 
     @cached_property
     def cost(self) -> int:
@@ -53,7 +53,7 @@ class Reach:
 
 class _Path(NamedTuple):
     stage: Node
-    links: Links
+    index_map: IndexMap
     turns: tuple[Hashable, ...] = ()  # tells apart the paths to different elements that links cannot
 
 
@@ -65,7 +65,7 @@ class Stages:
         self.parts: dict[Node, list[Node]] = {}  # of each join that is stored in parts
         self._paths: dict[Node, dict[_Path, float]] = {}  # with how many elements each path asks for
         outputs = {output.node for output in graph.outputs}
-        tables = {node.operands[0] for node in graph.nodes if isinstance(node, Lookup)}
+        tables = {node.operands[0] for node in graph.nodes if isinstance(node, Gather)}
         self._known = outputs | tables | {node for node in graph.nodes if isinstance(node, Reduce) or node in also}
         shifted = Counter(node.operands[0] for node in graph.nodes if isinstance(node, View))
         shifted.update(2 * [node.operands[0] for node in graph.nodes if isinstance(node, Roll)])
@@ -85,14 +85,14 @@ class Stages:
                 self._inline(node, paths)
                 continue
             for path in paths:
-                self.reach[path.stage].reads.append((node, path.links))
+                self.reach[path.stage].reads.append((node, path.index_map))
             if is_stage:
                 self._add_stage(node, in_parts and (_has_many_pieces(node) or not paths))
         self.reach = dict(reversed(self.reach.items()))
 
     def _add_stage(self, node: Node, in_parts: bool) -> None:
         stages = [node]
-        if in_parts and isinstance(_behind_copies(node, self._known), Join | Empty):
+        if in_parts and isinstance(_behind_copies(node, self._known), Concat | Empty):
             stages = self.parts[node] = list(_parts_of(node, self._known))
         for stage in reversed(stages):
             self.reach[stage] = Reach()
@@ -100,13 +100,13 @@ class Stages:
 
     def _inline(self, node: Node, paths: dict[_Path, float]) -> None:
         for path in paths:
-            self.reach[path.stage].inlined.setdefault(node, []).append(path.links)
+            self.reach[path.stage].inlined.setdefault(node, []).append(path.index_map)
         turn = _turn_at(node)
-        for place, (operand, links) in enumerate(node.reads):
-            share, turns = (operand.size / node.size, (place,)) if isinstance(node, Join) else (1.0, turn)
+        for place, (operand, index_map) in enumerate(node.reads):
+            share, turns = (operand.size / node.size, (place,)) if isinstance(node, Concat) else (1.0, turn)
             onward = self._paths.setdefault(operand, {})
             for path, elements in paths.items():
-                onward[_Path(path.stage, compose(path.links, links), path.turns + turns)] = elements * share
+                onward[_Path(path.stage, compose(path.index_map, index_map), path.turns + turns)] = elements * share
 
     def _repeats(self, node: Node, paths: dict[_Path, float]) -> bool:
         """Whether computing the node along each of these paths would be worse than storing it."""
@@ -135,7 +135,11 @@ class Stages:
 
 def _turn_at(node: Node) -> tuple[Hashable, ...]:
     if isinstance(node, View):
-        return tuple((axis, pick.start) for axis, pick in enumerate(node.picks) if pick.axis is None and pick.start)
+        return tuple(
+            (axis, view_index.start)
+            for axis, view_index in enumerate(node.view_map)
+            if view_index.axis is None and view_index.start
+        )
     return (node,) if isinstance(node, Roll | Reshape) else ()
 
 
@@ -145,7 +149,7 @@ def _twists(path: _Path) -> int:
 
 def _has_many_pieces(node: Node) -> bool:
     """A tiny axis is unrolled, and so chooses its pieces at compile time."""
-    return isinstance(node, Join) and len(node.operands) > _MOST_CHOICES and node.shape[node.axis] > TINY
+    return isinstance(node, Concat) and len(node.operands) > _MOST_CHOICES and node.shape[node.axis] > TINY
 
 
 def _behind_copies(node: Node, stored: Container[Node]) -> Node:
@@ -159,7 +163,7 @@ def _parts_of(whole: Node, stored: Container[Node]) -> Iterator[Part]:
     pending: list[tuple[Node, Shape]] = [(first, (0,) * len(whole.shape))]
     while pending:
         piece, starts = pending.pop()
-        if isinstance(piece, Join) and (piece is first or piece not in stored):
+        if isinstance(piece, Concat) and (piece is first or piece not in stored):
             for operand, start in zip(piece.operands[::-1], piece.starts[::-1]):
                 pending.append((operand, tuple(at + start * (axis == piece.axis) for axis, at in enumerate(starts))))
         elif not isinstance(piece, Empty):

@@ -22,11 +22,13 @@ class Hazards:
                 for array in write.clobbers:
                     changed_by.setdefault(array, []).append(write)
         for stage in reach if changed_by else ():
-            for node, links in reach[stage].reads:
+            for node, index_map in reach[stage].reads:
                 for write in changed_by.get(node, ()):
-                    in_step = node is write.replaces and stage.shape == write.shape and links == same_axes(node.shape)
-                    if not (stage is write and in_step):
-                        self.readers[write].append((stage, in_step))
+                    zero_distance = (
+                        node is write.replaces and stage.shape == write.shape and index_map == same_axes(node.shape)
+                    )
+                    if not (stage is write and zero_distance):
+                        self.readers[write].append((stage, zero_distance))
         self._waits_for = {write: self._earlier_writes(write) for write in self.readers}
 
     def _earlier_writes(self, write: Node) -> frozenset[Node]:
@@ -42,8 +44,8 @@ class Hazards:
     def temporaries(self) -> Iterator[Node]:
         """The values of writes that can run neither before nor along with a write that they read across."""
         for write, readers in self.readers.items():
-            for reader, in_step in readers:
-                if not in_step and write in self._waits_for.get(reader, ()):
+            for reader, zero_distance in readers:
+                if not zero_distance and write in self._waits_for.get(reader, ()):
                     yield reader.operands[0]
 
     def temporary_strides(self) -> dict[Node, Shape]:

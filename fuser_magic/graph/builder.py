@@ -11,29 +11,29 @@ import numpy as np
 from fuser_magic.graph.nodes import (
     BOOL,
     INT64,
+    Concat,
     Constant,
     DType,
     Elementwise,
     Empty,
+    Gather,
     Input,
     Iota,
-    Join,
-    Lookup,
     Node,
     Origin,
-    Pick,
     Reduce,
     Reshape,
     Roll,
     Shape,
     View,
+    ViewIndex,
     Write,
 )
 from fuser_magic.graph.primitives import PRIMITIVES
 
 N = TypeVar("N", bound=Node)
 
-_DEEPEST_JOINS = 16  # a view is not moved into joins nested deeper, which bounds the recursion
+_DEEPEST_CONCATS = 16  # a view is not moved into joins nested deeper, which bounds the recursion
 _FEW_PIECES = 16
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 
@@ -42,7 +42,7 @@ class GraphBuilder:
     def __init__(self) -> None:
         self.origin = Origin()  # stamped on each new node
         self._known: dict[Hashable, Node] = {}
-        self._views_of_joins: dict[Hashable, Node] = {}
+        self._views_of_concats: dict[Hashable, Node] = {}
 
     def __len__(self) -> int:
         return len(self._known)
@@ -79,39 +79,39 @@ class GraphBuilder:
         shape = tuple(extent for axis, extent in enumerate(node.shape) if axis not in axes)
         return self.make(Reduce, shape, node.dtype, [node], _primitive_for(op, node.dtype), axes)
 
-    def view(self, node: Node, shape: Shape, picks: Sequence[Pick]) -> Node:
+    def view(self, node: Node, shape: Shape, view_map: Sequence[ViewIndex]) -> Node:
         if isinstance(node, View):
-            picks, node = compose_picks(picks, node.picks), node.operands[0]
-        if shape == node.shape and all(pick == Pick(axis) for axis, pick in enumerate(picks)):
+            view_map, node = compose_view_maps(view_map, node.view_map), node.operands[0]
+        if shape == node.shape and all(view_index == ViewIndex(axis) for axis, view_index in enumerate(view_map)):
             return node
         if isinstance(node, Empty):
             return self.empty(shape, node.dtype)
-        if isinstance(node, Join) and node.nesting <= _DEEPEST_JOINS:
-            key = node, shape, *picks
-            if key not in self._views_of_joins:
-                self._views_of_joins[key] = self._view_of_join(node, shape, picks)
-            return self._views_of_joins[key]
-        return self.make(View, shape, node.dtype, [node], tuple(picks))
+        if isinstance(node, Concat) and node.nesting <= _DEEPEST_CONCATS:
+            key = node, shape, *view_map
+            if key not in self._views_of_concats:
+                self._views_of_concats[key] = self._view_of_concat(node, shape, view_map)
+            return self._views_of_concats[key]
+        return self.make(View, shape, node.dtype, [node], tuple(view_map))
 
-    def _view_of_join(self, node: Join, shape: Shape, picks: Sequence[Pick]) -> Node:
+    def _view_of_concat(self, node: Concat, shape: Shape, view_map: Sequence[ViewIndex]) -> Node:
         """A join of views, which leaves out the pieces that the view does not touch."""
-        touched = list(_touched_pieces(node, shape, picks))
+        touched = list(_touched_pieces(node, shape, view_map))
         if len(touched) > _FEW_PIECES:  # such a join is stored, once for all its views
-            return self.make(View, shape, node.dtype, [node], tuple(picks))
-        return self.join([self.view(*piece) for piece in touched], picks[node.axis].axis or 0)
+            return self.make(View, shape, node.dtype, [node], tuple(view_map))
+        return self.concat([self.view(*piece) for piece in touched], view_map[node.axis].axis or 0)
 
     def with_rank(self, node: Node, rank: int) -> Node:
         return self.broadcast(node, (1,) * (rank - len(node.shape)) + node.shape)
 
     def broadcast(self, node: Node, shape: Shape) -> Node:
         axes = enumerate(node.shape, start=len(shape) - len(node.shape))
-        return self.view(node, shape, [Pick(axis if extent == shape[axis] else None) for axis, extent in axes])
+        return self.view(node, shape, [ViewIndex(axis if extent == shape[axis] else None) for axis, extent in axes])
 
     def restore_axes(self, node: Node, axes: tuple[int, ...]) -> Node:
         """Puts reduced axes back with extent 1, as `keepdims` does."""
         kept = [axis for axis in range(len(node.shape) + len(axes)) if axis not in axes]
         shape = tuple(node.shape[kept.index(axis)] if axis in kept else 1 for axis in range(len(kept) + len(axes)))
-        return self.view(node, shape, [Pick(axis) for axis in kept])
+        return self.view(node, shape, [ViewIndex(axis) for axis in kept])
 
     def reshape(self, node: Node, shape: Shape) -> Node:
         """In C order. One extent may be -1."""
@@ -125,19 +125,19 @@ class GraphBuilder:
             return self.make(Reshape, shape, node.dtype, [node])
         if shape == node.shape:
             return node
-        return self.view(node, shape, [Pick(long_axes.pop(0) if extent > 1 else None) for extent in node.shape])
+        return self.view(node, shape, [ViewIndex(long_axes.pop(0) if extent > 1 else None) for extent in node.shape])
 
-    def join(self, nodes: Sequence[Node], axis: int) -> Node:
+    def concat(self, nodes: Sequence[Node], axis: int) -> Node:
         """Concatenates pieces of one dtype and rank, none of size 0."""
         if len(nodes) == 1:
             return nodes[0]
         first, axis = nodes[0], axis % len(nodes[0].shape)
-        pieces = [p for n in nodes for p in (n.operands if isinstance(n, Join) and n.axis == axis else [n])]
+        pieces = [p for n in nodes for p in (n.operands if isinstance(n, Concat) and n.axis == axis else [n])]
         shape = _with_extent(first.shape, axis, sum(node.shape[axis] for node in nodes))
         if all(isinstance(piece, Empty) for piece in pieces):
             return self.empty(shape, first.dtype)
-        nesting = 1 + max(piece.nesting if isinstance(piece, Join) else 0 for piece in pieces)
-        return self.make(Join, shape, first.dtype, pieces, axis, nesting)
+        nesting = 1 + max(piece.nesting if isinstance(piece, Concat) else 0 for piece in pieces)
+        return self.make(Concat, shape, first.dtype, pieces, axis, nesting)
 
     def roll(self, node: Node, shift: int, axis: int) -> Node:
         axis %= len(node.shape)
@@ -153,13 +153,13 @@ class GraphBuilder:
     def iota(self, extent: int) -> Node:
         return self.make(Iota, (extent,), INT64, ())
 
-    def lookup(self, table: Node, indices: Sequence[Node]) -> Node:
+    def gather(self, table: Node, indices: Sequence[Node]) -> Node:
         """`table[i0, i1, ...]` for int64 indices. One that is out of range flags an "error" fault."""
         if not isinstance(table, Input | Elementwise | Reduce):
             table = self.apply("copy", table)
         shape = np.broadcast_shapes(*(index.shape for index in indices))
         aligned = [self.with_rank(index, len(shape)) if index.shape else index for index in indices]
-        return self.make(Lookup, shape + table.shape[len(indices) :], table.dtype, [table, *aligned])
+        return self.make(Gather, shape + table.shape[len(indices) :], table.dtype, [table, *aligned])
 
     def write(self, value: Node, strides: Shape, replaces: Input | None, overlaps: tuple[Input, ...]) -> Write:
         """Stores `value`, of the target's shape and dtype, in existing memory. List it as `Output(write, strides)`."""
@@ -171,9 +171,11 @@ def _with_extent(shape: Shape, axis: int, extent: int) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
-def _touched_pieces(node: Join, shape: Shape, picks: Sequence[Pick]) -> Iterator[tuple[Node, Shape, list[Pick]]]:
+def _touched_pieces(
+    node: Concat, shape: Shape, view_map: Sequence[ViewIndex]
+) -> Iterator[tuple[Node, Shape, list[ViewIndex]]]:
     """The view's share of each piece, in the view's order."""
-    axis, start, step = picks[node.axis]
+    axis, start, step = view_map[node.axis]
     step, count = (1, 1) if axis is None else (step, shape[axis])
     for piece, low in list(zip(node.operands, node.starts))[:: 1 if step > 0 else -1]:
         high = low + piece.shape[node.axis] - 1
@@ -181,19 +183,23 @@ def _touched_pieces(node: Join, shape: Shape, picks: Sequence[Pick]) -> Iterator
         first, last = max(0, -((start - near) // step)), min(count - 1, (far - start) // step)
         if first <= last:
             # A diagonal moves along other axes too.
-            own = [p._replace(start=p.start + first * p.step * (p.axis == axis)) for p in picks]
-            own[node.axis] = Pick(axis, start + first * step - low, step)
+            own = [p._replace(start=p.start + first * p.step * (p.axis == axis)) for p in view_map]
+            own[node.axis] = ViewIndex(axis, start + first * step - low, step)
             yield piece, shape if axis is None else _with_extent(shape, axis, last - first + 1), own
 
 
-def compose_picks(outer: Sequence[Pick], inner: Sequence[Pick]) -> tuple[Pick, ...]:
+def compose_view_maps(outer: Sequence[ViewIndex], inner: Sequence[ViewIndex]) -> tuple[ViewIndex, ...]:
     """The one view that does `inner`, then `outer`."""
 
-    def follow(pick: Pick) -> Pick:
-        if pick.axis is None:
-            return pick
-        via = outer[pick.axis]
-        return Pick(via.axis, pick.start + pick.step * via.start, 1 if via.axis is None else pick.step * via.step)
+    def follow(view_index: ViewIndex) -> ViewIndex:
+        if view_index.axis is None:
+            return view_index
+        via = outer[view_index.axis]
+        return ViewIndex(
+            via.axis,
+            view_index.start + view_index.step * via.start,
+            1 if via.axis is None else view_index.step * via.step,
+        )
 
     return tuple(map(follow, inner))
 

@@ -24,11 +24,16 @@ def computed_whole(graph: Graph) -> set[Node]:
 def _cover(node: Node, views: Iterable[View]) -> bool:
     slices: dict[int, list[range]] = {}  # of the views that cut one axis alone
     for view in views:
-        moving = [pick.axis for pick, extent in zip(view.picks, node.shape) if extent > 1 and pick.axis is not None]
+        moving = [
+            view_index.axis
+            for view_index, extent in zip(view.view_map, node.shape)
+            if extent > 1 and view_index.axis is not None
+        ]
         if len(set(moving)) < len(moving):
             continue  # a diagonal
         taken = [
-            range(p.start, p.start + p.step * (1 if p.axis is None else view.shape[p.axis]), p.step) for p in view.picks
+            range(p.start, p.start + p.step * (1 if p.axis is None else view.shape[p.axis]), p.step)
+            for p in view.view_map
         ]
         cut = [axis for axis, extent in enumerate(node.shape) if len(taken[axis]) < extent]
         if not cut:

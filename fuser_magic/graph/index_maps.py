@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, TypeAlias
 
 
-class Link(NamedTuple):
+class AxisIndex(NamedTuple):
     """Says that an operand's axis is read at `start + step * i`, as `i` runs along the reader's `axis`."""
 
     axis: int
@@ -16,31 +16,31 @@ class Link(NamedTuple):
     others: tuple[tuple[int, int], ...] = ()  # after a reshape, more (axis, step) pairs that move along it
 
 
-Links: TypeAlias = tuple[Link | None, ...]
+IndexMap: TypeAlias = tuple[AxisIndex | None, ...]
 """One entry per axis of an operand; None where it follows no axis of the reader."""
 
 
-def roughly(axis: int, start: int = 0, others: tuple[tuple[int, int], ...] = ()) -> Link:
-    return Link(axis, start, 1, whole=False, exact=False, others=others)
+def roughly(axis: int, start: int = 0, others: tuple[tuple[int, int], ...] = ()) -> AxisIndex:
+    return AxisIndex(axis, start, 1, whole=False, exact=False, others=others)
 
 
-def same_axes(shape: tuple[int, ...]) -> Links:
+def same_axes(shape: tuple[int, ...]) -> IndexMap:
     """An axis of extent 1 is always read at 0, whatever it is lined up with."""
-    return tuple(Link(axis) if extent > 1 else None for axis, extent in enumerate(shape))
+    return tuple(AxisIndex(axis) if extent > 1 else None for axis, extent in enumerate(shape))
 
 
-def compose(outer: Links, inner: Links) -> Links:
+def compose(outer: IndexMap, inner: IndexMap) -> IndexMap:
     """Links to an operand of an operand: `outer` leads to the one between, and `inner` on from there."""
-    return tuple(link and _follow(outer, link) for link in inner)
+    return tuple(axis_index and _follow(outer, axis_index) for axis_index in inner)
 
 
-def _follow(outer: Links, link: Link) -> Link | None:
-    via = outer[link.axis]
-    if via is None or link.whole:
+def _follow(outer: IndexMap, axis_index: AxisIndex) -> AxisIndex | None:
+    via = outer[axis_index.axis]
+    if via is None or axis_index.whole:
         return via
-    others = [(axis, step * link.step) for axis, step in via.others]
-    for between, scale in link.others:
+    others = [(axis, step * axis_index.step) for axis, step in via.others]
+    for between, scale in axis_index.others:
         if other := outer[between]:
             others += [(axis, step * scale) for axis, step in ((other.axis, other.step), *other.others)]
-    start, step = link.start + link.step * via.start, link.step * via.step
-    return Link(via.axis, start, step, False, link.exact and via.exact, tuple(others))
+    start, step = axis_index.start + axis_index.step * via.start, axis_index.step * via.step
+    return AxisIndex(via.axis, start, step, False, axis_index.exact and via.exact, tuple(others))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fuser_magic.graph.index_maps import Link, Links, roughly
+from fuser_magic.graph.index_maps import AxisIndex, IndexMap, roughly
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -54,16 +54,22 @@ class Node:
         return type(self).__name__.lower()
 
     @cached_property
-    def reads(self) -> list[tuple[Node, Links]]:
+    def reads(self) -> list[tuple[Node, IndexMap]]:
         """Each operand, with its axes in terms of `space`."""
         return [
-            (operand, tuple(link if extent > 1 else None for link, extent in zip(self.links(place), operand.shape)))
+            (
+                operand,
+                tuple(
+                    axis_index if extent > 1 else None
+                    for axis_index, extent in zip(self.index_map(place), operand.shape)
+                ),
+            )
             for place, operand in enumerate(self.operands)
         ]
 
-    def links(self, place: int) -> Links:
+    def index_map(self, place: int) -> IndexMap:
         """For the operand at `place`, with its broadcast axes too."""
-        return tuple(map(Link, range(len(self.operands[place].shape))))
+        return tuple(map(AxisIndex, range(len(self.operands[place].shape))))
 
     def __repr__(self) -> str:
         return f"<{self.label} {self.dtype}{list(self.shape)}>"
@@ -107,7 +113,7 @@ class Elementwise(Node):
         return self.op
 
 
-class Pick(NamedTuple):
+class ViewIndex(NamedTuple):
     """How a view reads one axis of its operand: along its own `axis`, or only at `start` if that is None."""
 
     axis: int | None
@@ -119,12 +125,12 @@ class Pick(NamedTuple):
 class View(Node):
     """Any mix of slicing, transposing, and adding or broadcasting axes."""
 
-    picks: tuple[Pick, ...]
+    view_map: tuple[ViewIndex, ...]
 
-    def links(self, place: int) -> Links:
+    def index_map(self, place: int) -> IndexMap:
         return tuple(
-            None if axis is None else Link(axis, start, step, (start, step, extent) == (0, 1, self.shape[axis]))
-            for (axis, start, step), extent in zip(self.picks, self.operands[0].shape)
+            None if axis is None else AxisIndex(axis, start, step, (start, step, extent) == (0, 1, self.shape[axis]))
+            for (axis, start, step), extent in zip(self.view_map, self.operands[0].shape)
         )
 
 
@@ -144,12 +150,12 @@ class Reshape(Node):
 
         return [(run(0, low, high), run(1, low, high)) for low, high in itertools.pairwise(cuts)]
 
-    def links(self, place: int) -> Links:
-        links: list[Link | None] = [None] * len(self.operands[0].shape)
+    def index_map(self, place: int) -> IndexMap:
+        index_map: list[AxisIndex | None] = [None] * len(self.operands[0].shape)
         for theirs, (*outer, inner) in self.blocks:
             others = tuple((axis, math.prod(self.shape[axis + 1 : inner + 1])) for axis in outer)
-            links[theirs[-1]] = roughly(inner, 0, others) if outer or len(theirs) > 1 else Link(inner)
-        return tuple(links)
+            index_map[theirs[-1]] = roughly(inner, 0, others) if outer or len(theirs) > 1 else AxisIndex(inner)
+        return tuple(index_map)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -159,12 +165,14 @@ class Roll(Node):
     shift: int
     axis: int
 
-    def links(self, place: int) -> Links:
-        return tuple(roughly(axis, -self.shift) if axis == self.axis else Link(axis) for axis in range(len(self.shape)))
+    def index_map(self, place: int) -> IndexMap:
+        return tuple(
+            roughly(axis, -self.shift) if axis == self.axis else AxisIndex(axis) for axis in range(len(self.shape))
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Join(Node):
+class Concat(Node):
     """Its operands, the pieces, one after another along `axis`."""
 
     axis: int
@@ -174,21 +182,21 @@ class Join(Node):
     def starts(self) -> list[int]:
         return list(itertools.accumulate((piece.shape[self.axis] for piece in self.operands[:-1]), initial=0))
 
-    def links(self, place: int) -> Links:
+    def index_map(self, place: int) -> IndexMap:
         shifted = roughly(self.axis, -self.starts[place])
-        return tuple(shifted if axis == self.axis else Link(axis) for axis in range(len(self.shape)))
+        return tuple(shifted if axis == self.axis else AxisIndex(axis) for axis in range(len(self.shape)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Lookup(Node):
+class Gather(Node):
     """`table[i0, i1, ...]`. The operands are the table, then indices that have the rank of our leading axes or none."""
 
-    def links(self, place: int) -> Links:
+    def index_map(self, place: int) -> IndexMap:
         if place:
-            return super().links(place)
+            return super().index_map(place)
         indexed = len(self.operands) - 1
         trailing = len(self.operands[0].shape) - indexed
-        return (*[None] * indexed, *map(Link, range(len(self.shape) - trailing, len(self.shape))))
+        return (*[None] * indexed, *map(AxisIndex, range(len(self.shape) - trailing, len(self.shape))))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

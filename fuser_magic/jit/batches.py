@@ -21,13 +21,13 @@ ENDLESS = object()
 _SIZED = range, list, tuple, dict, set, str
 _FIRST_LOOK, _FIRST_LOOK_IF_FORCED, _LATER_LOOK, _WHILE_USEFUL = 4, 256, 2, 64
 _FIRST_REST, _LONGEST_REST = 64, 1 << 16
-_SCALAR_TURN = 1e-6  # seconds; too short to hold array work
-_SLOW_TURN = 1e-3  # seconds; watching costs such a turn next to nothing
+_SCALAR_ITERATION = 1e-6  # seconds; too short to hold array work
+_SLOW_ITERATION = 1e-3  # seconds; watching costs such a turn next to nothing
 
 
-class Loop:
-    def __init__(self, session: Session, iterable: Any, watching: bool) -> None:
-        self.watching, self.is_done = watching, False
+class LoopBatches:
+    def __init__(self, session: Session, iterable: Any, is_instrumented: bool) -> None:
+        self.is_instrumented, self.is_done = is_instrumented, False
         self.is_scalar = False
         self.batch: Iterable[Any] = ()
         self._session = session
@@ -36,7 +36,7 @@ class Loop:
         self._length = _length_of(iterable)
         self._items = itertools.chain(self._range or iterable, self._note_the_end())
         self._ticks: list[None] = []
-        self._turns = self._size = 0
+        self._iterations = self._size = 0
         self._rest, self._launches, self._started = _FIRST_REST, 0, 0.0
 
     def _note_the_end(self) -> Iterator[Any]:
@@ -45,17 +45,17 @@ class Loop:
 
     def next_batch(self) -> None:
         session, now = self._session, time.perf_counter()
-        self._turns += self._size
+        self._iterations += self._size
         if not self._size:
             first_look = _FIRST_LOOK_IF_FORCED if session.options.forces else _FIRST_LOOK
-            self._size = first_look if self.watching else _LONGEST_REST
-        elif not self.watching:
-            self.is_scalar = now - self._started < _SCALAR_TURN * self._size
-            self.watching, self._size = True, _LATER_LOOK
+            self._size = first_look if self.is_instrumented else _LONGEST_REST
+        elif not self.is_instrumented:
+            self.is_scalar = now - self._started < _SCALAR_ITERATION * self._size
+            self.is_instrumented, self._size = True, _LATER_LOOK
         elif self.has_launched or session.options.strict:
             self._size = _WHILE_USEFUL
-        elif now - self._started < _SLOW_TURN * self._size:
-            self.watching, self._size, self._rest = False, self._rest, min(4 * self._rest, _LONGEST_REST)
+        elif now - self._started < _SLOW_ITERATION * self._size:
+            self.is_instrumented, self._size, self._rest = False, self._rest, min(4 * self._rest, _LONGEST_REST)
         self._launches, self._started = session.policy.launches, now
         if self._is_endless:
             self.batch = self._ticks = [None] * self._size
@@ -75,18 +75,18 @@ class Loop:
         return self._session.policy.launches != self._launches
 
     @property
-    def expected_turns(self) -> int:
+    def expected_iterations(self) -> int:
         """A loop of unknown length is taken to be halfway."""
-        return max(self._length - self._turns, self._turns, 1)
+        return max(self._length - self._iterations, self._iterations, 1)
 
     @property
-    def turns_left(self) -> int:
+    def iterations_left(self) -> int:
         """Of a range, after this one."""
         return operator.length_hint(self._range) if self._range and self._length < 1 << 62 else 0
 
-    def skip(self, turns: int) -> int:
+    def skip(self, iterations: int) -> int:
         """Of a range, at least one. Returns the value of the last."""
-        return next(itertools.islice(self._range or (), turns - 1, None))
+        return next(itertools.islice(self._range or (), iterations - 1, None))
 
 
 def _length_of(iterable: Any) -> int:

@@ -16,12 +16,12 @@ from fuser_magic.frontend.source.liveness import names_bound, names_defined, nam
 from fuser_magic.frontend.source.rewrite import Rewriter
 from fuser_magic.jit.dry_run import plan_without_running
 from fuser_magic.jit.frame import Frame
-from fuser_magic.jit.instrumented import PLACEHOLDER, RUNNING, Routine, with_constant
+from fuser_magic.jit.instrumented import PLACEHOLDER, RUNNING, InstrumentedCode, with_constant
 from fuser_magic.jit.session import Session
 from fuser_magic.report.records import Source
 
 
-class Cell(Routine):
+class Cell(InstrumentedCode):
     def __init__(
         self, module: ast.Module, source: Source, keep: Collection[str] | None, flags: int, shows_value: bool
     ) -> None:

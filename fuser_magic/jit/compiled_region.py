@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 _HELPERS = np.errstate, reraise_if_interrupt, warn_of, InterruptsHeld, GeneratorLocks
 
 
-class Plan:
+class CompiledRegion:
     def __init__(self, region: Region, source: Source, loop_variable: str | None = None) -> None:
         self.region, self.source = region, source
         self.loop_variable = loop_variable  # if the region is the body of a loop, and can take many turns at once
         self.program: Program | None = None
         self.is_ready = False  # its kernels are loaded
         self.refusal = ""  # why it never will be
-        self.heat = 0.0  # the seconds that it would have saved so far
+        self.hotness = 0.0  # the seconds that it would have saved so far
         self.is_one_of_many = False  # its site has had many plans
         self.elsewhere: frozenset[str] = frozenset()  # names that a schedule may use for other regions
         names = {"plan": self, "admit": admit, "launch": launch, "launch_loop": launch_loop}

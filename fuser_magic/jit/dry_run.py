@@ -7,9 +7,9 @@ from types import CellType
 
 from fuser_magic.frontend.source.liveness import names_bound
 from fuser_magic.frontend.source.steps import Block, Statement
-from fuser_magic.frontend.trace.dry_arrays import MetaArray
+from fuser_magic.frontend.trace.dry_arrays import DryRunArray
 from fuser_magic.jit.frame import Frame
-from fuser_magic.jit.inline_cache import Site
+from fuser_magic.jit.inline_cache import InlineCache
 
 
 def plan_without_running(frame: Frame, block: Block, *, persist: bool = False) -> str:
@@ -18,7 +18,7 @@ def plan_without_running(frame: Frame, block: Block, *, persist: bool = False) -
         for step in statement.steps:
             if frame.next > step.index:
                 continue
-            plan = Site(step.index).trace(frame)
+            plan = InlineCache(step.index).trace(frame)
             plan.run(frame)
             if frame.next > step.index:
                 continue
@@ -44,7 +44,7 @@ def _forget(frame: Frame, statement: Statement) -> None:
 def plan_call(frame: Frame) -> None:
     """On copies of the call's variables."""
     frame.namespace, frame.cells = dict(frame.namespace), list(map(_copy_of, frame.cells))
-    frame.session.note = plan_without_running(frame, frame.routine.block)
+    frame.session.note = plan_without_running(frame, frame.code_unit.block)
 
 
 def _copy_of(cell: CellType) -> CellType:
@@ -69,7 +69,7 @@ def _can_go_past(frame: Frame, statement: Statement) -> bool:
             exec(compile(ast.Module([node], []), frame.source.filename, "exec", dont_inherit=True), frame.namespace)
             return True
         case ast.If():  # the test of a `while`
-            return not node.body and isinstance(frame.values[statement.steps[-2].index], MetaArray | bool)
+            return not node.body and isinstance(frame.values[statement.steps[-2].index], DryRunArray | bool)
         case ast.With():
             return all("errstate" in ast.unparse(item) for item in node.items)
     return isinstance(node, ast.While | ast.Return)

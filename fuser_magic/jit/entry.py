@@ -13,7 +13,7 @@ from fuser_magic.errors import hide_our_frames
 from fuser_magic.frontend.source.functions import Decorated, Definition, definition_in
 from fuser_magic.jit.dry_run import plan_call
 from fuser_magic.jit.frame import Frame
-from fuser_magic.jit.instrumented import RUNNING, Function
+from fuser_magic.jit.instrumented import RUNNING, InstrumentedFunction
 from fuser_magic.jit.options import Options
 from fuser_magic.jit.policy import has_stack_to_spare
 from fuser_magic.jit.session import Session
@@ -22,7 +22,7 @@ from fuser_magic.jit.shortcut import Shortcut, shortcut_after
 _FRAMES_TO_COMPILE = 150
 
 
-class Entry(Function, Decorated):
+class Entry(InstrumentedFunction, Decorated):
     """It lies among the constants of the function's code, and so goes wherever that is pickled, copied or reloaded."""
 
     may_run_as_written = True
@@ -79,7 +79,7 @@ class Entry(Function, Decorated):
 
 
 class _OutermostFrame(Frame):
-    routine: Entry
+    code_unit: Entry
     after: Callable[[], None] | None = None  # for a call that returns
 
     def __enter__(self) -> None:
@@ -91,7 +91,7 @@ class _OutermostFrame(Frame):
         RUNNING.reset(self._outer)
         self.session.end(perf_counter() - self._started)
         if error is None:
-            self.routine.returned(self.session)
+            self.code_unit.returned(self.session)
             if self.after:
                 self.after()
 

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, Self
 from fuser_magic.errors import hide_our_frames
 from fuser_magic.frontend.tracer.expressions import OPERATORS
 from fuser_magic.frontend.tracer.reachable import names_that_functions_read
-from fuser_magic.jit.batches import ENDLESS, Loop
-from fuser_magic.jit.compiled_region import Plan
-from fuser_magic.jit.inline_cache import Site
-from fuser_magic.jit.instrumented import Function, Routine
+from fuser_magic.jit.batches import ENDLESS, LoopBatches
+from fuser_magic.jit.compiled_region import CompiledRegion
+from fuser_magic.jit.inline_cache import InlineCache
+from fuser_magic.jit.instrumented import InstrumentedCode, InstrumentedFunction
 from fuser_magic.jit.observer import Observer
 from fuser_magic.timing.overhead import metered
 
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 class Frame:
     next = 0  # the steps before this one are done
     result: Any = None
-    watching = True
-    turn: None = None
+    is_instrumented = True
+    iteration: None = None
     _native_until = 0  # the steps before this one are Python's...
     _clear_until = 0  # ...and those before this one hold no surprise
     _step = 0
@@ -36,16 +36,16 @@ class Frame:
     def __init__(
         self,
         session: Session,
-        routine: Routine,
+        code_unit: InstrumentedCode,
         namespace: dict[str, Any],
         variables: Sequence[str],
         cells: Sequence[CellType],
     ) -> None:
-        self.session, self.routine, self.source, self.sites = (
+        self.session, self.code_unit, self.source, self.sites = (
             session,
-            routine,
-            routine.source,
-            session.sites_of(routine),
+            code_unit,
+            code_unit.source,
+            session.sites_of(code_unit),
         )
         self.namespace, self.variables, self.cells = namespace, variables, cells
         self.values: dict[int, Any] = {}  # of steps, until the step that uses each takes it
@@ -56,15 +56,15 @@ class Frame:
         return metered(cls) if session.timing else cls  # type: ignore[arg-type]
 
     @classmethod
-    def of(cls, session: Session, routine: Function, variables: FunctionType) -> Self:
+    def of(cls, session: Session, code_unit: InstrumentedFunction, variables: FunctionType) -> Self:
         """`variables` is a closure over all of a call's."""
         return cls.metered_for(session)(
-            session, routine, variables.__globals__, variables.__code__.co_freevars, variables.__closure__ or ()
+            session, code_unit, variables.__globals__, variables.__code__.co_freevars, variables.__closure__ or ()
         )
 
     def __enter__(self) -> None:
-        assert isinstance(self.routine, Function)
-        self._token = self.routine.running.set(self)
+        assert isinstance(self.code_unit, InstrumentedFunction)
+        self._token = self.code_unit.running.set(self)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._token.var.reset(self._token)
@@ -74,7 +74,7 @@ class Frame:
 
     @cached_property
     def _observer(self) -> Observer:
-        return Observer(self.session, self.routine, self.source)
+        return Observer(self.session, self.code_unit, self.source)
 
     @cached_property
     def names_that_functions_read(self) -> frozenset[str]:
@@ -91,7 +91,7 @@ class Frame:
         self.values.clear()  # an exception may have left some
         if index >= self._native_until and self._attempt(index):
             return False
-        statement = self.routine.statement(index)
+        statement = self.code_unit.statement(index)
         if statement.steps[-2 if statement.blocks else -1].index >= self._clear_until:
             return False
         self._observer.before_statement(statement)
@@ -110,24 +110,24 @@ class Frame:
 
     def gives(self, value: Any) -> None:
         self._observer.after_step(value)
-        if isinstance(self.routine.steps[self._step].node, ast.expr):
+        if isinstance(self.code_unit.steps[self._step].node, ast.expr):
             self.values[self._step] = value
 
     def deferred(self, number: int, part: FunctionType) -> FunctionType:
-        return self.routine.deferred(number, part)
+        return self.code_unit.deferred(number, part)
 
     def begin_loop(self, index: int, iterable: Any = ENDLESS) -> bool:
         session = self.session
-        session.loops.append(Loop(session, iterable, session.policy.watches((self.routine, "loop", index))))
+        session.loops.append(LoopBatches(session, iterable, session.policy.watches((self.code_unit, "loop", index))))
         return True
 
-    def has_turns(self) -> bool:
+    def has_iterations(self) -> bool:
         loop = self.session.loops[-1]
         if loop.is_done:
-            self.new_turn()
+            self.new_iteration()
             return False
         loop.next_batch()
-        self.watching = loop.watching
+        self.is_instrumented = loop.is_instrumented
         return True
 
     def gives_up(self) -> bool:
@@ -136,7 +136,7 @@ class Frame:
     def batch(self) -> Iterable[Any]:
         return self.session.loops[-1].batch
 
-    def new_turn(self) -> None:
+    def new_iteration(self) -> None:
         self.next = self._native_until = 0
 
     def bind(self, name: str, value: Any) -> None:
@@ -151,16 +151,16 @@ class Frame:
     def end_loop(self) -> None:
         self.session.loops.pop().close()
 
-    def leave_to_python(self, plan: Plan, refusal: str = "", *, meets_error: bool = False) -> None:
+    def leave_to_python(self, plan: CompiledRegion, refusal: str = "", *, meets_error: bool = False) -> None:
         """A plan calls this if it has no array work, or with the reason why it does not do it."""
         region = plan.region
         self._native_until, self._clear_until = region.end, region.end if refusal else region.clear_until
         declined = region.work if refusal else ()
-        self._observer.explain(refusal or region.reason, declined, meets_error or region.foresees_error)
+        self._observer.explain(refusal or region.reason, declined, meets_error or region.expects_error)
 
     def _attempt(self, index: int) -> bool:
         """Runs a region from this step, or else notes how far Python is to go."""
-        site = self.sites.get(index) or self.sites.setdefault(index, Site(index))
+        site = self.sites.get(index) or self.sites.setdefault(index, InlineCache(index))
         for plan in site.plans:
             if plan.run(self):
                 return self.next > index
@@ -179,7 +179,7 @@ class Frame:
         self._native_until, self._clear_until = index + 1, 0
         self._observer.explain(reason)
         if not self.runs_once:
-            self._native_until = self.routine.statement(index).steps[-1].index + 1
+            self._native_until = self.code_unit.statement(index).steps[-1].index + 1
         return False
 
 

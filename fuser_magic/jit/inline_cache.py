@@ -12,8 +12,8 @@ from fuser_magic.frontend.source.liveness import names_bound
 from fuser_magic.frontend.trace.region import Ending, Region
 from fuser_magic.frontend.tracer.dead_stores import unneeded_variables
 from fuser_magic.frontend.tracer.tracer import Tracer
-from fuser_magic.jit.compiled_region import Plan
-from fuser_magic.jit.instrumented import Routine
+from fuser_magic.jit.compiled_region import CompiledRegion
+from fuser_magic.jit.instrumented import InstrumentedCode
 
 if TYPE_CHECKING:
     from fuser_magic.jit.frame import Frame
@@ -23,10 +23,10 @@ _FREE_TRACES, _FREE_TRACES_IF_FORCED = 3, 64
 _PATIENCE = 50  # past those, tracing gets one part in this many of the time
 
 
-class Site:
+class InlineCache:
     def __init__(self, index: int) -> None:
         self.index = index
-        self.plans: list[Plan] = []  # the newest first
+        self.plans: list[CompiledRegion] = []  # the newest first
         self._traces = 0
         self._not_before = 0.0
         self._tried: dict[str, set[Any]] = {}
@@ -42,27 +42,27 @@ class Site:
         return self._region(frame, copy.deepcopy(self._tried))
 
     def _region(self, frame: Frame, tried: dict[str, set[Any]]) -> tuple[Region, Ending | None]:
-        routine, dry = frame.routine, frame.session.options.dry_run
-        block, place = routine.homes[self.index]
+        code_unit, dry = frame.code_unit, frame.session.options.dry_run
+        block, place = code_unit.homes[self.index]
         cells = dict(zip(frame.variables, frame.cells))
-        tried = tried if frame.session.loops or frame.routine is not frame.session.root else {}
-        empty = routine.unbound_at_start if not self.index else ()
+        tried = tried if frame.session.loops or frame.code_unit is not frame.session.root else {}
+        empty = code_unit.unbound_at_start if not self.index else ()
         unneeded_at = functools.partial(unneeded_variables, frame, self.index)
         return Tracer(
             block[place:], self.index, frame.namespace, cells, frame.values, unneeded_at, empty, tried, dry
         ).region()
 
-    def trace(self, frame: Frame) -> Plan:
-        started, routine, options = time.perf_counter(), frame.routine, frame.session.options
-        block, place = routine.homes[self.index]
+    def trace(self, frame: Frame) -> CompiledRegion:
+        started, code_unit, options = time.perf_counter(), frame.code_unit, frame.session.options
+        block, place = code_unit.homes[self.index]
         region, ending = self._region(frame, self._tried)
-        plan = Plan(region, frame.source, self._loop_variable(routine, region))
+        plan = CompiledRegion(region, frame.source, self._loop_variable(code_unit, region))
         plan.is_one_of_many = self._traces >= _FREE_TRACES
         if ending:
             ending.places.release()
         covered = [statement.node for statement in block[place:] if statement.start < region.end]
         if options.schedule:
-            plan.elsewhere = names_bound(statement.node for statement in routine.block) - names_bound(covered)
+            plan.elsewhere = names_bound(statement.node for statement in code_unit.block) - names_bound(covered)
 
         self.plans = [plan, *self.plans[: _MOST_PLANS - 1]]
         self._traces += 1
@@ -70,12 +70,12 @@ class Site:
         self._not_before = now + _PATIENCE * (now - started)
         return plan
 
-    def _loop_variable(self, routine: Routine, body: Region) -> str | None:
+    def _loop_variable(self, code_unit: InstrumentedCode, body: Region) -> str | None:
         """If the region is the whole body of a `for`, does not read its variable, and can be repeated natively."""
-        block, _ = routine.homes[self.index]
+        block, _ = code_unit.homes[self.index]
         if body.swaps is None or (block[0].start, block[-1].end) != (self.index, body.end) or not self.index:
             return None
-        match (loop := routine.statement(self.index - 1)).node:
+        match (loop := code_unit.statement(self.index - 1)).node:
             case ast.For(ast.Name(name)) if loop.blocks[0] is block and name not in body.reads:
                 return None if name in names_bound(each.node for each in block) else name
         return None

@@ -19,7 +19,7 @@ from fuser_magic.frontend.source.steps import Block, Statement, outline, stateme
 from fuser_magic.report.records import Source
 
 if TYPE_CHECKING:
-    from fuser_magic.jit.inline_cache import Site
+    from fuser_magic.jit.inline_cache import InlineCache
     from fuser_magic.jit.session import Session
 
 PLACEHOLDER = "<the frame>"
@@ -28,7 +28,7 @@ PLACEHOLDER = "<the frame>"
 RUNNING: ContextVar[Session] = ContextVar("session")
 
 
-class Routine:
+class InstrumentedCode:
     unbound_at_start: frozenset[str] = frozenset()
 
     def __init__(self, body: Sequence[ast.stmt], source: Source, droppable: frozenset[str], rewriter: Rewriter) -> None:
@@ -39,7 +39,7 @@ class Routine:
         for block, place in statements_in(self.block):
             self.homes.update((step.index, (block, place)) for step in block[place].steps)
         self.steps = {step.index: step for block, place in statements_in(self.block) for step in block[place].steps}
-        self.sites: dict[Hashable, dict[int, Site]] = {}  # for each `Options.plan_key`
+        self.sites: dict[Hashable, dict[int, InlineCache]] = {}  # for each `Options.plan_key`
         self.rewriter = rewriter
         self._body = body
         self._deferred: dict[int, Instrumented] = {}
@@ -85,7 +85,7 @@ class Routine:
         if session is None or not session.is_open_here or not session.policy.watches((self, number)):
             return part
         if number not in self._deferred:
-            inner = Function(self.rewriter.deferred[number], part.__code__, self.source.lines)
+            inner = InstrumentedFunction(self.rewriter.deferred[number], part.__code__, self.source.lines)
             self._deferred[number] = inner.instrumented()
             TRANSPARENT_CODE.update((part.__code__, self._deferred[number].code))
         return self._deferred[number].like(part)
@@ -94,7 +94,7 @@ class Routine:
 class Instrumented(NamedTuple):
     """A function's rewritten code. Its routine does not hold it, since no cycle through code is ever collected."""
 
-    routine: Function
+    code_unit: InstrumentedFunction
     code: CodeType
     cells: list[int]  # for each of its free variables, the place in the original closure
 
@@ -106,7 +106,7 @@ class Instrumented(NamedTuple):
         return twin
 
 
-class Function(Routine):
+class InstrumentedFunction(InstrumentedCode):
     """Its variables all become closure cells, through which a plan can read and set them.
 
     The frame is found through a context variable, so that a debugger or a callee sees only the user's own variables.
@@ -163,7 +163,7 @@ def _function_of(code: CodeType, filename: str) -> Instrumented | str:
     if isinstance(definition := definition_of(code), str):
         return definition
     try:
-        return Function(definition, code, tuple(linecache.getlines(filename))).instrumented()
+        return InstrumentedFunction(definition, code, tuple(linecache.getlines(filename))).instrumented()
     except (SyntaxError, RecursionError):
         return TOO_DEEP
 

@@ -11,7 +11,7 @@ from fuser_magic.runtime.float_errors import float_mode, is_for_numpy_to_raise, 
 from fuser_magic.timing.regions import time_region
 
 if TYPE_CHECKING:
-    from fuser_magic.jit.compiled_region import Plan
+    from fuser_magic.jit.compiled_region import CompiledRegion
     from fuser_magic.jit.frame import Frame
 
 Arrays: TypeAlias = tuple[Any, ...]
@@ -19,7 +19,7 @@ Arrays: TypeAlias = tuple[Any, ...]
 NO_MEMORY = "there is not enough memory"
 
 
-def admit(frame: Frame, plan: Plan) -> bool:
+def admit(frame: Frame, plan: CompiledRegion) -> bool:
     mode = float_mode()
     if mode.watches_underflow:
         refusal = "np.errstate watches for underflow, which kernels do not report"
@@ -35,30 +35,30 @@ def admit(frame: Frame, plan: Plan) -> bool:
     return False
 
 
-def launch(frame: Frame, plan: Plan, arrays: Arrays, scalars: tuple[Any, ...]) -> Sequence[Fault] | None:
+def launch(frame: Frame, plan: CompiledRegion, arrays: Arrays, scalars: tuple[Any, ...]) -> Sequence[Fault] | None:
     """Returns the faults to warn of."""
     last = launch_loop(frame, plan, arrays, scalars)
     return last and last[0]
 
 
 def launch_loop(
-    frame: Frame, plan: Plan, arrays: Arrays, scalars: tuple[Any, ...]
+    frame: Frame, plan: CompiledRegion, arrays: Arrays, scalars: tuple[Any, ...]
 ) -> tuple[Sequence[Fault], Arrays] | None:
     """Like `launch`, but takes further turns too where it can. Also returns the arrays that the last turn had."""
     session, program, mode = frame.session, plan.program, float_mode()
     assert program
-    if (tally := session.tallies.get(plan)) is None:
-        tally = session.tallies[plan] = program.new_tally()
+    if (counters := session.counters.get(plan)) is None:
+        counters = session.counters[plan] = program.new_counters()
         if session.options.dry_run:
             return (), arrays
         if session.timing:
             session.timings[plan] = time_region(frame, plan, arrays, scalars)
     session.policy.launches += 1
     try:
-        if plan.loop_variable is None or session.loops[-1].turns_left < 3 or mode.interrupts or warnings_raise():
-            faults = program.run(arrays, scalars, tally, session.options.threads, mode.is_quiet)
+        if plan.loop_variable is None or session.loops[-1].iterations_left < 3 or mode.interrupts or warnings_raise():
+            faults = program.run(arrays, scalars, counters, session.options.threads, mode.is_quiet)
         else:
-            faults, arrays = _take_many_turns(frame, plan, arrays, scalars, mode.is_quiet)
+            faults, arrays = _take_many_iterations(frame, plan, arrays, scalars, mode.is_quiet)
     except MemoryError:
         frame.leave_to_python(plan, NO_MEMORY, meets_error=True)
         return None
@@ -68,19 +68,19 @@ def launch_loop(
     return faults, arrays
 
 
-def _take_many_turns(
-    frame: Frame, plan: Plan, arrays: Arrays, scalars: tuple[Any, ...], quiet: bool
+def _take_many_iterations(
+    frame: Frame, plan: CompiledRegion, arrays: Arrays, scalars: tuple[Any, ...], quiet: bool
 ) -> tuple[Sequence[Fault], Arrays]:
     """Inputs and results change places after each turn. The loop's variable ends at the last turn that was taken."""
     session, swaps, own = frame.session, plan.region.swaps or (), list(arrays)
     assert plan.program and plan.loop_variable
     for source, _ in swaps:  # the first input is the user's, and must stay as it is
         own[source] = arrays[source].copy(order="K")
-    loop, tally = session.loops[-1], session.tallies[plan]
-    faults, turns = plan.program.repeat(
-        tuple(own), scalars, tally, loop.turns_left + 1, swaps, session.options.threads, quiet
+    loop, counters = session.loops[-1], session.counters[plan]
+    faults, iterations = plan.program.repeat(
+        tuple(own), scalars, counters, loop.iterations_left + 1, swaps, session.options.threads, quiet
     )
-    if turns == 1:
+    if iterations == 1:
         return faults, arrays
-    frame.bind(plan.loop_variable, loop.skip(turns - 1))
-    return faults, swapped(tuple(own), () if turns % 2 else swaps)
+    frame.bind(plan.loop_variable, loop.skip(iterations - 1))
+    return faults, swapped(tuple(own), () if iterations % 2 else swaps)

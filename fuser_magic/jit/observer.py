@@ -13,7 +13,7 @@ from fuser_magic.frontend.source.functions import is_users, undecorated
 from fuser_magic.frontend.source.steps import Statement
 from fuser_magic.graph.nodes import Origin
 from fuser_magic.jit.array_work import Suspect, suspect
-from fuser_magic.jit.instrumented import Routine, function_of
+from fuser_magic.jit.instrumented import InstrumentedCode, function_of
 from fuser_magic.report.records import Source
 
 if TYPE_CHECKING:
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 
 class Observer:
-    def __init__(self, session: Session, routine: Routine, source: Source) -> None:
-        self._session, self._routine, self._source = session, routine, source
+    def __init__(self, session: Session, code_unit: InstrumentedCode, source: Source) -> None:
+        self._session, self._code_unit, self._source = session, code_unit, source
         self._reason, self._expects_error, self._started = "", False, 0.0
         self._declined: Sequence[Origin] = ()
         self._statement: Statement | None = None
@@ -49,10 +49,10 @@ class Observer:
         self._session.note_unfused(statement, self._source, node.lineno, op, self._reason, seconds)
 
     def before_step(self, index: int, values: dict[int, Any], is_clear: bool) -> None:
-        self._suspect, step = None, self._routine.steps[index]
+        self._suspect, step = None, self._code_unit.steps[index]
         if (is_clear and not self._declined) or not step.operands:
             return
-        indices = list(map(self._routine.statement(index).indices.__getitem__, step.operands))
+        indices = list(map(self._code_unit.statement(index).indices.__getitem__, step.operands))
         operands = [values[place] for place in indices]
         entered = self._entered(operands[0]) if isinstance(step.node, ast.Call) else None
         if entered and not isinstance(entered, str):
@@ -70,7 +70,7 @@ class Observer:
                 self._note(self._suspect, seconds)
 
     def _note(self, found: Suspect, seconds: float) -> None:
-        step = self._routine.steps[self._step]
+        step = self._code_unit.steps[self._step]
         self._session.note_unfused(step, self._source, step.node.lineno, found.op, self._reason, seconds)
 
     def _entered(self, function: Any) -> Callable[..., Any] | str | None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fuser_magic.frontend.trace.gain import PLAN_SECONDS, REFUSAL_SECONDS, estimate_compiling
 
 if TYPE_CHECKING:
-    from fuser_magic.jit.compiled_region import Plan
+    from fuser_magic.jit.compiled_region import CompiledRegion
     from fuser_magic.jit.frame import Frame
     from fuser_magic.jit.session import Session
 
@@ -28,7 +28,7 @@ class Policy:
         self.launches = 0
         self._entries: dict[Hashable, tuple[int, int]] = {}
         self._latest_entries = 1
-        self._weighed: set[Plan] = set()
+        self._weighed: set[CompiledRegion] = set()
 
     def watches(self, place: Hashable) -> bool:
         """Whether to look inside a function or a loop on this entry. Scalar code soon runs as written."""
@@ -37,7 +37,7 @@ class Policy:
         self._entries[place], self._latest_entries = (entries, self.launches), entries
         return (entries <= _ALWAYS_WATCHED or not entries & (entries - 1)) and has_stack_to_spare()
 
-    def refusal_of(self, plan: Plan, frame: Frame, session: Session) -> str:
+    def refusal_of(self, plan: CompiledRegion, frame: Frame, session: Session) -> str:
         region, is_asked_for = plan.region, not session.options.only_where_it_pays
         if not region.graph or session.options.forces or (frame.runs_once and is_asked_for):
             return ""
@@ -50,16 +50,16 @@ class Policy:
             return ""
         if plan.is_one_of_many:  # the next turn is likely to have other shapes
             runs = 1
-        elif is_asked_for and frame.routine is session.root and not session.loops:
+        elif is_asked_for and frame.code_unit is session.root and not session.loops:
             return ""
         else:
-            runs = max(self._latest_entries, math.prod(loop.expected_turns for loop in session.loops))
-        is_new, plan.heat = not plan.heat, plan.heat + (gain if plan in self._weighed else gain * runs)
+            runs = max(self._latest_entries, math.prod(loop.expected_iterations for loop in session.loops))
+        is_new, plan.hotness = not plan.hotness, plan.hotness + (gain if plan in self._weighed else gain * runs)
         self._weighed.add(plan)
         if is_new and region.has_variable_views:  # its guards may never pass again
             return NOT_HOT
         credit = _CREDIT if gain > _CLEAR_WIN * region.unfused_seconds else 0.5
-        return "" if max(plan.heat, gain * runs) * credit > estimate_compiling(region.graph) else NOT_HOT
+        return "" if max(plan.hotness, gain * runs) * credit > estimate_compiling(region.graph) else NOT_HOT
 
 
 class Vigilant(Policy):

@@ -11,11 +11,11 @@ from typing import Any
 
 from fuser_magic.backends import Program, ProgramOptions, prepare
 from fuser_magic.errors import ScheduleError, UnfusedError
-from fuser_magic.jit.batches import Loop
-from fuser_magic.jit.compiled_region import Plan
+from fuser_magic.jit.batches import LoopBatches
+from fuser_magic.jit.compiled_region import CompiledRegion
 from fuser_magic.jit.frame import Frame
-from fuser_magic.jit.inline_cache import Site
-from fuser_magic.jit.instrumented import Function, Routine
+from fuser_magic.jit.inline_cache import InlineCache
+from fuser_magic.jit.instrumented import InstrumentedCode, InstrumentedFunction
 from fuser_magic.jit.options import Options
 from fuser_magic.jit.policy import Policy, Vigilant
 from fuser_magic.report.records import Launched, RunRecord, RunTiming, Source, Timing, Unfused
@@ -25,9 +25,9 @@ from fuser_magic.runtime.interrupts import reraise_if_interrupt
 
 
 class Session:
-    last: Session | tuple[Options, Plan, Any] | None = None  # a shortcut leaves only what a report needs
+    last: Session | tuple[Options, CompiledRegion, Any] | None = None  # a shortcut leaves only what a report needs
 
-    root: Routine | None = None
+    root: InstrumentedCode | None = None
     source = Source("", ())
     capture_seconds = compile_seconds = seconds = 0.0
     compiled = 0
@@ -40,11 +40,11 @@ class Session:
         self.options = options
         self.policy = Vigilant() if options.strict else Policy()
         self.on_timing: Callable[[str, float], None] = _ignore_progress
-        self.tallies: dict[Plan, Any] = {}
-        self.loops: list[Loop] = []
+        self.counters: dict[CompiledRegion, Any] = {}
+        self.loops: list[LoopBatches] = []
         self.unfused: dict[Hashable, Unfused] = {}
-        self.timings: dict[Plan, Timing] = {}
-        self.private_sites: dict[Routine, dict[int, Site]] = {}  # those that no other run shares
+        self.timings: dict[CompiledRegion, Timing] = {}
+        self.private_sites: dict[InstrumentedCode, dict[int, InlineCache]] = {}  # those that no other run shares
         self.timing = RunTiming() if options.time and not options.dry_run else None
         self._report: Report | None = None
         self._thread: int | None = threading.get_ident()
@@ -59,14 +59,14 @@ class Session:
         self.seconds += seconds
         Session.last = self
 
-    def frame_for(self, routine: Function, variables: FunctionType) -> Frame:
-        return Frame.of(self, routine, variables)
+    def frame_for(self, code_unit: InstrumentedFunction, variables: FunctionType) -> Frame:
+        return Frame.of(self, code_unit, variables)
 
-    def sites_of(self, routine: Routine) -> dict[int, Site]:
+    def sites_of(self, code_unit: InstrumentedCode) -> dict[int, InlineCache]:
         key = self.options.plan_key
-        return self.private_sites.setdefault(routine, {}) if key is None else routine.sites.setdefault(key, {})
+        return self.private_sites.setdefault(code_unit, {}) if key is None else code_unit.sites.setdefault(key, {})
 
-    def make_ready(self, plan: Plan, frame: Frame) -> str:
+    def make_ready(self, plan: CompiledRegion, frame: Frame) -> str:
         """Plans and compiles the kernels, or gives the reason why not."""
         if plan.region.on_gpu and self.options.device == "cpu":
             return "its arrays are on a GPU, and the device asked for is the CPU"
@@ -78,10 +78,10 @@ class Session:
             plan.refusal = self.excuse(error)
         return plan.refusal
 
-    def _prepare(self, plan: Plan, frame: Frame) -> None:
+    def _prepare(self, plan: CompiledRegion, frame: Frame) -> None:
         started, compiled, options = time.perf_counter(), kernel_cache.compiled_so_far(), self.options
         if plan.region.graph:
-            schedule = options.schedule if frame.routine is self.root else None
+            schedule = options.schedule if frame.code_unit is self.root else None
             chosen = ProgramOptions(
                 "cuda" if options.device == "cuda" or plan.region.on_gpu else "cpu",
                 options.fast_math,
@@ -123,19 +123,19 @@ class Session:
             Launched(
                 plan.source,
                 plan.region.graph,
-                plan.program,
-                plan.program.read(tally),
+                plan.program.kernels,
+                plan.program.read(counters),
                 plan.region.work,
                 self.timings.get(plan),
                 plan.region.reason,
             )
-            for plan, tally in self.tallies.items()
+            for plan, counters in self.counters.items()
             if plan.program and plan.region.graph
         ]
         launched += self.deferred.values()
         times = self.seconds, self.capture_seconds, self.compile_seconds
         copies = sum(
-            getattr(tally, "copy_seconds", 0.0) for plan, tally in self.tallies.items() if not plan.region.on_gpu
+            getattr(counters, "copy_seconds", 0.0) for plan, counters in self.counters.items() if not plan.region.on_gpu
         )
         return RunRecord(
             self.source,
@@ -156,7 +156,7 @@ def _ignore_progress(label: str, fraction: float) -> None:
 
 def latest_report() -> Report | None:
     if isinstance(last := Session.last, tuple):
-        options, plan, tally = last
+        options, plan, counters = last
         last = Session.last = Session(options)
-        last.source, last.tallies = plan.source, {plan: tally}
+        last.source, last.counters = plan.source, {plan: counters}
     return last.report() if last else None

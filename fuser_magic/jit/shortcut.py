@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import Any, TypeAlias
 
 from fuser_magic.jit.compiled_region import defined, guarded, listed, uninterrupted, warning
-from fuser_magic.jit.instrumented import Function
+from fuser_magic.jit.instrumented import InstrumentedFunction
 from fuser_magic.jit.session import Session
 from fuser_magic.runtime.float_errors import float_mode, is_for_numpy_to_raise, warnings_raise
 
@@ -19,17 +19,17 @@ Shortcut: TypeAlias = Callable[[FunctionType], Any]
 """Takes the closure over a call's variables. Returns a tuple of the result, or False to go the long way."""
 
 
-def shortcut_after(session: Session, routine: Function) -> Shortcut | None:
+def shortcut_after(session: Session, code_unit: InstrumentedFunction) -> Shortcut | None:
     if (
-        len(session.tallies) != 1
+        len(session.counters) != 1
         or session.unfused
         or session.deferred
         or session.timing
         or session.options.plan_key is None
     ):
         return None
-    ((plan, _),), last, mode = session.tallies.items(), routine.block[-1], float_mode()
-    region, site = plan.region, session.sites_of(routine).get(0)
+    ((plan, _),), last, mode = session.counters.items(), code_unit.block[-1], float_mode()
+    region, site = plan.region, session.sites_of(code_unit).get(0)
     is_whole = site and plan in site.plans and isinstance(last.node, ast.Return) and region.end == last.end - 1
     if not (is_whole and plan.program and len(last.steps) > 1) or mode.interrupts or region.locks:
         return None
@@ -47,7 +47,7 @@ def shortcut_after(session: Session, routine: Function) -> Shortcut | None:
         f"return values[{last.end - 2}],",
     ]
     names = {helper.__name__: helper for helper in (float_mode, warnings_raise, is_for_numpy_to_raise, Session)}
-    program = {"launch": plan.program.run, "new_tally": plan.program.new_tally}
+    program = {"launch": plan.program.run, "new_tally": plan.program.new_counters}
     shortcut: Shortcut = defined(
         "variables", body, region, {**names, **program, "mode": mode, "plan": plan, "options": session.options}
     )

@@ -21,8 +21,8 @@ from fuser_magic.loops.ir import (
     Buffer,
     Fold,
     For,
-    Gather,
     Holds,
+    IndexedLoad,
     Load,
     Mask,
     Number,
@@ -30,7 +30,7 @@ from fuser_magic.loops.ir import (
     Store,
     Value,
 )
-from fuser_magic.loops.wrap_points import seam_of
+from fuser_magic.loops.wrap_points import wrap_point_of
 from fuser_magic.symbolic import Atom, Index, Indicator, Thread, Variable, negation
 
 
@@ -123,10 +123,10 @@ class Emitter:
         written = self._depth_written(buffer)
         if stored := self._scopes[written].written.get(buffer, {}).get(index):
             return self.restricted(stored, place.guards)
-        if seam := seam_of(index):
-            before = self.load(buffer, Place(seam.before, place.guards | {seam.guard}))
-            after = self.load(buffer, Place(seam.after, place.guards | {negation(seam.guard)}))
-            return self.select(seam.guard, before, after, place.guards)
+        if wrap := wrap_point_of(index):
+            before = self.load(buffer, Place(wrap.before, place.guards | {wrap.guard}))
+            after = self.load(buffer, Place(wrap.after, place.guards | {negation(wrap.guard)}))
+            return self.select(wrap.guard, before, after, place.guards)
         mask = () if place.inside else valid
         lanes = max(part.lanes for part in (index, *mask))
         key = buffer, self._versions.get(buffer), index, valid
@@ -137,7 +137,7 @@ class Emitter:
         index, (depth, mask) = self.resolve(place.offset), self._home(place.guards)
         lanes = max(offset.lanes, in_range.lanes, *(part.lanes for part in (index, *mask)))
         valid = tuple(dict.fromkeys((*mask, *in_range.valid)))
-        value = Gather(buffer.dtype, lanes, buffer, index, mask, offset, in_range, origin=origin, valid=valid)
+        value = IndexedLoad(buffer.dtype, lanes, buffer, index, mask, offset, in_range, origin=origin, valid=valid)
         depths = depth, self._depth_of(index), self._depth_written(buffer), self._depths[offset], self._depths[in_range]
         return self._value(max(depths), (buffer, self._versions.get(buffer), index, mask, offset), lambda: value)
 

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fuser_magic.fusion.costs import cost_of
-from fuser_magic.graph.nodes import Constant, Elementwise, Empty, Iota, Join, Lookup, Reshape, Roll, Scalar, View
+from fuser_magic.graph.nodes import Concat, Constant, Elementwise, Empty, Gather, Iota, Reshape, Roll, Scalar, View
 from fuser_magic.loops.emitter import Emitter
 from fuser_magic.loops.indexing import NO_GUARDS, Coordinate, Indexing, Place, Point, place_in_array
 from fuser_magic.loops.ir import Buffer, Value
@@ -61,34 +61,37 @@ class Expression:
         operands = [operand for operand, _ in tensor.operands]
         match node := tensor.node:
             case View():
-                picked = [_FIRST if pick.axis is None else point[pick.axis] for pick in node.picks]
-                steps = zip(picked, node.picks, tensor.starts)
+                picked = [_FIRST if view_index.axis is None else point[view_index.axis] for view_index in node.view_map]
+                steps = zip(picked, node.view_map, tensor.starts)
                 return [
                     (
                         operands[0],
-                        tuple(Coordinate(at * pick.step + start, guards) for (at, guards), pick, start in steps),
+                        tuple(
+                            Coordinate(at * view_index.step + start, guards)
+                            for (at, guards), view_index, start in steps
+                        ),
                     )
                 ]
             case Reshape():
                 return [(operands[0], _reshaped(node, tensor, point))]
             case Roll():
                 return [(operands[0], _moved(point, node.axis, self._rolled(node, tensor, point[node.axis])))]
-            case Join():
+            case Concat():
                 return list(zip(operands, self._in_pieces(node, element)))
         found = [
-            (operand, tuple(point[link.axis] if link else _FIRST for link in links))
-            for operand, links in tensor.operands
+            (operand, tuple(point[axis_index.axis] if axis_index else _FIRST for axis_index in index_map))
+            for operand, index_map in tensor.operands
         ]
-        return found[1:] if isinstance(node, Lookup) else found
+        return found[1:] if isinstance(node, Gather) else found
 
     def _rolled(self, node: Roll, tensor: Tensor, at: Coordinate) -> Coordinate:
         extent, moved = tensor.axes[node.axis].extent, at.position - tensor.starts[0]
-        before_seam = (ZERO if node.shift > 0 else extent) - moved
-        if before_seam.lanes > 1:  # a row's wrapping costs nothing, outside the vector loop
-            self.choices.append(before_seam)
-        return Coordinate(moved + extent * (indicator(before_seam) - int(node.shift < 0)), at.guards)
+        before_wrap = (ZERO if node.shift > 0 else extent) - moved
+        if before_wrap.lanes > 1:  # a row's wrapping costs nothing, outside the vector loop
+            self.choices.append(before_wrap)
+        return Coordinate(moved + extent * (indicator(before_wrap) - int(node.shift < 0)), at.guards)
 
-    def _in_pieces(self, node: Join, element: _Element) -> list[Point]:
+    def _in_pieces(self, node: Concat, element: _Element) -> list[Point]:
         starts, (position, guards) = element.tensor.starts, element.point[node.axis]
         before = [start - position for start in starts[1:]]
         self.choices += before
@@ -136,15 +139,17 @@ class Expression:
                 return emitter.number(node.dtype.type(1))  # the number that fewest operations warn about
             case Iota():
                 return emitter.position(*element.point[0])
-            case Lookup():
+            case Gather():
                 return self._looked_up(emitter, element, operands)
         return operands[0]
 
     def _looked_up(self, emitter: Emitter, element: _Element, indices: Sequence[Value]) -> Value:
         """Locates the element at unknown indices, and reads the table's strides off the result."""
-        (table, links), apply = element.tensor.operands[0], emitter.apply
+        (table, index_map), apply = element.tensor.operands[0], emitter.apply
         unknowns = [Variable(f"unknown{n}", axis.extent) for n, axis in enumerate(table.result[: len(indices)])]
-        trailing = [element.point[link.axis] if link else _FIRST for link in links[len(indices) :]]
+        trailing = [
+            element.point[axis_index.axis] if axis_index else _FIRST for axis_index in index_map[len(indices) :]
+        ]
         buffer, place = self._locate(table, (*(Coordinate(unknown.index) for unknown in unknowns), *trailing))
         offsets, checks = [], []
         for index, unknown in zip(indices, unknowns):
@@ -181,7 +186,7 @@ def _reshaped(node: Reshape, tensor: Tensor, point: Point) -> Point:
 def _chosen(emitter: Emitter, join: _Element, values: dict[_Element, Value]) -> Value:
     """A chain of conditionals over the pieces that this stretch of the loops can reach."""
     node, starts = join.tensor.node, join.tensor.starts
-    assert isinstance(node, Join)
+    assert isinstance(node, Concat)
     *earlier, last = [n for n, own in enumerate(join.pieces) if not emitter.never_hold(own)] or [0]
     value = values[join.operands[last]]
     for n in reversed(earlier):

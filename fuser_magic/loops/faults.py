@@ -24,8 +24,8 @@ from fuser_magic.loops.ir import (
     Flag,
     Fold,
     For,
-    Gather,
     Holds,
+    IndexedLoad,
     Kernel,
     Mask,
     Number,
@@ -39,15 +39,15 @@ _SILENT = ("erf", "erfc", "expit", "gammaln")  # SciPy's, which give no warnings
 _Kind: TypeAlias = Literal["divide", "over", "invalid", "error"]
 
 
-def with_checks(kernel: Kernel, *, diagnose: bool, screen: bool = False) -> Kernel:
+def with_checks(kernel: Kernel, *, checked: bool, screen: bool = False) -> Kernel:
     """`screen` suits data that is full of infinity or NaN: a quick test then spares most of it the diagnosis."""
     faults: list[Fault] = []
-    phases = [replace(phase, body=_checked(phase.body, faults, diagnose, screen)) for phase in kernel.phases]
+    phases = [replace(phase, body=_checked(phase.body, faults, checked, screen)) for phase in kernel.phases]
     return replace(kernel, phases=phases, faults=faults)
 
 
-def _checked(block: Block, faults: list[Fault], diagnose: bool, screen: bool) -> Block:
-    body = [replace(s, body=_checked(s.body, faults, diagnose, screen)) if isinstance(s, For) else s for s in block]
+def _checked(block: Block, faults: list[Fault], checked: bool, screen: bool) -> Block:
+    body = [replace(s, body=_checked(s.body, faults, checked, screen)) if isinstance(s, For) else s for s in block]
     operations = [statement for statement in block if isinstance(statement, Apply) and statement.origin]
     checks = _Checks(body, faults)
     for operation in operations:
@@ -58,13 +58,13 @@ def _checked(block: Block, faults: list[Fault], diagnose: bool, screen: bool) ->
                 checks.flag(operation, kind, condition)
 
     for gather in block:
-        if isinstance(gather, Gather):
+        if isinstance(gather, IndexedLoad):
             checks.flag(gather, "error", checks.apply("invert", gather.in_range))
 
     suspects = list(filter(_may_warn, operations))
-    ends = _ends(block, suspects, through_sums=not diagnose)
+    ends = _ends(block, suspects, through_sums=not checked)
     watched = [checks.where_valid(end, end, checks.number(0, end)) for end in ends]
-    if not diagnose:
+    if not checked:
         body.extend(map(Watch, watched))
     elif watched:
         trouble = (checks.any_lane(checks.apply("invert", checks.apply("isfinite", value))) for value in watched)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from fuser_magic.domains import IterDomain, Merge, Resize, Split, Transform
 from fuser_magic.domains.axes import leaves_after, sources_of, steps_leading_to
-from fuser_magic.graph.index_maps import Links
+from fuser_magic.graph.index_maps import IndexMap
 from fuser_magic.schedule.core.stages import Stage
 from fuser_magic.symbolic import ONE, ZERO, Index, Lane, Thread, Variable, product
 
@@ -171,8 +171,8 @@ class Indexing:
         return place._replace(guards=place.guards | skipped)
 
     def _matched_axes(self, reader: Stage) -> Mapping[IterDomain, IterDomain]:
-        links: Links = next(links for stage, links in self.stage.readers if stage is reader)
-        return self.stage.match(reader, links, self.stage.position)[1]
+        index_map: IndexMap = next(index_map for stage, index_map in self.stage.readers if stage is reader)
+        return self.stage.match(reader, index_map, self.stage.position)[1]
 
     def _place(self, result: Sequence[Coordinate], pieces: Mapping[IterDomain, Coordinate]) -> Place:
         found = []

@@ -23,8 +23,8 @@ from fuser_magic.loops.ir import (
     Flag,
     Fold,
     For,
-    Gather,
     Holds,
+    IndexedLoad,
     Kernel,
     Load,
     Mask,
@@ -139,7 +139,7 @@ class _Interpreter:
                 return np.asarray(self.index(value.index), np.int64)
             case Load():
                 return self.load(value.buffer, self.index(value.index), self.holds(value.mask))
-            case Gather():
+            case IndexedLoad():
                 offsets = self.index(value.index) + self.values[value.offset]
                 return self.load(value.buffer, offsets, self.holds(value.mask) & self.values[value.in_range])
             case Fold():

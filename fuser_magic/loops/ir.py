@@ -68,7 +68,7 @@ class Load(Value):
 
 
 @dataclass(eq=False)
-class Gather(Value):
+class IndexedLoad(Value):
     """A load from `index + offset`, where `offset` is an int64 value, scalar or vector.
 
     A lane touches no memory, and is zero, unless both the mask and the bool value `in_range` hold for it.
@@ -222,7 +222,7 @@ def walk(block: Block) -> Iterator[Statement]:
 
 def indices_of(statement: Statement) -> Sequence[Index]:
     match statement:
-        case Load() | Gather() | Store():
+        case Load() | IndexedLoad() | Store():
             return statement.index, *statement.mask
         case Position():
             return (statement.index,)

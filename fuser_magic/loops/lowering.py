@@ -17,7 +17,7 @@ from fuser_magic.loops.indexing import Indexing, Place, Point, place_in_array
 from fuser_magic.loops.ir import BEGIN, END, Buffer, Kernel, Phase, Value
 from fuser_magic.loops.phases import in_phases
 from fuser_magic.loops.pruning import without_unread_scratch
-from fuser_magic.schedule.core.nesting import Loop, Nest
+from fuser_magic.schedule.core.nesting import Nest, SharedLoop
 from fuser_magic.schedule.core.stages import Stage
 from fuser_magic.schedule.core.tensor import Tensor
 from fuser_magic.symbolic import ONE, ZERO, Index, Variable, indicator, product
@@ -61,9 +61,9 @@ class _Lowering:
         threads = sorted({t for indexing in self.indexing.values() for t in indexing.threads.values()}, key=repr)
         return Kernel(list(dict.fromkeys(self.arrays.values())), scratch, scalars, phases, threads=threads)
 
-    def _name_counters(self, items: Iterable[Loop | Stage], numbers: itertools.count[int]) -> None:
+    def _name_counters(self, items: Iterable[SharedLoop | Stage], numbers: itertools.count[int]) -> None:
         for loop in items:
-            if isinstance(loop, Loop):
+            if isinstance(loop, SharedLoop):
                 counter = Variable(f"i{next(numbers)}", loop.stages[0].size(loop.stages[0].loops[loop.depth]))
                 for stage in loop.stages:
                     self.counters[stage].append(counter)
@@ -75,7 +75,7 @@ class _Lowering:
             return Buffer(stage.tensor.name, stage.tensor.node.dtype, "tile", size)
         return Buffer(stage.tensor.name, stage.tensor.node.dtype, "private" if stage.position else "shared", size)
 
-    def _items(self, items: Sequence[Loop | Stage]) -> None:
+    def _items(self, items: Sequence[SharedLoop | Stage]) -> None:
         for item in items:
             if isinstance(item, Stage):
                 self._compute(item)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple
 
-from fuser_magic.schedule.core.nesting import Loop, Nest
+from fuser_magic.schedule.core.nesting import Nest, SharedLoop
 from fuser_magic.schedule.core.stages import Stage
 from fuser_magic.symbolic import ONE, Index, minimum
 
@@ -19,19 +19,19 @@ from fuser_magic.symbolic import ONE, Index, minimum
 class PhasePlan(NamedTuple):
     tasks: Index
     overlap: int
-    items: list[Loop | Stage]
+    items: list[SharedLoop | Stage]
 
 
 def in_phases(nest: Nest) -> Iterator[PhasePlan]:
     by_rows = {stage for space in nest.schedule.group.sections if space.rows is not None for stage in space.dims}
 
-    def goes_by_rows(loop: Loop) -> bool:
+    def goes_by_rows(loop: SharedLoop) -> bool:
         return all(stage.tensor.node in by_rows and stage.loops[0] is stage.tensor.axes[0] for stage in loop.stages)
 
-    def share_a_phase(earlier: Loop | None, later: Loop | None) -> bool:
+    def share_a_phase(earlier: SharedLoop | None, later: SharedLoop | None) -> bool:
         return goes_by_rows(earlier) and goes_by_rows(later) if earlier and later else earlier is later
 
-    phases: list[list[Loop | Stage]] = []
+    phases: list[list[SharedLoop | Stage]] = []
     for item in nest.body:
         if not (phases and share_a_phase(_threaded(phases[-1][-1]), _threaded(item))):
             phases.append([])
@@ -42,6 +42,6 @@ def in_phases(nest: Nest) -> Iterator[PhasePlan]:
         yield PhasePlan(tasks, max(count.value for count in counts) - tasks.value, items)
 
 
-def _threaded(item: Loop | Stage) -> Loop | None:
-    is_threaded = isinstance(item, Loop) and item.stages[0].parallel_type(item.stages[0].loops[0]).divides_tasks
-    return item if isinstance(item, Loop) and is_threaded else None
+def _threaded(item: SharedLoop | Stage) -> SharedLoop | None:
+    is_threaded = isinstance(item, SharedLoop) and item.stages[0].parallel_type(item.stages[0].loops[0]).divides_tasks
+    return item if isinstance(item, SharedLoop) and is_threaded else None

@@ -15,8 +15,8 @@ from fuser_magic.loops.ir import (
     Flag,
     Fold,
     For,
-    Gather,
     Holds,
+    IndexedLoad,
     Kernel,
     Load,
     Mask,
@@ -87,7 +87,7 @@ class _Printer:
         match value:
             case Load():
                 return f"{self.name(value.buffer)}[{value.index}]{_condition(value.mask, ' if ')}"
-            case Gather():
+            case IndexedLoad():
                 element = f"{self.name(value.buffer)}[{value.index} + {self.name(value.offset)}]"
                 return f"{element} if {self.name(value.in_range)}{_condition(value.mask, ' and ')}"
             case Position():

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import replace
 
-from fuser_magic.loops.ir import Block, Buffer, For, Gather, Kernel, Load, Store
+from fuser_magic.loops.ir import Block, Buffer, For, IndexedLoad, Kernel, Load, Store
 
 
 def without_unread_scratch(kernel: Kernel) -> Kernel:
-    read = {statement.buffer for statement in kernel.statements() if isinstance(statement, Load | Gather)}
+    read = {statement.buffer for statement in kernel.statements() if isinstance(statement, Load | IndexedLoad)}
     if not (unread := set(kernel.scratch) - read):
         return kernel
     phases = [replace(phase, body=_without_stores(phase.body, unread)) for phase in kernel.phases]

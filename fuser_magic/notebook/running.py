@@ -63,7 +63,7 @@ class Run(NamedTuple):
 
     def _reported(self, value: Any) -> Any:
         is_automatic = self.session.options.only_where_it_pays
-        if not self.settings["quiet"] and (self.session.tallies or not is_automatic):
+        if not self.settings["quiet"] and (self.session.counters or not is_automatic):
             from fuser_magic.display.show import show  # it is slow to import, and -q has no need of it
 
             show(self.session.report(), static=self.settings["static"], brief=is_automatic)

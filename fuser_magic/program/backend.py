@@ -37,7 +37,7 @@ class ProgramOptions:
 
 class Repeated(NamedTuple):
     faults: Sequence[Fault]
-    turns: int  # how many were taken, each of them whole
+    iterations: int  # how many were taken, each of them whole
 
 
 def swapped(arrays: tuple[Any, ...], swaps: Sequence[tuple[int, int]]) -> tuple[Any, ...]:
@@ -50,15 +50,15 @@ class Executable(Protocol):
 
     def load(self) -> None: ...
 
-    def new_tally(self) -> Any: ...
+    def new_counters(self) -> Any: ...
 
-    def read(self, tally: Any) -> list[tuple[int, float]]: ...
+    def read(self, counters: Any) -> list[tuple[int, float]]: ...
 
     def run(
         self,
         arrays: tuple[Any, ...],
         scalars: tuple[Any, ...],
-        tally: Any,
+        counters: Any,
         threads: int | None = None,
         quiet: bool = False,
     ) -> Sequence[Fault]: ...
@@ -67,8 +67,8 @@ class Executable(Protocol):
         self,
         arrays: tuple[Any, ...],
         scalars: tuple[Any, ...],
-        tally: Any,
-        turns: int,
+        counters: Any,
+        iterations: int,
         swaps: Sequence[tuple[int, int]],
         threads: int | None = None,
         quiet: bool = False,

@@ -43,18 +43,18 @@ class PlannedKernel:
     placements: Mapping[Node, Placement]
 
     @cached_property
-    def watching(self) -> Variant:
-        return Variant(with_checks(self.kernel, diagnose=False), self.group.strides, self.options.fast_math)
+    def fast(self) -> Variant:
+        return Variant(with_checks(self.kernel, checked=False), self.group.strides, self.options.fast_math)
 
     @cached_property
-    def diagnosing(self) -> Variant:
+    def checked(self) -> Variant:
         """One that could have watched is needed only once the data has shown infinity or NaN, and expects more."""
-        checked = with_checks(self.kernel, diagnose=True, screen=self.can_rerun)
+        checked = with_checks(self.kernel, checked=True, screen=self.can_rerun)
         return Variant(checked, self.group.strides, self.options.fast_math)
 
     @property
     def first_variant(self) -> Variant:
-        return self.watching if self.can_rerun else self.diagnosing
+        return self.fast if self.can_rerun else self.checked
 
     @property
     def key(self) -> str:

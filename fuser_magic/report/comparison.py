@@ -98,7 +98,7 @@ def estimate(record: RunRecord) -> tuple[float, float]:
     shared = seconds - (timing.own_seconds - timing.replay_seconds)  # what Python and NumPy did as written
     shared -= sum(tasks.runs * _median(tasks.timing.fused) for tasks in timing.tasks)
     if not record.copy_seconds:  # a launch on the GPU returns at once, and the wait for it comes later
-        shared -= sum(_kernel_seconds(r) for r in record.launched if r.program.kernels[0].device == "cuda")
+        shared -= sum(_kernel_seconds(r) for r in record.launched if r.kernels[0].device == "cuda")
     plain = max(shared, 0.0) + (parts["parts_baseline_seconds"] or 0.0)
     return max(warm, shared), _median(timing.baseline) if timing.baseline else max(plain, timing.least_baseline)
 
@@ -119,11 +119,11 @@ def _parts(record: RunRecord) -> dict[str, Any]:
 
 def runs_of(region: Launched) -> int:
     """A region that was only planned counts as run once."""
-    return max([1, *(launches for launches, _ in region.tallies)])
+    return max([1, *(launches for launches, _ in region.counters)])
 
 
 def _kernel_seconds(region: Launched) -> float:
-    return sum(seconds for _, seconds in region.tallies)
+    return sum(seconds for _, seconds in region.counters)
 
 
 def _median(seconds: Sequence[float]) -> float:

@@ -91,7 +91,7 @@ class Diagram:
 
     def _add_region(self, region: Launched, why_apart: str) -> None:
         in_memory: dict[Node, Box] = {}
-        for planned in region.program.kernels:
+        for planned in region.kernels:
             reason, advice = planned.group.boundary or (why_apart, "")
             kernel = self._kernels[planned.key]
             cluster = Cluster(f"c{len(self.clusters)}", kernel, region.source, lines_of(planned), reason, advice)
@@ -166,7 +166,7 @@ def distinct_regions(regions: Iterable[Launched]) -> list[Launched]:
     """One for each stretch of code, though a loop may have planned it for many sizes."""
     found: dict[object, Launched] = {}
     for region in regions:
-        keys = tuple(planned.key for planned in region.program.kernels)
+        keys = tuple(planned.key for planned in region.kernels)
         found.setdefault((region.source.filename, tuple(region.operations), keys), region)
     return list(found.values())
 

@@ -79,7 +79,7 @@ def summarise(regions: Iterable[Launched]) -> dict[str, KernelSummary]:
     """By `PlannedKernel.key`, in order of first use."""
     found: dict[str, KernelSummary] = {}
     for region in regions:
-        for planned, (launches, seconds) in zip(region.program.kernels, region.tallies):
+        for planned, (launches, seconds) in zip(region.kernels, region.counters):
             if planned.key not in found:
                 found[planned.key] = KernelSummary(f"kernel {len(found) + 1}", region, planned)
             kernel = found[planned.key]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from fuser_magic.backends import Program
+    from fuser_magic.program.kernels import PlannedKernel
     from fuser_magic.graph.nodes import Graph, Origin
 
 
@@ -65,8 +65,8 @@ class Launched(NamedTuple):
 
     source: Source
     graph: Graph
-    program: Program
-    tallies: Sequence[tuple[int, float]]  # launches and seconds, for each of `program.kernels`
+    kernels: Sequence[PlannedKernel]
+    counters: Sequence[tuple[int, float]]  # launches and seconds, for each of `kernels`
     operations: Sequence[Origin]  # as the user wrote them
     timing: Timing | None
     reason: str = ""  # why it goes no further

@@ -55,7 +55,7 @@ class Report:
     def bytes_saved(self) -> int:
         """An estimate of the memory traffic that running each operation apart would have added."""
         return sum(
-            runs_of(region) * max(0, unfused_bytes(region.graph) - sum(k.bytes for k in region.program.kernels))
+            runs_of(region) * max(0, unfused_bytes(region.graph) - sum(k.bytes for k in region.kernels))
             for region in self.record.launched
         )
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from fuser_magic.frontend.trace.devices import ghost_of, is_on_gpu, on_host
+from fuser_magic.frontend.trace.devices import is_on_gpu, meta_of, on_host
 
 MOST_BYTES = 1 << 29  # of the user's data that is copied
 _CHUNK = 1 << 16
@@ -27,7 +27,7 @@ def root_of(array: Any) -> Any:
 
 
 def span_of(array: Any) -> int:
-    low, high = byte_bounds(ghost_of(array))
+    low, high = byte_bounds(meta_of(array))
     return high - low
 
 
@@ -45,7 +45,7 @@ class ArrayCopier:
     def copy(self, array: Any, root: Any = None) -> Any:
         root = root_of(array) if root is None else root
         if id(root) not in self._buffers:
-            low, high = byte_bounds(ghost_of(root))
+            low, high = byte_bounds(meta_of(root))
             buffer = (sys.modules["cupy"] if is_on_gpu(root) else np).empty(high - low, np.uint8)
             _view_in(buffer, root, low)[...] = root
             self._buffers[id(root)] = root, buffer, low
@@ -58,7 +58,7 @@ class ArrayCopier:
 
 
 def _view_in(buffer: Any, model: Any, low: int) -> Any:
-    offset = ghost_of(model).__array_interface__["data"][0] - low if model.size else 0
+    offset = meta_of(model).__array_interface__["data"][0] - low if model.size else 0
     if is_on_gpu(model):
         return type(model)(model.shape, model.dtype, buffer.data + offset, model.strides)
     return np.ndarray(model.shape, model.dtype, buffer, offset, model.strides)

@@ -13,7 +13,7 @@ from fuser_magic.report.records import RunTiming
 T = TypeVar("T")
 
 # What rewritten code calls. None of these calls another, or the user's code.
-_ENTRY_POINTS = "__init__", "as_written", "finished", "runs", "gives", "begin_loop", "has_turns", "end_loop"
+_ENTRY_POINTS = "__init__", "as_written", "finished", "runs", "gives", "begin_loop", "has_iterations", "end_loop"
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuser_magic.frontend.trace.devices import clock_for, ghost_of
+from fuser_magic.frontend.trace.devices import clock_for, meta_of
 from fuser_magic.frontend.trace.storage import Existing
 from fuser_magic.frontend.trace.trace import Performed
 from fuser_magic.frontend.trace.values import Array, Guarded, Symbolic, Value, leaves
@@ -20,7 +20,7 @@ from fuser_magic.timing.clock import now
 
 if TYPE_CHECKING:
     from fuser_magic.frontend.trace.region import Ending
-    from fuser_magic.jit.compiled_region import Plan
+    from fuser_magic.jit.compiled_region import CompiledRegion
     from fuser_magic.jit.frame import Frame
     from fuser_magic.jit.session import Session
 
@@ -30,7 +30,7 @@ _ENOUGH_RUNS, _MOST_RUNS = 4, 100  # the first is cold, and counts only if it is
 _LARGEST_TEMPORARY = 4 * MOST_BYTES
 
 
-def time_region(frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tuple[Any, ...]) -> Timing:
+def time_region(frame: Frame, plan: CompiledRegion, arrays: tuple[Any, ...], scalars: tuple[Any, ...]) -> Timing:
     """Call it just before a launch. It traces the region again, since the plan may have been made on other arrays."""
     session, started, timing, ending = frame.session, now(), None, None
     assert session.timing
@@ -54,30 +54,35 @@ def time_region(frame: Frame, plan: Plan, arrays: tuple[Any, ...], scalars: tupl
 
 
 def _measure(
-    plan: Plan, ending: Ending, arrays: tuple[Any, ...], scalars: tuple[Any, ...], session: Session, deadline: float
+    plan: CompiledRegion,
+    ending: Ending,
+    arrays: tuple[Any, ...],
+    scalars: tuple[Any, ...],
+    session: Session,
+    deadline: float,
 ) -> Timing | None:
     """None where not even one of NumPy's operations could be timed."""
     program, performed = plan.program, ending.t.performed
     assert program
-    tally, written = (
-        program.new_tally(),
+    counters, written = (
+        program.new_counters(),
         [ending.host.sample(write.target.memory.host) for write in ending.t.accesses.writes],
     )
-    made = [leaf.ghost.nbytes for each in performed if each.is_work for leaf in _arrays_in(each.result)]
+    made = [leaf.meta.nbytes for each in performed if each.is_work for leaf in _arrays_in(each.result)]
     if max([*made, *map(span_of, written), 0]) > _LARGEST_TEMPORARY:
         return None
 
     def protected(array: Any, copier: ArrayCopier) -> Any:
-        if not any(np.may_share_memory(ghost_of(array), ghost_of(target)) for target in written):
+        if not any(np.may_share_memory(meta_of(array), meta_of(target)) for target in written):
             return array
         return copier.copy(array, array if span_of(root_of(array)) > _LARGEST_TEMPORARY else None)
 
     def run_fused() -> tuple[float, list[Any]]:
-        copier, clock = ArrayCopier(), clock_for(tally)
+        copier, clock = ArrayCopier(), clock_for(counters)
         given = [protected(a, copier) if isinstance(h, Existing) else None for h, a in zip(ending.positions, arrays)]
         started = clock()
         own = [np.empty_like(model) if array is None else array for array, model in zip(given, arrays)]
-        program.run(tuple(own), scalars, tally, session.options.threads, True)
+        program.run(tuple(own), scalars, counters, session.options.threads, True)
         return clock() - started, own
 
     started, share = now(), _SAMPLING * BUDGET / (1 + len(session.timings))
@@ -107,7 +112,7 @@ def _arrays_in(value: Value) -> list[Array]:
 
 
 def _bytes_touched(operation: Performed) -> int:
-    return sum(array.ghost.nbytes for array in _arrays_in((operation.args, operation.result))) * operation.is_work
+    return sum(array.meta.nbytes for array in _arrays_in((operation.args, operation.result))) * operation.is_work
 
 
 class _Replay:

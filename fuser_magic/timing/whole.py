@@ -91,7 +91,7 @@ def before_call(options: Options, code: CodeType, variables: FunctionType) -> Sn
         rewritten = instrumented.like(copied)
 
         def fused(given: Any, session: Session) -> Any:
-            token, session.root = RUNNING.set(session), instrumented.routine
+            token, session.root = RUNNING.set(session), instrumented.code_unit
             try:
                 return rewritten(*given[0], **given[1])
             finally:

@@ -28,7 +28,7 @@ def strided(node, strides):
     return np.lib.stride_tricks.as_strided(memory, node.shape, [stride * node.dtype.itemsize for stride in strides])
 
 
-def run(trace, planned, diagnose=True):
+def run(trace, planned, checked=True):
     """Returns each node's array, and the kinds of fault that were flagged, with "alarm" for that of a watch."""
     arrays, kinds = {**trace.arguments, **trace.targets}, set()
     for output in trace.graph.outputs:
@@ -36,7 +36,7 @@ def run(trace, planned, diagnose=True):
     for nested, kernel in planned:
         for node in {buffer.node for buffer in kernel.arrays} - arrays.keys():
             arrays[node] = strided(node, nested.schedule.group.strides[node])
-        checked = with_checks(kernel, diagnose=diagnose)
+        checked = with_checks(kernel, checked=checked)
         status = interpret(checked, arrays)
         kinds |= {"alarm"} if status & ALARM else set()
         kinds |= {fault.kind for bit, fault in enumerate(checked.faults) if status >> (bit + 1) & 1}
@@ -51,10 +51,10 @@ def assert_matches(actual, expected):
         np.testing.assert_array_equal(actual, expected)
 
 
-def check(trace, schedule=None, vector_bytes=64, diagnose=True):
+def check(trace, schedule=None, vector_bytes=64, checked=True):
     """Asserts NumPy's values and no faults."""
     planned = plan(trace.graph, schedule, vector_bytes)
-    arrays, kinds = run(trace, planned, diagnose)
+    arrays, kinds = run(trace, planned, checked)
     for node, expected in trace.expected.items():
         assert_matches(arrays[node], expected)
     assert not kinds

@@ -211,7 +211,7 @@ class RandomSchedule:
                 self.transform(tensor)
             self.bind(self.rfactor(tensor))
         for consumer in chosen:
-            producers = [tensor for tensor in tensors if consumer.links_to(tensor) is not None]
+            producers = [tensor for tensor in tensors if consumer.index_map_to(tensor) is not None]
             for producer in self.random.sample(producers, min(len(producers), self.random.choice((0, 1, 1, 2)))):
                 self.place(producer, consumer)
 

@@ -7,7 +7,7 @@ from interpreting import check, plan, run, statements
 from tracing import Trace, Traced
 
 from fuser_magic.fusion.groups import find_groups
-from fuser_magic.graph.nodes import Empty, Join
+from fuser_magic.graph.nodes import Concat, Empty
 from fuser_magic.loops.ir import Apply, For, Load, Store
 from fuser_magic.loops.printer import print_kernel
 from fuser_magic.symbolic import Index, Lane, Size, Variable
@@ -169,7 +169,7 @@ def test_a_view_of_a_join_keeps_only_the_pieces_that_it_touches():
     assert joined.node.operands == (a.node, b.node, c.node)
     assert joined[5:11].node is b.node
     assert joined[12].node is c[1].node
-    assert isinstance(joined[::-4].node, Join)
+    assert isinstance(joined[::-4].node, Concat)
     check(trace.finish(y=joined[::-4] + 1, z=joined[3:12]))
 
 
@@ -217,7 +217,7 @@ def test_real_faults_raise_the_alarm_and_are_diagnosed(function, fault):
     with np.errstate(all="ignore"):
         trace = traced(function, (150,))
     assert faults_of(trace) == {fault}
-    assert run(trace, plan(trace.graph), diagnose=False)[1] == {"alarm"}
+    assert run(trace, plan(trace.graph), checked=False)[1] == {"alarm"}
 
 
 @pytest.mark.parametrize(("least", "faults"), [(0, set()), (0.5, {"error"})])

@@ -27,7 +27,9 @@ def check_compiled(drawn, schedule=None):
     outside = [np.isnan(memory) for memory in drawn.memory]
     placements = {node: Placement(position, 0) for position, node in enumerate(arrays)}
     program = Program(graph, placements, ProgramOptions(schedule=schedule))
-    faults = program.run(tuple(arrays.values()), tuple(trace.arguments[s] for s in graph.scalars), program.new_tally())
+    faults = program.run(
+        tuple(arrays.values()), tuple(trace.arguments[s] for s in graph.scalars), program.new_counters()
+    )
     for node, expected in trace.expected.items():
         assert_matches(arrays[node], expected)
     assert not faults
@@ -36,7 +38,7 @@ def check_compiled(drawn, schedule=None):
 
 def check_seed(seed, all_kinds, schedule, compiled):
     try:
-        planned = check(RandomGraph(seed, all_kinds).trace, schedule, vector_bytes=16 << seed % 3, diagnose=seed % 2)
+        planned = check(RandomGraph(seed, all_kinds).trace, schedule, vector_bytes=16 << seed % 3, checked=seed % 2)
         if compiled:
             check_compiled(RandomGraph(seed, all_kinds), schedule)
     except Exception as error:

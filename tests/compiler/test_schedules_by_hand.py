@@ -139,5 +139,5 @@ def test_a_padded_broadcast_axis_neither_spoils_nor_reads_unset_elements():
     trace = Trace()
     t = trace.input(filled(1, 5)).sqrt().named("t")
     trace.finish(y=1 / t)
-    check(trace, lambda s: s["t"].resize(0, 1, 1), diagnose=False)
-    check(trace, lambda s: s["t"].resize(0, 1, 1).parallelize(0, "vector"), diagnose=False)
+    check(trace, lambda s: s["t"].resize(0, 1, 1), checked=False)
+    check(trace, lambda s: s["t"].resize(0, 1, 1).parallelize(0, "vector"), checked=False)

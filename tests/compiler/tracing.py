@@ -7,7 +7,7 @@ import numpy as np
 
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.layout import dense_strides
-from fuser_magic.graph.nodes import Constant, Graph, Input, Origin, Output, Pick, Scalar, View
+from fuser_magic.graph.nodes import Constant, Graph, Input, Origin, Output, Scalar, View, ViewIndex
 
 
 def element_strides(array):
@@ -41,7 +41,7 @@ class Trace:
         return Traced(self, self.builder.iota(extent), np.arange(extent))
 
     def join(self, pieces, axis):
-        node = self.builder.join([piece.node for piece in pieces], axis)
+        node = self.builder.concat([piece.node for piece in pieces], axis)
         return Traced(self, node, np.concatenate([piece.value for piece in pieces], axis))
 
     def apply(self, op, *operands):
@@ -142,21 +142,21 @@ class Traced:
     def __getitem__(self, key):
         key = key if isinstance(key, tuple) else (key,)
         key += (slice(None),) * (len(self.shape) - sum(part is not None for part in key))
-        extents, axes, picks = iter(self.shape), itertools.count(), []
+        extents, axes, view_map = iter(self.shape), itertools.count(), []
         for part in key:
             if part is None:
                 next(axes)
             elif isinstance(part, slice):
                 start, _, step = part.indices(next(extents))
-                picks.append(Pick(next(axes), start, step))
+                view_map.append(ViewIndex(next(axes), start, step))
             else:
-                picks.append(Pick(None, part % next(extents)))
-        return self._next(self.builder.view(self.node, self.value[key].shape, picks), self.value[key])
+                view_map.append(ViewIndex(None, part % next(extents)))
+        return self._next(self.builder.view(self.node, self.value[key].shape, view_map), self.value[key])
 
     def transpose(self, *order):
         order = order or tuple(reversed(range(len(self.shape))))
-        value, picks = self.value.transpose(order), [Pick(order.index(axis)) for axis in range(len(order))]
-        return self._next(self.builder.view(self.node, value.shape, picks), value)
+        value, view_map = self.value.transpose(order), [ViewIndex(order.index(axis)) for axis in range(len(order))]
+        return self._next(self.builder.view(self.node, value.shape, view_map), value)
 
     def broadcast(self, shape):
         return self._next(self.builder.broadcast(self.node, shape), np.broadcast_to(self.value, shape))
@@ -168,6 +168,6 @@ class Traced:
         return self._next(self.builder.roll(self.node, shift, axis), np.roll(self.value, shift, axis))
 
     def lookup(self, *indices):
-        node = self.builder.lookup(self.node, [index.node for index in indices])
+        node = self.builder.gather(self.node, [index.node for index in indices])
         wrapped = tuple(index.value % extent for index, extent in zip(indices, self.shape))
         return self._next(node, self.value[wrapped])

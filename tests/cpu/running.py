@@ -23,8 +23,12 @@ class Compiled:
                 self.arrays[output.node] = allocate(output.node.shape, output.node.dtype)
         placements = {node: Placement(position, 0) for position, node in enumerate(self.arrays)}
         self.program = Program(graph, placements, ProgramOptions(**options))
-        self.tally = self.program.new_tally()
-        self.arguments = tuple(self.arrays.values()), tuple(trace.arguments[node] for node in graph.scalars), self.tally
+        self.counters = self.program.new_counters()
+        self.arguments = (
+            tuple(self.arrays.values()),
+            tuple(trace.arguments[node] for node in graph.scalars),
+            self.counters,
+        )
 
     def run(self, **keywords):
         return self.program.run(*self.arguments, **keywords)

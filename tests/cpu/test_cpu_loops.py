@@ -20,27 +20,27 @@ def smoothing(u, scale):
     return Program(trace.graph, placements, ProgramOptions())
 
 
-@pytest.mark.parametrize("turns", [1, 8, 9])
+@pytest.mark.parametrize("iterations", [1, 8, 9])
 @pytest.mark.parametrize("scale", [0.4, 1e60, 1e70])
 @pytest.mark.parametrize("layout", [np.array, np.asfortranarray, lambda u: u[:, :-1]])
-def test_a_stencil_in_place_takes_turns_with_a_spare(turns, scale, layout):
+def test_a_stencil_in_place_takes_iterations_with_a_spare(iterations, scale, layout):
     u = layout(np.random.default_rng(0).random((40, 50)))
     program, expected = smoothing(u, scale), u.copy()
     with np.errstate(over="ignore"):
-        for _ in range(turns):
+        for _ in range(iterations):
             expected[1:-1, 1:-1] = (expected[2:, 1:-1] + expected[1:-1, :-2]) * scale
-    faults, _ = program.repeat((u,), (), tally := program.new_tally(), turns, [])
+    faults, _ = program.repeat((u,), (), counters := program.new_counters(), iterations, [])
     np.testing.assert_array_equal(u, expected)
     assert {fault.kind for fault in faults} == ({"over"} if np.isinf(expected).any() else set())
-    copies = 0 if turns > 1 and u.flags.forc else turns
-    assert [launches for launches, _ in program.read(tally)] == [turns, copies]
+    copies = 0 if iterations > 1 and u.flags.forc else iterations
+    assert [launches for launches, _ in program.read(counters)] == [iterations, copies]
 
 
 def test_an_array_that_is_passed_twice_gets_no_spare():
     u = np.random.default_rng(0).random((40, 50))
     program = smoothing(u, 0.4)
-    program.repeat((u, u[3]), (), tally := program.new_tally(), 9, [])
-    assert [launches for launches, _ in program.read(tally)] == [9, 9]
+    program.repeat((u, u[3]), (), counters := program.new_counters(), 9, [])
+    assert [launches for launches, _ in program.read(counters)] == [9, 9]
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])

@@ -105,7 +105,7 @@ def test_a_lookup_touches_nothing_out_of_range(dtype, by_row, target):
     offsets = np.where(np.arange(48) % 19 == 2, 10**12, np.arange(48) % 6)
     lanes, place = (1, loop.counter.index) if by_row else (8, loop.point)
     offset, in_range = (loop.add(ir.Load(a.dtype, lanes, loop.buffer(a), place, ())) for a in (offsets, offsets < 6))
-    found = loop.keep(ir.Gather(table.dtype, 8, loop.buffer(table), loop.point, loop.mask, offset, in_range), 45)
+    found = loop.keep(ir.IndexedLoad(table.dtype, 8, loop.buffer(table), loop.point, loop.mask, offset, in_range), 45)
     assert_agrees_with_interpreter(loop, [found], target)
 
 

@@ -35,7 +35,7 @@ def kinds(faults):
 
 
 def launches(compiled):
-    return [count for count, _ in compiled.program.read(compiled.tally)]
+    return [count for count, _ in compiled.program.read(compiled.counters)]
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -67,9 +67,9 @@ def test_scalars_of_every_dtype_arrive_whole():
         value = dtype.type(True if dtype.kind == "b" else -0.1 if dtype.kind == "f" else np.iinfo(dtype).max)
         results[dtype.name] = trace.input(np.ones(4, dtype)) * trace.scalar(value)
     compiled = Compiled(trace.finish(**results))
-    arrays, scalars, tally = compiled.arguments
+    arrays, scalars, counters = compiled.arguments
     for numbers in (scalars, tuple(scalar.item() for scalar in scalars)):
-        compiled.program.run(arrays, numbers, tally)
+        compiled.program.run(arrays, numbers, counters)
         np.testing.assert_equal(compiled.results, compiled.expected)
 
 
@@ -80,7 +80,7 @@ def test_division_by_a_scalar_argument(dtype):
     x, divisor = trace.input(values), trace.scalar(dtype.type(1))
     compiled = Compiled(trace.finish(**{op: x.apply(op, divisor) for op in DIVISIONS}))
     for number in values[:300]:
-        compiled.program.run(compiled.arguments[0], (number,), compiled.tally, quiet=True)
+        compiled.program.run(compiled.arguments[0], (number,), compiled.counters, quiet=True)
         np.testing.assert_array_equal(compiled.results, [getattr(np, op)(values, number) for op in DIVISIONS])
 
 
@@ -92,10 +92,10 @@ def test_placements_may_share_an_array_and_be_unaligned():
     memory[1 : 1 + X.nbytes] = X.view(np.uint8)
     placements = {x.node: Placement(1, 1), trace.graph.outputs[0].node: Placement(1, X.nbytes + 3)}
     program = Program(trace.graph, placements, ProgramOptions())
-    program.run((X, memory), (), program.new_tally())
+    program.run((X, memory), (), program.new_counters())
     np.testing.assert_array_equal(memory[X.nbytes + 3 :].view(X.dtype), X * 3)
     with pytest.raises(TypeError):
-        program.run((memory,), (), program.new_tally())
+        program.run((memory,), (), program.new_counters())
 
 
 def test_nothing_is_contracted_unless_fast_math_allows_it():
@@ -151,16 +151,16 @@ def test_an_error_is_returned_even_when_quiet():
     assert kinds(compiled.run(quiet=True)) == {"error"}
 
 
-@pytest.mark.parametrize("turns", [0, 1, 6, 7])
-def test_repeat_swaps_its_arrays(turns):
+@pytest.mark.parametrize("iterations", [0, 1, 6, 7])
+def test_repeat_swaps_its_arrays(iterations):
     compiled, expected = traced(lambda x: x * 1e50, X.copy()), X
-    for _ in range(turns):
+    for _ in range(iterations):
         expected = expected * 1e50
-    assert kinds(compiled.program.repeat(*compiled.arguments, turns, [(0, 1)]).faults) == (
-        {"over"} if turns == 7 else set()
+    assert kinds(compiled.program.repeat(*compiled.arguments, iterations, [(0, 1)]).faults) == (
+        {"over"} if iterations == 7 else set()
     )
-    np.testing.assert_array_equal(compiled.arguments[0][turns % 2], expected)
-    assert launches(compiled) == [turns]
+    np.testing.assert_array_equal(compiled.arguments[0][iterations % 2], expected)
+    assert launches(compiled) == [iterations]
 
 
 def test_kernels_describe_themselves():

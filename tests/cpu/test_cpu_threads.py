@@ -37,11 +37,15 @@ def test_several_threads_share_one_program():
     compiled = traced(softmax, np.zeros((200, 700)))
 
     def user(seed):
-        x, y, tally = np.random.default_rng(seed).random((200, 700)), np.empty((200, 700)), compiled.program.new_tally()
+        x, y, counters = (
+            np.random.default_rng(seed).random((200, 700)),
+            np.empty((200, 700)),
+            compiled.program.new_counters(),
+        )
         for _ in range(20):
-            compiled.program.run((x, y), (), tally, threads=3)
+            compiled.program.run((x, y), (), counters, threads=3)
             np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(1, keepdims=True))
-        return compiled.program.read(tally)[0][0]
+        return compiled.program.read(counters)[0][0]
 
     with ThreadPoolExecutor(4) as users:
         assert list(users.map(user, range(4))) == [20] * 4

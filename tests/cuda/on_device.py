@@ -55,7 +55,7 @@ def run_graph(trace, schedule=None, program=None):
     arrays = {node: given[node] for node in graph.inputs}
     arrays |= {o.node: given[o.node] if o.node in given else strided(o.node, o.strides) for o in graph.outputs}
     uploaded = dict(zip(arrays, _uploaded(list(arrays.values()))))
-    faults = program.run(tuple(uploaded.values()), tuple(given[s] for s in graph.scalars), program.new_tally())
+    faults = program.run(tuple(uploaded.values()), tuple(given[s] for s in graph.scalars), program.new_counters())
     assert not faults
     return {node: uploaded[node].get() for node in trace.expected}
 

@@ -104,7 +104,7 @@ class FusedSide(Side):
 
     def note_launches(self):
         if report := fuser_magic.last_report():
-            self.launched += [region.program for region in report.record.launched]
+            self.launched += [region.graph for region in report.record.launched]
 
 
 class Sources:

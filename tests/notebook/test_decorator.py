@@ -43,9 +43,9 @@ def test_it_is_the_same_function_but_fused():
 def test_warm_calls_keep_the_promise():
     count = 1
 
-    def plain(v0, values, /, tally=2, *rest, run=1):
+    def plain(v0, values, /, counters=2, *rest, run=1):
         v0 *= 1
-        return np.sqrt(v0 * tally - values) + run + count, v0
+        return np.sqrt(v0 * counters - values) + run + count, v0
 
     x, scaled = X.copy(), fuse(plain)
     for count, more in enumerate([{}] * 9 + [{"tally": 3}, {"run": 0.5}]):  # noqa: B007

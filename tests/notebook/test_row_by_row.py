@@ -13,7 +13,7 @@ SETUP = "u, w = rng.random((2, 301, 256))"
 
 
 def phases_of(report):
-    return [len(planned.kernel.phases) for region in report.record.launched for planned in region.program.kernels]
+    return [len(planned.kernel.phases) for region in report.record.launched for planned in region.kernels]
 
 
 @pytest.mark.parametrize(

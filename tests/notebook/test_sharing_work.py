@@ -83,7 +83,7 @@ def test_a_loop_in_one_call_ends_as_it_would_in_python(notebook, cell, turns):
 def test_all_the_work_around_a_total_is_divided(notebook, cell):
     setup = "a, b = rng.random((2, 100, 6000)); image = rng.random((300, 400, 3))"
     report = notebook.check({"setup": setup, "cell": cell, "kernels": 2})
-    for planned in report.record.launched[0].program.kernels:
+    for planned in report.record.launched[0].kernels:
         first, *combining = planned.kernel.phases
         assert first.tasks.value >= 8
         assert len(combining) <= 1

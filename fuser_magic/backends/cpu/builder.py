@@ -162,16 +162,16 @@ class Value:
     def splat(self, lanes: int) -> Value:
         return self if lanes == self.lanes else self.shuffle([0] * lanes)
 
-    def shuffle(self, picks: Sequence[int], second: Value | None = None) -> Value:
+    def shuffle(self, view_map: Sequence[int], second: Value | None = None) -> Value:
         """Picks lanes from this value followed by `second`."""
         first = self._as_vector()
         other = second._as_vector() if second is not None else first
-        if len(picks) == 1:
-            text = f"extractelement {first if picks[0] < self.lanes else other}, i32 {picks[0] % self.lanes}"
+        if len(view_map) == 1:
+            text = f"extractelement {first if view_map[0] < self.lanes else other}, i32 {view_map[0] % self.lanes}"
         else:
-            order = f"<i32 {', i32 '.join(map(str, picks))}>" if any(picks) else "zeroinitializer"
-            text = f"shufflevector {first}, {other}, <{len(picks)} x i32> {order}"
-        return self.function.value(text, self.dtype, len(picks))
+            order = f"<i32 {', i32 '.join(map(str, view_map))}>" if any(view_map) else "zeroinitializer"
+            text = f"shufflevector {first}, {other}, <{len(view_map)} x i32> {order}"
+        return self.function.value(text, self.dtype, len(view_map))
 
     def _as_vector(self) -> str:
         if self.lanes > 1:

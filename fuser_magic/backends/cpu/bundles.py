@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import TypeAlias
 
 from fuser_magic.backends.cpu.indices import lane_slope
-from fuser_magic.loops.ir import Block, Buffer, For, Gather, Load, Store, When
+from fuser_magic.loops.ir import Block, Buffer, For, IndexedLoad, Load, Store, When
 
 Access: TypeAlias = Load | Store
 
@@ -24,7 +24,9 @@ def find_bundles(block: Block) -> dict[Access, list[Access]]:
     turns: Counter[Buffer] = Counter()  # how often the kind of access to each buffer has changed
     latest: dict[Buffer, Hashable] = {}
     for statement in block:
-        barriers += isinstance(statement, For | When) or (isinstance(statement, Gather) and statement.buffer in latest)
+        barriers += isinstance(statement, For | When) or (
+            isinstance(statement, IndexedLoad) and statement.buffer in latest
+        )
         if isinstance(statement, Load | Store):
             buffer, index = statement.buffer, statement.index
             kind = index - index.offset if isinstance(statement, Store) else None

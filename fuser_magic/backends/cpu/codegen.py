@@ -21,7 +21,7 @@ from fuser_magic.backends.cpu.indices import Indices
 from fuser_magic.backends.cpu.math import FUNCTIONS
 from fuser_magic.backends.cpu.math.arithmetic import muladd
 from fuser_magic.backends.cpu.math.division import Prepared, prepare
-from fuser_magic.backends.cpu.memory import Memory, Region, from_stored, stored_dtype
+from fuser_magic.backends.cpu.memory import Allocation, Memory, from_stored, stored_dtype
 from fuser_magic.backends.cpu.pointers import Pointer
 from fuser_magic.backends.cpu.polling import poll, polled_loops
 from fuser_magic.backends.cpu.target import Target
@@ -72,7 +72,7 @@ class _Phase:
         self.indices.define(ir.END, self.function.parameter("end"))
         self.memory = Memory(self.indices, {b: self._region(b) for b in (*kernel.arrays, *kernel.scratch)})
 
-    def _region(self, buffer: ir.Buffer) -> Region:
+    def _region(self, buffer: ir.Buffer) -> Allocation:
         dtype, workspace = stored_dtype(buffer.dtype), self.function.parameter("workspace")
         if count := count_on_stack(buffer):
             origin = Pointer.on_stack(self.function, dtype, count)
@@ -81,8 +81,8 @@ class _Phase:
                 self.words[buffer] + workspace if buffer.role == "private" else self.words[buffer], dtype
             )
         if buffer.size is None:
-            return Region(origin, self.words[Limit(buffer, False)], self.words[Limit(buffer, True)])
-        return Region(origin, workspace.like(0), self.indices.value(buffer.size))
+            return Allocation(origin, self.words[Limit(buffer, False)], self.words[Limit(buffer, True)])
+        return Allocation(origin, workspace.like(0), self.indices.value(buffer.size))
 
     def finish(self, body: ir.Block, periods: Mapping[ir.For, int]) -> None:
         self.periods = periods
@@ -168,7 +168,7 @@ class _Phase:
                 return from_stored(self.words[value.scalar].convert(f"u{dtype.itemsize}").view(dtype), value.dtype)
             case ir.Position():
                 return self.indices.value(value.index)
-            case ir.Gather():
+            case ir.IndexedLoad():
                 offset, in_range = self._operand(value.offset), self._operand(value.in_range)
                 return from_stored(self.memory.look_up(value, offset, in_range), value.dtype)
             case ir.Fold():

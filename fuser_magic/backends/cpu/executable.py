@@ -22,12 +22,12 @@ from fuser_magic.program.kernels import PlannedKernel, Variant
 from fuser_magic.program.passes.double_buffering import DoubleBuffering
 from fuser_magic.program.passes.interchange import has_independent_tasks
 
-Tally: TypeAlias = "ctypes.Array[ctypes.c_int64]"
+Counters: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 
 _FIELDS = len(Account._fields)
 _LAUNCHES, _STATUS = map(Account._fields.index, ("launches", "status"))
-_FEWEST_TURNS_IN_TILES = 8
-_FEWEST_TURNS_IN_A_CALL = 128  # which hides the cost of copying the inputs
+_FEWEST_ITERATIONS_IN_TILES = 8
+_FEWEST_ITERATIONS_IN_A_CALL = 128  # which hides the cost of copying the inputs
 _LONGEST_CALL = 500_000_000  # nanoseconds
 _NO_ARENA = np.empty(0, np.uint8)
 
@@ -42,7 +42,7 @@ class CpuExecutable:
         self._kernels, self._scalars, self._placements = kernels, graph.scalars, dict(placements)
         scalars = "".join(_word_format(scalar.dtype) for scalar in graph.scalars)
         self._pack = struct.Struct(f"<{len(Request._fields)}Q{scalars}").pack
-        self._tally_type = ctypes.c_int64 * (_FIELDS * len(kernels))
+        self._counters_type = ctypes.c_int64 * (_FIELDS * len(kernels))
         self._threads = min(default_threads(), MOST_THREADS)
         self._table: LaunchTable | None = None
         self._has_independent_tasks = functools.cache(functools.partial(has_independent_tasks, kernels, placements))
@@ -61,89 +61,93 @@ class CpuExecutable:
             table = self._table = LaunchTable(variants, self._scalars, self._placements)
         return table
 
-    def new_tally(self) -> Tally:
-        return self._tally_type()
+    def new_counters(self) -> Counters:
+        return self._counters_type()
 
-    def read(self, tally: Tally) -> list[tuple[int, float]]:
-        accounts = (Account(*tally[start : start + _FIELDS]) for start in range(0, len(tally), _FIELDS))
+    def read(self, counters: Counters) -> list[tuple[int, float]]:
+        accounts = (Account(*counters[start : start + _FIELDS]) for start in range(0, len(counters), _FIELDS))
         return [(account.launches, account.nanoseconds * 1e-9) for account in accounts]
 
     def run(
         self,
         arrays: tuple[Any, ...],
         scalars: tuple[Any, ...],
-        tally: Tally,
+        counters: Counters,
         threads: int | None = None,
         quiet: bool = False,
     ) -> Sequence[Fault]:
         table = self._table or self._current_table()
-        status = self._drive(table, arrays, scalars, tally, threads, 0 if quiet else ALARM)
+        status = self._drive(table, arrays, scalars, counters, threads, 0 if quiet else ALARM)
         if not status:
             return ()
-        statuses = _take_statuses(tally)
+        statuses = _take_statuses(counters)
         if quiet or not status & ALARM:
             return _faults(table, statuses, quiet)
-        self._heed_alarm(table, statuses, tally)
-        return self.run(arrays, scalars, tally, threads)
+        self._heed_alarm(table, statuses, counters)
+        return self.run(arrays, scalars, counters, threads)
 
     def repeat(
         self,
         arrays: tuple[Any, ...],
         scalars: tuple[Any, ...],
-        tally: Tally,
-        turns: int,
+        counters: Counters,
+        iterations: int,
         swaps: Sequence[tuple[int, int]],
         threads: int | None = None,
         quiet: bool = False,
     ) -> Repeated:
-        if self._buffered and self._buffered[0].suits(arrays, turns, swaps):
+        if self._buffered and self._buffered[0].suits(arrays, iterations, swaps):
             buffering, shorter = self._buffered
-            turns = shorter._most_turns(turns)
-            extended, all_swaps = buffering.with_spares(arrays, turns), [*swaps, *buffering.spares.items()]
-            repeated = shorter.repeat(extended, scalars, tally, turns, all_swaps, threads, quiet)
-            if (turns - repeated.turns) % 2:
+            iterations = shorter._most_iterations(iterations)
+            extended, all_swaps = buffering.with_spares(arrays, iterations), [*swaps, *buffering.spares.items()]
+            repeated = shorter.repeat(extended, scalars, counters, iterations, all_swaps, threads, quiet)
+            if (iterations - repeated.iterations) % 2:
                 buffering.copy_back(arrays, extended)
             return repeated
-        table, launched, turns = self._current_table(), tally[_LAUNCHES], self._most_turns(turns)
+        table, launched, iterations = self._current_table(), counters[_LAUNCHES], self._most_iterations(iterations)
         slots = [table.first_array_slot + position for pair in swaps for position in pair]
-        in_tiles = turns >= _FEWEST_TURNS_IN_TILES and self._has_independent_tasks(tuple(swaps))
+        in_tiles = iterations >= _FEWEST_ITERATIONS_IN_TILES and self._has_independent_tasks(tuple(swaps))
         may_start_again = in_tiles and not quiet and self._kernels[0].can_rerun
         saved = {source: arrays[source].copy(order="K") for source, _ in swaps if may_start_again}
         alarm = 0 if quiet else ALARM
-        status = self._drive(table, arrays, scalars, tally, threads, alarm, max(turns, 0), slots, in_tiles)
-        statuses = _take_statuses(tally)
+        status = self._drive(table, arrays, scalars, counters, threads, alarm, max(iterations, 0), slots, in_tiles)
+        statuses = _take_statuses(counters)
         faults = _faults(table, statuses, quiet) if status else []
         if quiet or not status & ALARM:
-            return Repeated(faults, tally[_LAUNCHES] - launched)
-        self._heed_alarm(table, statuses, tally)
+            return Repeated(faults, counters[_LAUNCHES] - launched)
+        self._heed_alarm(table, statuses, counters)
         if in_tiles:  # they have gone on for many turns, so all start again
-            tally[_LAUNCHES] = launched
+            counters[_LAUNCHES] = launched
             for source, first in saved.items():
                 arrays[source][...] = first
-        done = tally[_LAUNCHES] - launched
-        later = self.repeat(swapped(arrays, swaps if done % 2 else ()), scalars, tally, turns - done, swaps, threads)
-        return Repeated(list(dict.fromkeys((*faults, *later.faults))), done + later.turns)
+        done = counters[_LAUNCHES] - launched
+        later = self.repeat(
+            swapped(arrays, swaps if done % 2 else ()), scalars, counters, iterations - done, swaps, threads
+        )
+        return Repeated(list(dict.fromkeys((*faults, *later.faults))), done + later.iterations)
 
-    def _most_turns(self, turns: int) -> int:
+    def _most_iterations(self, iterations: int) -> int:
         """Guards are checked between calls, so a flag that another thread sets still ends the loop soon."""
-        return min(turns, max(_FEWEST_TURNS_IN_A_CALL, _LONGEST_CALL // max(self._current_table().nanoseconds, 1)))
+        return min(
+            iterations, max(_FEWEST_ITERATIONS_IN_A_CALL, _LONGEST_CALL // max(self._current_table().nanoseconds, 1))
+        )
 
-    def _heed_alarm(self, table: LaunchTable, statuses: Sequence[int], tally: Tally) -> None:
+    def _heed_alarm(self, table: LaunchTable, statuses: Sequence[int], counters: Counters) -> None:
         """The turn has overwritten nothing yet, so it will start again, with kernels that ask what went wrong."""
         alarmed = next(position for position, status in enumerate(statuses) if status & ALARM)
         for position in range(alarmed + 1):
-            tally[position * _FIELDS + _LAUNCHES] -= 1
-        self._table_of([*table.variants[:alarmed], *(planned.diagnosing for planned in self._kernels[alarmed:])])
+            counters[position * _FIELDS + _LAUNCHES] -= 1
+        self._table_of([*table.variants[:alarmed], *(planned.checked for planned in self._kernels[alarmed:])])
 
     def _drive(
         self,
         table: LaunchTable,
         arrays: tuple[Any, ...],
         scalars: tuple[Any, ...],
-        tally: Tally,
+        counters: Counters,
         threads: int | None,
         alarm: int,
-        turns: int | None = None,
+        iterations: int | None = None,
         swapped_slots: Sequence[int] = (),
         in_tiles: bool = False,
     ) -> int:
@@ -152,17 +156,28 @@ class CpuExecutable:
             raise TypeError(f"a tuple of {table.array_count} arrays is needed")
         threads = self._threads if threads is None else max(1, min(threads, MOST_THREADS))
         arena = table.new_arena(threads) if table.needs_arena else _NO_ARENA
-        sums, slots = ctypes.addressof(tally), len(swapped_slots)
-        once, turns = turns is None, 1 if turns is None else turns
+        sums, slots = ctypes.addressof(counters), len(swapped_slots)
+        once, iterations = iterations is None, 1 if iterations is None else iterations
         request = self._pack(
-            table.address, id(arrays), count, id(arena), sums, threads, alarm, once, turns, in_tiles, slots, *scalars
+            table.address,
+            id(arrays),
+            count,
+            id(arena),
+            sums,
+            threads,
+            alarm,
+            once,
+            iterations,
+            in_tiles,
+            slots,
+            *scalars,
         )
         return table.drive(request + struct.pack(f"<{slots}Q", *swapped_slots) if slots else request)
 
 
-def _take_statuses(tally: Tally) -> list[int]:
-    statuses = tally[_STATUS::_FIELDS]
-    tally[_STATUS::_FIELDS] = [0] * len(statuses)
+def _take_statuses(counters: Counters) -> list[int]:
+    statuses = counters[_STATUS::_FIELDS]
+    counters[_STATUS::_FIELDS] = [0] * len(statuses)
     return statuses
 
 

@@ -20,8 +20,8 @@ from fuser_magic.backends.cpu.native.records import (
     WORD,
     ZERO_SLOT,
     Account,
-    Plan,
-    Step,
+    PhaseRecord,
+    TableHeader,
 )
 from fuser_magic.backends.cpu.scattered import BYTE
 from fuser_magic.backends.cpu.target import host
@@ -91,22 +91,22 @@ class LaunchTable:
 
     def _assemble(self, kernels: Sequence[Kernel], recipes: Sequence[list[int]]) -> array[int]:
         """The plan, its steps, and then the recipes."""
-        steps: list[Step] = []
+        steps: list[PhaseRecord] = []
         can_cancel = True
-        recipe_start = sum(len(kernel.phases) for kernel in kernels) * len(Step._fields)
+        recipe_start = sum(len(kernel.phases) for kernel in kernels) * len(PhaseRecord._fields)
         for position, (kernel, recipe, library) in enumerate(zip(kernels, recipes, self._libraries)):
             can_cancel = can_cancel and not any(isinstance(buffer.node, Write) for buffer in kernel.arrays)
             for number, phase in enumerate(kernel.phases):
                 tasks, time = phase.tasks.value, nanoseconds(phase, host().vector_bytes)
                 tile = max(1, min(tasks, tasks * _TILE_BYTES // max(_bytes_of(kernel), 1)))
-                step = Step(
+                step = PhaseRecord(
                     function=library.address(phase_symbol(number)),
                     tasks=tasks,
                     chunk=max(_chunk(tasks, time), _TASKS_PER_OVERLAP * phase.overlap),
                     tile=tile,
-                    tile_turns=max(1, _LONGEST_TILE * tasks // max(time * tile, 1)),
+                    tile_iterations=max(1, _LONGEST_TILE * tasks // max(time * tile, 1)),
                     nanoseconds=time,
-                    frame=(recipe_start - len(steps) * len(Step._fields)) * WORD,
+                    frame=(recipe_start - len(steps) * len(PhaseRecord._fields)) * WORD,
                     frame_words=len(recipe) // 2,
                     account=position * len(Account._fields) * WORD,
                     launches=number == 0,
@@ -116,7 +116,7 @@ class LaunchTable:
                 steps.append(step)
             recipe_start += len(recipe)
         self.nanoseconds = min(sum(step.nanoseconds for step in steps), 1 << 62)
-        plan = Plan(
+        plan = TableHeader(
             steps=len(steps),
             scalars=len(self._scalar_slots),
             longest_frame=max((step.frame_words for step in steps), default=0),

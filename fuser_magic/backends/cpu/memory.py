@@ -17,11 +17,11 @@ from fuser_magic.backends.cpu.indices import Indices, fixed_offsets, in_lane, la
 from fuser_magic.backends.cpu.pointers import Pointer
 from fuser_magic.backends.cpu.scattered import BYTE, gather, readable, scatter
 from fuser_magic.backends.cpu.shuffles import MOST_WAYS_AT_ONCE, deinterleave, interleave, padded, recut
-from fuser_magic.loops.ir import Buffer, Gather, Load
+from fuser_magic.loops.ir import Buffer, IndexedLoad, Load
 from fuser_magic.symbolic import ZERO, Index
 
 
-class Region(NamedTuple):
+class Allocation(NamedTuple):
     """A buffer in memory."""
 
     origin: Pointer
@@ -49,7 +49,7 @@ def _reversed_if(backwards: bool, value: Value) -> Value:
 class Memory:
     """Takes a bundle at a time: accesses at consecutive offsets, lowest first. Most bundles have one."""
 
-    def __init__(self, indices: Indices, regions: Mapping[Buffer, Region]) -> None:
+    def __init__(self, indices: Indices, regions: Mapping[Buffer, Allocation]) -> None:
         self.indices, self.regions, self.function = indices, regions, indices.function
 
     def load(self, bundle: Sequence[Access]) -> list[Value]:
@@ -58,13 +58,13 @@ class Memory:
     def store(self, bundle: Sequence[Access], values: Sequence[Value]) -> None:
         _Transfer(self, bundle).store([value.splat(max(_lanes(bundle[0]), value.lanes)) for value in values])
 
-    def look_up(self, access: Gather, offset: Value, in_range: Value) -> Value:
+    def look_up(self, access: IndexedLoad, offset: Value, in_range: Value) -> Value:
         function, region, lanes = self.function, self.regions[access.buffer], access.lanes
         if offset.lanes == in_range.lanes == 1:  # whole rows of a table: an ordinary load, from a start that is data
             row = Load(access.dtype, lanes, access.buffer, access.index, access.mask)
             result = function.variable(function.constant(0, region.origin.dtype, _lanes(row)))
             with function.when(in_range), self.indices.scope():
-                moved = Region(region.origin + offset, region.low - offset, region.high - offset)
+                moved = Allocation(region.origin + offset, region.low - offset, region.high - offset)
                 result.set(Memory(self.indices, {access.buffer: moved}).load([row])[0])
             return result.get()
         mask = in_range.splat(lanes) & self.indices.holds(access.mask).splat(lanes)
@@ -171,9 +171,9 @@ class _Transfer:
             return self._load_span(self._lowest())
         if self.width > 1:
             return deinterleave([row.load(self.width) for row in self._rows()], self.width)
-        if picks := fixed_offsets(self.index):  # as in `repeat` and `tile`
-            span = (self._lowest() + min(picks)).load(max(picks) - min(picks) + 1)
-            return [span.shuffle([pick - min(picks) for pick in picks])]
+        if view_map := fixed_offsets(self.index):  # as in `repeat` and `tile`
+            span = (self._lowest() + min(view_map)).load(max(view_map) - min(view_map) + 1)
+            return [span.shuffle([pick - min(view_map) for pick in view_map])]
         base, offsets = self._spread(self.index)
         return [(base + offsets).load(self.lanes)]
 

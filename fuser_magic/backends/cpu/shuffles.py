@@ -53,16 +53,16 @@ def interleave(columns: Sequence[Value]) -> list[Value]:
     """The reverse, as one or more parts."""
     ways, lanes = len(columns), columns[0].lanes
     if ways % 2:
-        picks = [way * lanes + lane for lane in range(lanes) for way in range(ways)]
-        return [concatenate(columns).shuffle(picks)] if ways > 1 else [columns[0]]
+        view_map = [way * lanes + lane for lane in range(lanes) for way in range(ways)]
+        return [concatenate(columns).shuffle(view_map)] if ways > 1 else [columns[0]]
     evens, odds = (recut(interleave(columns[start::2]), lanes) for start in (0, 1))
     zipped = [side * lanes + lane for lane in range(lanes) for side in (0, 1)]
     return [_pick(a, b, half) for a, b in zip(evens, odds) for half in (zipped[:lanes], zipped[lanes:])]
 
 
-def _pick(first: Value, second: Value, picks: Sequence[int]) -> Value:
+def _pick(first: Value, second: Value, view_map: Sequence[int]) -> Value:
     """The fence costs nothing to run. Without it, LLVM searches a whole tree of shuffles for a shorter one."""
-    picked = first.shuffle(picks, second)
+    picked = first.shuffle(view_map, second)
     if picked.dtype.itemsize < 4:
         return picked
     return picked.view(f"f{picked.dtype.itemsize}").intrinsic("arithmetic.fence").view(picked.dtype)

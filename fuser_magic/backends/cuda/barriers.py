@@ -11,10 +11,10 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from fuser_magic.graph.nodes import Write
-from fuser_magic.loops.ir import Barrier, Block, Buffer, For, Gather, Load, Store, walk
+from fuser_magic.loops.ir import Barrier, Block, Buffer, For, IndexedLoad, Load, Store, walk
 from fuser_magic.symbolic import ONE, Atom, Index, Lane, Thread, Variable
 
-_Access: TypeAlias = Load | Gather | Store
+_Access: TypeAlias = Load | IndexedLoad | Store
 
 
 def may_alias(first: Buffer, second: Buffer) -> bool:
@@ -27,7 +27,7 @@ def with_barriers(block: Block, threads: Collection[Thread]) -> Block:
 
 
 def _accesses(block: Block) -> list[_Access]:
-    return [s for s in walk(block) if isinstance(s, Load | Gather | Store) and s.buffer.role != "private"]
+    return [s for s in walk(block) if isinstance(s, Load | IndexedLoad | Store) and s.buffer.role != "private"]
 
 
 class _Barriers:
@@ -67,7 +67,7 @@ class _Barriers:
 
     def _have_one_owner(self, first: _Access, second: _Access) -> bool:
         """Whether the two deal the elements out among the threads in the same way."""
-        if isinstance(first, Gather) or isinstance(second, Gather) or self._absent_from(first.index):
+        if isinstance(first, IndexedLoad) or isinstance(second, IndexedLoad) or self._absent_from(first.index):
             return False
         writes = [access.buffer.node for access in (first, second) if isinstance(access.buffer.node, Write)]
         is_shifted = any(access.buffer.node in write.overlaps for write in writes for access in (first, second))

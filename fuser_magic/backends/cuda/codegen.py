@@ -17,7 +17,7 @@ from fuser_magic.backends.cuda.operations import type_of
 from fuser_magic.backends.cuda.spelling import written_out
 from fuser_magic.backends.cuda.statements import Body, indented
 from fuser_magic.graph.nodes import Node, Scalar
-from fuser_magic.loops.ir import Buffer, Gather, Kernel, Load, Phase, Store, walk
+from fuser_magic.loops.ir import Buffer, IndexedLoad, Kernel, Load, Phase, Store, walk
 from fuser_magic.symbolic import ZERO, Size
 
 Parameter: TypeAlias = Buffer | Scalar | Size
@@ -124,9 +124,9 @@ class CudaKernel:
 
 
 def _buffers_of(phase: Phase) -> dict[Buffer, None]:
-    return dict.fromkeys(s.buffer for s in walk(phase.body) if isinstance(s, Load | Gather | Store))
+    return dict.fromkeys(s.buffer for s in walk(phase.body) if isinstance(s, Load | IndexedLoad | Store))
 
 
 def _is_loaded_and_stored(buffer: Buffer, phase: Phase) -> bool:
-    accesses = (s for s in walk(phase.body) if isinstance(s, Load | Gather | Store) and s.buffer is buffer)
+    accesses = (s for s in walk(phase.body) if isinstance(s, Load | IndexedLoad | Store) and s.buffer is buffer)
     return len({isinstance(access, Store) for access in accesses}) == 2

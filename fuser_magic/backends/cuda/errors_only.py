@@ -7,9 +7,9 @@ from dataclasses import replace
 from fuser_magic.loops.ir import Block, Flag, For, Kernel, Store, Value, Watch
 
 
-def with_errors_only(watching: Kernel) -> Kernel:
+def with_errors_only(fast: Kernel) -> Kernel:
     """Values that only the other checks used go too."""
-    errors = [fault for fault in watching.faults if fault.kind == "error"]
+    errors = [fault for fault in fast.faults if fault.kind == "error"]
     used: set[Value] = set()
 
     def pruned(block: Block) -> Block:
@@ -18,9 +18,9 @@ def with_errors_only(watching: Kernel) -> Kernel:
             match statement:
                 case Value() if statement in used:
                     used.update(statement.uses)
-                case Flag(condition, fault) if watching.faults[fault] in errors:
+                case Flag(condition, fault) if fast.faults[fault] in errors:
                     used.add(condition)
-                    statement = Flag(condition, errors.index(watching.faults[fault]))
+                    statement = Flag(condition, errors.index(fast.faults[fault]))
                 case Value() | Flag() | Watch():
                     continue
                 case Store():
@@ -30,4 +30,4 @@ def with_errors_only(watching: Kernel) -> Kernel:
             kept.append(statement)
         return kept[::-1]
 
-    return replace(watching, phases=[replace(p, body=pruned(p.body)) for p in watching.phases], faults=errors)
+    return replace(fast, phases=[replace(p, body=pruned(p.body)) for p in fast.phases], faults=errors)

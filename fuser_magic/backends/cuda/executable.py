@@ -26,10 +26,10 @@ _MOST_TIMED_RUNS = 64  # events cost about as much as a launch
 
 
 def code_of(planned: PlannedKernel, misaligned: Collection[Buffer] = ()) -> CudaKernel:
-    return CudaKernel(with_errors_only(planned.watching.kernel), planned.group.names, misaligned)
+    return CudaKernel(with_errors_only(planned.fast.kernel), planned.group.names, misaligned)
 
 
-class CudaTally:
+class CudaCounters:
     def __init__(self, kernels: int) -> None:
         self.launches = [0] * kernels
         self.events: list[list[Any]] = []  # for each timed run, one before each kernel and one after the last
@@ -118,14 +118,14 @@ class CudaExecutable:
             ]
         return self._launchers[device, misaligned]
 
-    def new_tally(self) -> CudaTally:
-        return CudaTally(len(self._kernels))
+    def new_counters(self) -> CudaCounters:
+        return CudaCounters(len(self._kernels))
 
-    def read(self, tally: CudaTally) -> list[tuple[int, float]]:
+    def read(self, counters: CudaCounters) -> list[tuple[int, float]]:
         """Waits for the timed runs. The others are taken to have lasted as long, on average."""
         totals = []
-        for place, launches in enumerate(tally.launches):
-            spans = [events[place : place + 2] for events in tally.events if len(events) > place + 1]
+        for place, launches in enumerate(counters.launches):
+            spans = [events[place : place + 2] for events in counters.events if len(events) > place + 1]
             for _, end in spans:
                 end.synchronize()
             milliseconds = [toolkit.cupy().cuda.get_elapsed_time(*span) for span in spans]
@@ -136,7 +136,7 @@ class CudaExecutable:
         self,
         arrays: tuple[Any, ...],
         scalars: tuple[Any, ...],
-        tally: CudaTally,
+        counters: CudaCounters,
         threads: int | None = None,
         quiet: bool = False,
     ) -> Sequence[Fault]:
@@ -147,35 +147,37 @@ class CudaExecutable:
             else:
                 pointers[node] = array.data.ptr + offset
         if not on_host:
-            return self._launch(pointers, scalars, tally)
+            return self._launch(pointers, scalars, counters)
         started = time.perf_counter()
         copies = Copies(on_host, self._strides)
-        tally.copy_seconds += time.perf_counter() - started
-        faults = self._launch(pointers | copies.pointers, scalars, tally)
+        counters.copy_seconds += time.perf_counter() - started
+        faults = self._launch(pointers | copies.pointers, scalars, counters)
         if copies.has_results and not faults:
             toolkit.cupy().cuda.get_current_stream().synchronize()  # so that the kernels' time is not counted
             started = time.perf_counter()
             copies.bring_back()
-            tally.copy_seconds += time.perf_counter() - started
+            counters.copy_seconds += time.perf_counter() - started
         return faults
 
     def repeat(
         self,
         arrays: tuple[Any, ...],
         scalars: tuple[Any, ...],
-        tally: CudaTally,
-        turns: int,
+        counters: CudaCounters,
+        iterations: int,
         swaps: Sequence[tuple[int, int]],
         threads: int | None = None,
         quiet: bool = False,
     ) -> Repeated:
-        for turn in range(1, turns + 1):
-            if (faults := self.run(arrays, scalars, tally)) or interrupts.FLAGS.arrived:
-                return Repeated(faults, turn)
+        for iteration in range(1, iterations + 1):
+            if (faults := self.run(arrays, scalars, counters)) or interrupts.FLAGS.arrived:
+                return Repeated(faults, iteration)
             arrays = swapped(arrays, swaps)
-        return Repeated((), turns)
+        return Repeated((), iterations)
 
-    def _launch(self, pointers: Mapping[Node, int], scalars: tuple[Any, ...], tally: CudaTally) -> Sequence[Fault]:
+    def _launch(
+        self, pointers: Mapping[Node, int], scalars: tuple[Any, ...], counters: CudaCounters
+    ) -> Sequence[Fault]:
         """All memory is allocated before the first launch, so running out of it changes nothing."""
         cupy = toolkit.cupy()
         misaligned = tuple(node for node, pointer in pointers.items() if pointer % ALIGNMENT)
@@ -186,12 +188,12 @@ class CudaExecutable:
             arena = cupy.cuda.alloc(self._arena_bytes)
             arguments.update((thing, np.uint64(arena.ptr + offset)) for thing, offset in self._offsets.items())
         status = cupy.zeros(1, np.int32) if any(code.kernel.faults for code in self._codes) else None
-        events = [_event_now(cupy)] if len(tally.events) < _MOST_TIMED_RUNS else []
-        tally.events += [events] if events else []
+        events = [_event_now(cupy)] if len(counters.events) < _MOST_TIMED_RUNS else []
+        counters.events += [events] if events else []
         for place, launcher in enumerate(launchers):
             faults = launcher.code.kernel.faults
             launcher.launch(arguments, *([np.uint64(status.data.ptr)] if faults and status is not None else []))
-            tally.launches[place] += 1
+            counters.launches[place] += 1
             events += [_event_now(cupy)] if events else []
             if faults and status is not None and (found := int(status.get()[0])):
                 return [faults[found - 1]]

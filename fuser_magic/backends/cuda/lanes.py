@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from fuser_magic.backends.cuda.barriers import may_alias
-from fuser_magic.loops.ir import Block, Flag, Fold, For, Gather, Load, Statement, Store, Value
+from fuser_magic.loops.ir import Block, Flag, Fold, For, IndexedLoad, Load, Statement, Store, Value
 
 
 @dataclass(eq=False)
@@ -59,10 +59,10 @@ def in_lane_loops(block: Block, is_wide: Callable[[Statement], bool]) -> Iterato
 
 def _clash(later: Statement, earlier: Statement) -> bool:
     """Whether `later` must wait until `earlier` is done in every lane."""
-    if not (isinstance(later, Load | Gather | Store) and isinstance(earlier, Load | Gather | Store)):
+    if not (isinstance(later, Load | IndexedLoad | Store) and isinstance(earlier, Load | IndexedLoad | Store)):
         return False
     if not may_alias(later.buffer, earlier.buffer):
         return False
     if isinstance(earlier, Store):
         return not (isinstance(later, Store) and later.index != earlier.index and later.buffer.role != "private")
-    return isinstance(later, Store) and (isinstance(earlier, Gather) or later.index != earlier.index)
+    return isinstance(later, Store) and (isinstance(earlier, IndexedLoad) or later.index != earlier.index)

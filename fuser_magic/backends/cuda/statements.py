@@ -24,8 +24,8 @@ from fuser_magic.loops.ir import (
     Flag,
     Fold,
     For,
-    Gather,
     Holds,
+    IndexedLoad,
     Load,
     Mask,
     Number,
@@ -177,12 +177,12 @@ class Body:
 
     def _expression(self, value: Value) -> str:
         match value:
-            case Load() | Gather():
+            case Load() | IndexedLoad():
                 place, tests = (
                     self._spelling.of(value.index),
                     [self._spelling.condition(value.mask)] if value.mask else [],
                 )
-                if isinstance(value, Gather):
+                if isinstance(value, IndexedLoad):
                     place, tests = f"{place} + {self._use(value.offset)}", [*tests, self._use(value.in_range)]
                 element = f"{self._names.of(value.buffer)}[{place}]"
                 return f"{' && '.join(tests)} ? {element} : {literal(value.dtype.type(0))}" if tests else element

@@ -12,7 +12,7 @@ from fuser_magic.display.tabs.replay import lineage
 from fuser_magic.domains import Parallel, Split, TensorDomain
 from fuser_magic.domains.axes import leaves_after
 from fuser_magic.errors import ScheduleError
-from fuser_magic.schedule.core.record import Step
+from fuser_magic.schedule.core.record import ScheduleStep
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.tensor import Tensor
 
@@ -84,7 +84,7 @@ def repeating(recorded: Schedule, blank: Schedule) -> Iterator[Move]:
             twins[partial], partial = made, None
 
 
-def _arguments_of(step: Step) -> list[Any]:
+def _arguments_of(step: ScheduleStep) -> list[Any]:
     if step.action.startswith("reorder"):
         return [[step.before.loop.index(axis) for axis in step.after.loop]]
     call: Any = ast.parse(step.action, mode="eval").body

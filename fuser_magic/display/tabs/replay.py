@@ -10,11 +10,11 @@ from fuser_magic.display.tabs import sentences
 from fuser_magic.display.tabs.code import highlighted
 from fuser_magic.domains import Parallel, TensorDomain, best_effort_replay
 from fuser_magic.domains.axes import leaves_after
-from fuser_magic.graph.index_maps import Links
+from fuser_magic.graph.index_maps import IndexMap
 from fuser_magic.graph.nodes import Elementwise, Reshape, View
 from fuser_magic.report.report import Report
 from fuser_magic.schedule.core.nesting import Nest
-from fuser_magic.schedule.core.record import PlainData, Step
+from fuser_magic.schedule.core.record import PlainData, ScheduleStep
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.tensor import Tensor
 
@@ -22,7 +22,7 @@ from fuser_magic.schedule.core.tensor import Tensor
 class Pair(NamedTuple):
     producer: Tensor
     consumer: Tensor
-    links: Links
+    index_map: IndexMap
 
 
 class _Side(NamedTuple):
@@ -46,7 +46,7 @@ def of_nest(nest: Nest, pair: int | None) -> dict[str, Any]:
     return {"pairs": names, "pair": pair, "frames": list(film.frames()), "axes": film.plain.axes()}
 
 
-def lineage(tensor: Tensor) -> list[Step]:
+def lineage(tensor: Tensor) -> list[ScheduleStep]:
     """The recorded steps that led to the tensor's domain. Names will not do, since a cell may assign one twice."""
     steps, root = [], tensor.domain.root  # only an rfactor gives it new root axes
     for step in reversed(tensor.schedule.record):
@@ -59,10 +59,12 @@ def lineage(tensor: Tensor) -> list[Step]:
 def _pairs(schedule: Schedule) -> Iterator[Pair]:
     for consumer in schedule.tensors:
         seen = set()
-        for place, (producer, links) in enumerate(consumer.operands):
+        for place, (producer, index_map) in enumerate(consumer.operands):
             if producer.domain.loop and producer not in seen:
                 seen.add(producer)
-                with_broadcasts = consumer.node.links(place) if isinstance(consumer.node, Elementwise) else links
+                with_broadcasts = (
+                    consumer.node.index_map(place) if isinstance(consumer.node, Elementwise) else index_map
+                )
                 yield Pair(producer, consumer, with_broadcasts)
 
 
@@ -97,7 +99,7 @@ class _Film:
         has_loops = any(stage.tensor is producer for stage in self._nest.stages)
         yield self._frame("inlined", sentences.inlined(producer, consumer, self._shared, has_loops), is_placed=True)
 
-    def _frames_of(self, step: Step, role: str) -> Iterator[dict[str, Any]]:
+    def _frames_of(self, step: ScheduleStep, role: str) -> Iterator[dict[str, Any]]:
         if step.target is None:
             was = self._sides.get(role)
             self._sides[role] = _Side(step.tensor, step.after)
@@ -135,8 +137,12 @@ class _Film:
 
     def _correspondence(self, producer: TensorDomain, consumer: TensorDomain) -> dict[str, Any]:
         axes = consumer.logical if isinstance(self._pair.consumer.node, View | Reshape) else consumer.root
-        linked = zip(producer.result, self._pair.links)
-        roots = {axes[link.axis]: axis for axis, link in linked if link and link.step == 1 and link.axis < len(axes)}
+        linked = zip(producer.result, self._pair.index_map)
+        roots = {
+            axes[axis_index.axis]: axis
+            for axis, axis_index in linked
+            if axis_index and axis_index.step == 1 and axis_index.axis < len(axes)
+        }
         absent = [axis for axis in axes if axis not in roots]
         found = best_effort_replay(consumer.history, producer, roots, absent=absent)
         forwarded = [axis for event in found.events if event.outcome == "forwarded" for axis in event.step.outputs]
@@ -150,7 +156,7 @@ class _Film:
         }
 
 
-def _start(tensor: Tensor, steps: list[Step]) -> _Side:
+def _start(tensor: Tensor, steps: list[ScheduleStep]) -> _Side:
     if not steps:
         return _Side(tensor.name, tensor.domain)
     cut = (step.tensor for step in reversed(tensor.schedule.record) if step.before is steps[0].before)

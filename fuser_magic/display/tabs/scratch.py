@@ -31,9 +31,9 @@ def time_each(graph: Graph, rivals: Sequence[ProgramOptions], budget: float = 0.
     scalars = tuple(scalar.dtype.type(1).item() for scalar in graph.scalars)
 
     def seconds(program: Program) -> float:
-        if program.run(arrays, scalars, tally := program.new_tally(), None, True):
+        if program.run(arrays, scalars, counters := program.new_counters(), None, True):
             raise FuseError("this code raises an error on made-up data, so it cannot be timed here")
-        return sum(seconds for _, seconds in program.read(tally))
+        return sum(seconds for _, seconds in program.read(counters))
 
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + budget

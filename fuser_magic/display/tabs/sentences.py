@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from fuser_magic.domains import Event, TensorDomain
 from fuser_magic.report import figures
-from fuser_magic.schedule.core.record import Step
+from fuser_magic.schedule.core.record import ScheduleStep
 from fuser_magic.schedule.core.tensor import Tensor
 
 
@@ -14,7 +14,7 @@ def start(sides: Iterable[tuple[str, TensorDomain]]) -> str:
     return f"At first the axes are as the cell wrote them: {' and '.join(f'`{n}` is `{d}`' for n, d in sides)}."
 
 
-def scheduled(step: Step, is_new: bool) -> str:
+def scheduled(step: ScheduleStep, is_new: bool) -> str:
     name, action, after = step.tensor, step.action, step.after
     if action.startswith("rfactor"):
         if is_new:
@@ -25,7 +25,7 @@ def scheduled(step: Step, is_new: bool) -> str:
     return f"The schedule applies `{action}` to `{name}`, so `{step.before}` becomes `{after}`."
 
 
-def replayed(step: Step, event: Event) -> str:
+def replayed(step: ScheduleStep, event: Event) -> str:
     theirs, name = f"`{event.step}` of `{step.target}`", f"`{step.tensor}`"
     made = list(event.ours.outputs) if event.ours else []
     return {
@@ -36,7 +36,7 @@ def replayed(step: Step, event: Event) -> str:
     }[event.outcome]
 
 
-def ordered(step: Step) -> str:
+def ordered(step: ScheduleStep) -> str:
     matched = figures.counted(step.position, "axis", "axes")
     how = f"`{step.action}`" if "(" in step.action else f"Replaying {step.action}"
     return (

@@ -27,7 +27,7 @@ def first_moves(report: Report, kernel: int) -> dict[str, Any]:
     """A legal schedule to start from: as much of the real one as a function can repeat."""
     chosen = report.kernels[kernel]
     moves = next((moves for moves in _candidates(chosen) if _is_legal(chosen, moves)), [])
-    return {"moves": [move._asdict() for move in moves], "kernels": len(chosen.region.program.kernels)}
+    return {"moves": [move._asdict() for move in moves], "kernels": len(chosen.region.kernels)}
 
 
 def attempt(report: Report, kernel: int, moves: list[dict[str, Any]], pair: int | None = None) -> dict[str, Any]:
@@ -72,7 +72,7 @@ def _by_hand(kernel: KernelSummary, moves: Sequence[Move]) -> ProgramOptions:
 
 
 def _candidates(kernel: KernelSummary) -> Iterator[list[Move]]:
-    for planned in kernel.region.program.kernels, [kernel.planned]:
+    for planned in kernel.region.kernels, [kernel.planned]:
         with contextlib.suppress(ScheduleError):
             blank = _blank(kernel)
             moves = [move for each in planned for move in repeating(each.nest.schedule, blank)]

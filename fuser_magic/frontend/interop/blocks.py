@@ -19,7 +19,7 @@ from fuser_magic.frontend.ops.elementwise import declare_scipy
 from fuser_magic.frontend.trace.places import Places
 from fuser_magic.frontend.trace.region import Ending, Region, Unneeded
 from fuser_magic.frontend.trace.trace import Trace, WarningSite
-from fuser_magic.frontend.trace.values import Stop, Value
+from fuser_magic.frontend.trace.values import GraphBreak, Value
 from fuser_magic.graph.nodes import Origin
 from fuser_magic.jit.compiled_region import defined, guarded, listed, warning
 from fuser_magic.loops.ir import Fault
@@ -119,8 +119,8 @@ def _planned(recipe: Recipe, operands: Sequence[Any]) -> _Plan | None:
         region = recipe.captured(operands)
         if program := program_of(region):
             program.load()
-    except Exception as error:  # a `Stop` is for an empty block, say, or a masked array
-        if not isinstance(error, Stop) and os.environ.get("FUSER_MAGIC_RAISE"):
+    except Exception as error:  # a `GraphBreak` is for an empty block, say, or a masked array
+        if not isinstance(error, GraphBreak) and os.environ.get("FUSER_MAGIC_RAISE"):
             raise
         return None
     body = [
@@ -144,5 +144,5 @@ def program_of(region: Region) -> Program | None:
 def _launch(program: Program | None, arrays: tuple[Any, ...], scalars: tuple[Any, ...]) -> Sequence[Fault] | None:
     if program is None or (mode := float_errors.float_mode()).watches_underflow:
         return None
-    faults = program.run(arrays, scalars, program.new_tally(), 1, mode.is_quiet)  # the threads are Dask's to use
+    faults = program.run(arrays, scalars, program.new_counters(), 1, mode.is_quiet)  # the threads are Dask's to use
     return None if faults and float_errors.is_for_numpy_to_raise(faults) else faults

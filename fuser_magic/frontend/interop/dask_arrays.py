@@ -23,13 +23,13 @@ from fuser_magic.frontend.trace.table import TABLE, operation
 from fuser_magic.frontend.trace.trace import Performed, Trace
 from fuser_magic.frontend.trace.values import (
     Array,
-    Boundary,
+    GraphBreak,
     Guarded,
     Method,
-    Stop,
+    ResumableBreak,
     Symbolic,
     Value,
-    foreseeing,
+    expecting_errors,
     kind_of,
     leaves,
 )
@@ -37,7 +37,7 @@ from fuser_magic.graph.nodes import Shape
 from fuser_magic.report.records import Launched
 
 if TYPE_CHECKING:
-    from fuser_magic.jit.compiled_region import Plan
+    from fuser_magic.jit.compiled_region import CompiledRegion
     from fuser_magic.jit.frame import Frame
 
 _MOST_CALLS = 500  # in one layer
@@ -66,7 +66,7 @@ class Lazy(Wrapper):
         """What Dask itself makes of the work, on this run. No plan keeps it."""
         assert self.host
         if not self.trace.host.ask(_layout, self.host):
-            raise Stop("the Dask array has chunks of unknown size, or blocks that are not plain NumPy arrays")
+            raise GraphBreak("the Dask array has chunks of unknown size, or blocks that are not plain NumPy arrays")
         return self.trace.host.sample(self.host)
 
     shape = property(lambda self: self.model.shape)
@@ -99,13 +99,15 @@ class Lazy(Wrapper):
         t = self.trace
         if isinstance(value, Array):
             if not isinstance(value.memory, Existing) or t.accesses.writes:
-                raise Boundary("Dask takes a NumPy array only once that has been computed")
+                raise ResumableBreak("Dask takes a NumPy array only once that has been computed")
             t.host.labels[host := t.on_host(value)] = value.label
             return host
         if isinstance(value, Lazy) or kind_of(value) in NUMBERS:
             return value
         if isinstance(value, Symbolic | tuple | list):
-            raise Stop("it combines a Dask array with something other than a Dask array, a NumPy array or a number")
+            raise GraphBreak(
+                "it combines a Dask array with something other than a Dask array, a NumPy array or a number"
+            )
         return t.host.known(value)
 
     def _sample(self, operand: Value) -> Any:
@@ -114,7 +116,7 @@ class Lazy(Wrapper):
 
     def _elementwise(self, function: Any, by_numpy: Any, args: Sequence[Value]) -> Value:
         t, real = self.trace, list(map(self._sample, args))
-        with foreseeing():
+        with expecting_errors():
             model = function(*real)
         if not isinstance(model, da.Array) or (by_numpy is np.where and np.isscalar(real[0])):
             self.refuse(function)
@@ -157,7 +159,9 @@ class Lazy(Wrapper):
         t, (recipe, operands) = self.trace, self._recipe()
         region = recipe.captured([_block_of(self._sample(operand), self.model) for operand in operands], dry=True)
         if region.graph and (program := program_of(region)):
-            planned = partial(Launched, graph=region.graph, program=program, operations=region.work, timing=None)
+            planned = partial(
+                Launched, graph=region.graph, kernels=program.kernels, operations=region.work, timing=None
+            )
             running = Guarded("frame", object), Guarded("plan", object)
             t.log.record(Action.CALL, self, instructions.Call(_report, (*running, planned)))
         given = [(operand.host or operand.layer) if isinstance(operand, Lazy) else operand for operand in operands]
@@ -203,15 +207,15 @@ def _mapped(fused: Fused, dtype: Any, *operands: Any) -> Any:
     return blockwise(fused, tuple(range(rank)), *(part for pair in indexed for part in pair), meta=blank, token="fused")
 
 
-def _report(frame: Frame, plan: Plan, planned: partial[Launched]) -> None:
-    session, kernels = frame.session, planned.keywords["program"].kernels
+def _report(frame: Frame, plan: CompiledRegion, planned: partial[Launched]) -> None:
+    session, kernels = frame.session, planned.keywords["kernels"]
     session.policy.launches += 1  # so that loops go on being watched
-    session.deferred = {**session.deferred, planned: planned(plan.source, tallies=[(0, 0.0)] * len(kernels))}
+    session.deferred = {**session.deferred, planned: planned(plan.source, counters=[(0, 0.0)] * len(kernels))}
 
 
 @operation("", *(function for function in (*_AS_NUMPY, *_LEFT_TO_DASK) if callable(function) and function not in TABLE))
 def _without_dask_operands(t: Trace, *operands: Value, **options: Value) -> None:
-    raise Stop("Dask's functions fuse only on Dask arrays")
+    raise GraphBreak("Dask's functions fuse only on Dask arrays")
 
 
 WRAPPERS = {da.Array: Lazy}

@@ -15,7 +15,7 @@ from fuser_magic.frontend.interop.wrapper import member_name
 from fuser_magic.frontend.ops.operands import quietly, warns_of
 from fuser_magic.frontend.ops.operators import UFUNCS
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Method, Property, Stop, Symbolic, Value, foreseeing
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Method, Property, Symbolic, Value, expecting_errors
 from fuser_magic.graph.nodes import FLOAT32, FLOAT64, DType
 
 REDUCTIONS = "sum", "prod", "mean", "var", "std", "min", "max", "any", "all", "count"
@@ -41,7 +41,7 @@ def _cast(t: Trace, dtype: DType, operand: Value) -> Value:
 
 def _where(t: Trace, dtype: DType, cond: Value, x: Value, y: Value, keep_attrs: Value = None) -> Value:
     if not isinstance(cond, Symbolic):
-        raise Stop("the condition is not an array")
+        raise GraphBreak("the condition is not an array")
     return t.perform(np.where, cond, _cast(t, dtype, x), _cast(t, dtype, y))
 
 
@@ -98,9 +98,9 @@ def reduced(
         result = t.perform(getattr(np, name), data, axis, **spread)
     else:
         result = _as_probed(t, name, data, axis, spread, probes)
-    with foreseeing():
+    with expecting_errors():
         if any(probe(np.ones((2,) * data.ndim, data.dtype)).dtype != result.dtype for probe in probes):
-            raise Stop("xarray hands this reduction to a library that gives another dtype")
+            raise GraphBreak("xarray hands this reduction to a library that gives another dtype")
     return result
 
 
@@ -110,7 +110,7 @@ def _as_probed(
     """Skips NaN, and treats overflow as the library does that xarray calls."""
     huge = np.full((2,) * data.ndim, np.finfo(data.dtype).max, data.dtype)
     infinite = np.resize(np.array([np.inf, -np.inf, -np.inf, np.inf], data.dtype), huge.shape)
-    with foreseeing(), np.errstate(all="ignore"):
+    with expecting_errors(), np.errstate(all="ignore"):
         warns = {warns_of("over", probe, huge) or warns_of("invalid", probe, infinite) for probe in probes}
         is_wide = name in ("mean", "var", "std") and data.dtype == FLOAT32 and np.isfinite(probes[0](huge)).all()
     terms = _cast(t, FLOAT64, data) if is_wide else data  # numbagg accumulates in float64

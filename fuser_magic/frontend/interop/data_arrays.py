@@ -12,7 +12,7 @@ from xarray.core.options import OPTIONS
 
 from fuser_magic.frontend.interop import data_array_values as values
 from fuser_magic.frontend.interop.labels import Labelled, data_of, rehearse
-from fuser_magic.frontend.interop.placeholder import Hollow
+from fuser_magic.frontend.interop.placeholder import Placeholder
 from fuser_magic.frontend.interop.wrapper import INDICES, Wrapper, is_measure, measured, member_name
 from fuser_magic.frontend.ops.operands import quietly
 from fuser_magic.frontend.ops.operators import IN_PLACE
@@ -22,10 +22,10 @@ from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import (
     Array,
-    Boundary,
+    GraphBreak,
     Guarded,
     Property,
-    Stop,
+    ResumableBreak,
     Value,
     kind_of,
     leaves,
@@ -41,37 +41,37 @@ class _Labels(NamedTuple):
     dtype: DType
     coords: tuple[Hashable, ...]
     indexes: tuple[Hashable, ...]
-    is_silent: bool | None  # None unless its data is a `Hollow`
+    is_silent: bool | None  # None unless its data is a `Placeholder`
 
 
 class DataArray(Labelled):
-    """Its shadow is a DataArray with the real labels around a `Hollow`. Given its data, that is the real result."""
+    """Its label template has the real labels around a `Placeholder`. Given the data, that is the real result."""
 
     kind, rank = xr.DataArray, 3
 
     def existing_data(self) -> Value:
         host = self.trace.host
         if not host.ask(_is_at_hand, self.host):
-            raise Stop("xarray has yet to load the data, or keeps it in neither a NumPy nor a Dask array")
+            raise GraphBreak("xarray has yet to load the data, or keeps it in neither a NumPy nor a Dask array")
         data = self.trace.lift(host.load(getattr, self.host, "data"))
         if not isinstance(data, Array) and not _is_lazy(data):
-            raise Stop("xarray keeps the data in neither a plain NumPy array nor a Dask array")
+            raise GraphBreak("xarray keeps the data in neither a plain NumPy array nor a Dask array")
         return data
 
-    def existing_shadow(self) -> Guarded:
+    def existing_template(self) -> Guarded:
         host = self.trace.host
         host.ask(dict, host.load(_options))
         _ = self.data  # refuses what a Hollow cannot stand for
         assert self.host
         apart = host.with_sample(self.host, _shallow_copy)  # xarray may edit an operand's coordinates
-        return rehearse(self.trace, _hollowed, apart)
+        return rehearse(self.trace, _with_placeholder, apart)
 
     def filled(self, data: Value) -> Call:
-        return Call(_filled, (self.shadow, data))
+        return Call(_filled, (self.template, data))
 
     @property
     def labels(self) -> _Labels:
-        return _labels(self.trace, self.shadow)
+        return _labels(self.trace, self.template)
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         name = member_name(function)
@@ -93,36 +93,36 @@ class DataArray(Labelled):
 
     def _in_memory(self) -> Array:
         if not isinstance(self.data, Array):
-            raise Stop("Dask computes the values here")
+            raise GraphBreak("Dask computes the values here")
         return self.data
 
-    def _result(self, data: Value, shadow: Guarded) -> DataArray:
+    def _result(self, data: Value, template: Guarded) -> DataArray:
         if isinstance(data, Array) and data.is_scalar:
             data = self.trace.perform(_without_axes, data)
-        if _labels(self.trace, shadow)[1:3] != (data.shape, data.dtype):
-            raise Stop("xarray makes this result in a way of its own")
+        if _labels(self.trace, template)[1:3] != (data.shape, data.dtype):
+            raise GraphBreak("xarray makes this result in a way of its own")
         result = DataArray(self.trace)
-        result.data, result.shadow = data, shadow
+        result.data, result.template = data, template
         return result
 
     def _rehearsed(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Guarded:
         labelled = [value.labels for value in (*args, *kwargs.values()) if isinstance(value, DataArray)]
         if self.trace.accesses.writes and sum(bool({*x.coords} - {*x.indexes}) for x in labelled) > 1:
-            raise Boundary("xarray compares coordinates, which the work before it may write")
+            raise ResumableBreak("xarray compares coordinates, which the work before it may write")
         stand_ins = {key: self._stand_in_for(value) for key, value in kwargs.items()}
         return rehearse(self.trace, function, *map(self._stand_in_for, args), **stand_ins)
 
     def _stand_in_for(self, operand: Value) -> Value:
         if isinstance(operand, DataArray):
-            return operand.shadow
+            return operand.template
         if isinstance(operand, Array) and operand.is_scalar:
             return operand.dtype.type(1)
         if isinstance(operand, Array) or _is_lazy(operand):
-            return self.trace.host.fixed(Hollow(operand.shape, operand.dtype))
+            return self.trace.host.fixed(Placeholder(operand.shape, operand.dtype))
         if isinstance(operand, Wrapper):
-            raise Stop(f"it combines a DataArray with {operand.noun}")
+            raise GraphBreak(f"it combines a DataArray with {operand.noun}")
         if isinstance(operand, tuple | list):
-            raise Stop("it combines a DataArray with a sequence")
+            raise GraphBreak("it combines a DataArray with a sequence")
         return operand if kind_of(operand) in NUMBERS else self.trace.host.known(operand)
 
     def _elementwise(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> DataArray:
@@ -134,13 +134,13 @@ class DataArray(Labelled):
             defines(kind_of(v), "__call__") for v in (*args, *kwargs.values())
         ):
             self.refuse(function)
-        shadow = self._rehearsed(function, args, kwargs)
-        if shadow.kind is not xr.DataArray or (labels := _labels(t, shadow)).is_silent is None:
+        template = self._rehearsed(function, args, kwargs)
+        if template.kind is not xr.DataArray or (labels := _labels(t, template)).is_silent is None:
             self.refuse(function)
         operands = [self._lined_up(value, labels.dims) for value in args]
         options = {key: self._lined_up(value, labels.dims) for key, value in kwargs.items()}
         with quietly(t.builder, labels.is_silent and not any(map(_is_lazy, operands))):
-            return self._result(rule(t, labels.dtype, *operands, **options), shadow)
+            return self._result(rule(t, labels.dtype, *operands, **options), template)
 
     def _lined_up(self, operand: Value, dims: Sequence[Hashable]) -> Value:
         """The data of a DataArray, with its axes where `dims` has them."""
@@ -157,35 +157,35 @@ class DataArray(Labelled):
     def _transposed(self, function: Any, *dims: Value, **options: Value) -> Value:
         host = self.trace.host
         dims, options = host.known(dims), {key: host.known(value) for key, value in options.items()}
-        shadow = rehearse(self.trace, function, self.shadow, *dims, **options)
+        template = rehearse(self.trace, function, self.template, *dims, **options)
         if self.host:
             return self.ask(function, *dims, **options)
-        return self._result(self._lined_up(self, _labels(self.trace, shadow).dims), shadow)
+        return self._result(self._lined_up(self, _labels(self.trace, template).dims), template)
 
     def _reduced(self, function: Any, *args: Value, **kwargs: Value) -> DataArray:
         t = self.trace
         args, kwargs = t.host.known(args), {key: t.host.known(value) for key, value in kwargs.items()}
         if len(args) > 1 or kwargs.keys() - {"dim", "skipna", "ddof", "keep_attrs"}:
             self.refuse(function)
-        shadow, dims = rehearse(t, function, self.shadow, *args, **kwargs), self.labels.dims
+        template, dims = rehearse(t, function, self.template, *args, **kwargs), self.labels.dims
         options = {key: value for key, value in kwargs.items() if key in ("skipna", "ddof")}
-        folded = tuple(dim for dim in dims if dim not in _labels(t, shadow).dims)
+        folded = tuple(dim for dim in dims if dim not in _labels(t, template).dims)
         if not folded:
-            raise Stop("it reduces along no dimension")
-        return self._result(values.reduced(t, function.name, self.data, dims, folded, options), shadow)
+            raise GraphBreak("it reduces along no dimension")
+        return self._result(values.reduced(t, function.name, self.data, dims, folded, options), template)
 
     def _updated(self, function: Any, target: Value, operand: Value) -> DataArray:
         t = self.trace
         if not isinstance(target, DataArray) or _is_lazy(target.data) or _is_lazy(data_of(operand)):
-            raise Stop("it updates in place something other than a DataArray in memory")
+            raise GraphBreak("it updates in place something other than a DataArray in memory")
         if target.host and not t.host.ask(_holds_its_array, target.host):
-            raise Stop("xarray updates a coordinate, or data from a file, itself")
+            raise GraphBreak("xarray updates a coordinate, or data from a file, itself")
         before = target.labels
-        shadow = self._rehearsed(function, (target, operand), {})
-        if target.host and _labels(t, shadow)[:5] != before[:5]:
-            raise Stop("the update adds coordinates")
+        template = self._rehearsed(function, (target, operand), {})
+        if target.host and _labels(t, template)[:5] != before[:5]:
+            raise GraphBreak("the update adds coordinates")
         with quietly(t.builder):
-            t.perform(function, target.data, self._lined_up(operand, _labels(t, shadow).dims))
+            t.perform(function, target.data, self._lined_up(operand, _labels(t, template).dims))
         return target
 
 
@@ -196,8 +196,8 @@ class Dataset(Wrapper):
         if (picked := _picked(self, function, args, kwargs)) is not None:
             return picked
         if function is operator.setitem:
-            raise Stop("xarray assigns into a Dataset itself")
-        raise Stop("work on a whole Dataset is left to xarray; work on its variables fuses")
+            raise GraphBreak("xarray assigns into a Dataset itself")
+        raise GraphBreak("work on a whole Dataset is left to xarray; work on its variables fuses")
 
 
 def _picked(holder: Wrapper, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
@@ -207,18 +207,18 @@ def _picked(holder: Wrapper, function: Any, args: Sequence[Value], kwargs: dict[
     if is_attribute or (is_indexed and kind_of(args[1]) is str):
         source = holder.host
         if not source and isinstance(holder, DataArray):
-            source = holder.shadow
+            source = holder.template
         if not t.host.ask(_has_variable, source, function.name if is_attribute else args[1]):
-            raise Stop("the name is not that of a variable or a coordinate")
+            raise GraphBreak("the name is not that of a variable or a coordinate")
         return holder.ask(function, *args[1:], of=source)
     if not is_indexed and member_name(function) != "isel":
         return None
     if any(isinstance(key, list) or (isinstance(key, tuple) and not is_indexed) for key in (*args, *kwargs.values())):
-        raise Stop("an index is not an integer or a slice")
+        raise GraphBreak("an index is not an integer or a slice")
     if not all(kind_of(leaf) in INDICES for leaf in leaves((args[1:], tuple(kwargs.values())))):
-        raise Stop("an index is not an integer or a slice")
+        raise GraphBreak("an index is not an integer or a slice")
     if not holder.host:
-        raise Boundary("it takes part of a DataArray that is still being computed")
+        raise ResumableBreak("it takes part of a DataArray that is still being computed")
     return holder.ask(function, *args[1:], **kwargs)
 
 
@@ -238,15 +238,15 @@ def _holds_its_array(array: Any) -> bool:
     return type(array.variable._data) is np.ndarray
 
 
-def _hollowed(array: Any) -> Any:
+def _with_placeholder(array: Any) -> Any:
     """`copy` would give it coordinates of its own, and results must share those of `array`."""
     own = array.variable
-    return array._replace(xr.Variable(own.dims, Hollow(own.shape, own.dtype), own.attrs, own.encoding))
+    return array._replace(xr.Variable(own.dims, Placeholder(own.shape, own.dtype), own.attrs, own.encoding))
 
 
-def _filled(shadow: Any, data: Any) -> Any:
-    shadow.data = data
-    return shadow
+def _filled(template: Any, data: Any) -> Any:
+    template.data = data
+    return template
 
 
 def _options() -> Any:
@@ -257,17 +257,17 @@ def _shallow_copy(array: Any) -> Any:
     return array.copy(deep=False)
 
 
-def _labels(t: Trace, shadow: Guarded) -> _Labels:
-    if shadow.kind is not xr.DataArray:
-        raise Stop("xarray makes this result in a way of its own")
-    found: _Labels = t.host.ask(_labels_of, shadow)
+def _labels(t: Trace, template: Guarded) -> _Labels:
+    if template.kind is not xr.DataArray:
+        raise GraphBreak("xarray makes this result in a way of its own")
+    found: _Labels = t.host.ask(_labels_of, template)
     return found
 
 
-def _labels_of(shadow: Any) -> _Labels:
-    own = shadow.variable
-    is_silent = own._data.is_silent if type(own._data) is Hollow else None
-    return _Labels(own.dims, own.shape, own.dtype, tuple(shadow._coords), tuple(shadow._indexes), is_silent)
+def _labels_of(template: Any) -> _Labels:
+    own = template.variable
+    is_silent = own._data.is_silent if type(own._data) is Placeholder else None
+    return _Labels(own.dims, own.shape, own.dtype, tuple(template._coords), tuple(template._indexes), is_silent)
 
 
 def _without_axes(scalar: Any) -> Any:
@@ -281,7 +281,7 @@ def _hold_in_array(t: Trace, scalar: Array) -> Array:
 
 @operation("", xr.where)
 def _where_unlabelled(t: Trace, *operands: Value, **options: Value) -> None:
-    raise Stop("`xarray.where` fuses only if an operand is a DataArray")
+    raise GraphBreak("`xarray.where` fuses only if an operand is a DataArray")
 
 
 WRAPPERS = {xr.DataArray: DataArray, xr.Dataset: Dataset}

@@ -15,7 +15,7 @@ from fuser_magic.frontend.trace.classes import class_of, is_plain
 from fuser_magic.frontend.trace.instructions import Call
 from fuser_magic.frontend.trace.table import name_of, operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Boundary, Foreseen, Guarded, Stop, Value
+from fuser_magic.frontend.trace.values import Array, ExpectedError, GraphBreak, Guarded, ResumableBreak, Value
 
 
 class NeedsAligning(Exception):
@@ -26,7 +26,7 @@ ALIGNING = "the operands' labels differ, and the library must align them"
 
 
 class Labelled(Wrapper):
-    """An array with labels. `data` has its values, and `shadow` is the library's object that has everything else."""
+    """An array with labels. `data` has its values, and `template` is the library's object that has everything else."""
 
     @cached_property
     def data(self) -> Any:
@@ -36,13 +36,13 @@ class Labelled(Wrapper):
         return data
 
     @cached_property
-    def shadow(self) -> Guarded:
-        return self.existing_shadow()
+    def template(self) -> Guarded:
+        return self.existing_template()
 
     def existing_data(self) -> Any:
         raise NotImplementedError
 
-    def existing_shadow(self) -> Guarded:
+    def existing_template(self) -> Guarded:
         raise NotImplementedError
 
     def filled(self, data: Value) -> Call:
@@ -77,19 +77,19 @@ def rehearse(t: Trace, function: Any, *args: Value, **kwargs: Value) -> Guarded:
     check_is_settled(t)
     host = t.host
     if t.accesses.writes and any(host.ask(_has_rich_attrs, each) for each in t.wrappers):
-        raise Boundary("the work before it writes to an array, which `attrs` may hold")
+        raise ResumableBreak("the work before it writes to an array, which `attrs` may hold")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         result = host.call_late(_outcome, function, args, tuple(kwargs.items()))
     if issubclass(result.kind, Exception):
         host.hoist_late_guards()  # so that the refusal lasts only as long as its cause
     if result.kind is NeedsAligning:
-        raise Stop(ALIGNING)
+        raise GraphBreak(ALIGNING)
     if issubclass(result.kind, TypeError | AttributeError):  # the fault may be the stand-ins' own
-        raise Stop(f"the library cannot do `{name_of(function)}` here without the data")
+        raise GraphBreak(f"the library cannot do `{name_of(function)}` here without the data")
     if issubclass(result.kind, Exception) or caught:
         complaint = (result.kind if issubclass(result.kind, Exception) else caught[0].category).__name__
-        raise Foreseen(f"the library has a complaint of its own about `{name_of(function)}` ({complaint})")
+        raise ExpectedError(f"the library has a complaint of its own about `{name_of(function)}` ({complaint})")
     return result
 
 

@@ -12,7 +12,16 @@ from fuser_magic.frontend.interop.wrapper import INDICES, Realise, Wrapper, memb
 from fuser_magic.frontend.ops.operators import IN_PLACE, UFUNCS
 from fuser_magic.frontend.trace.storage import Existing
 from fuser_magic.frontend.trace.table import TABLE, name_of
-from fuser_magic.frontend.trace.values import Array, Escape, Guarded, Stop, Symbolic, Value, kind_of, leaves
+from fuser_magic.frontend.trace.values import (
+    Array,
+    EscapingValue,
+    GraphBreak,
+    Guarded,
+    Symbolic,
+    Value,
+    kind_of,
+    leaves,
+)
 
 _GIVE_PLAIN_RESULTS = frozenset({*UFUNCS, *IN_PLACE, np.where, np.clip, operator.setitem, len})
 _PLAIN_MEMBERS = "clip", "fill", "shape", "ndim", "size", "dtype", "itemsize", "nbytes"
@@ -57,15 +66,15 @@ class Mapped(Wrapper):
             self.refuse(function)
         for leaf in leaves(args[1:]):
             if kind_of(self.trace.host.known(leaf) if kind_of(leaf) is slice else leaf) not in (*INDICES, slice):
-                raise Stop("an index is not an integer or a slice")
+                raise GraphBreak("an index is not an integer or a slice")
         view = self.ask(function, *args[1:])
         if isinstance(view, Guarded):
             assert isinstance(self.array.memory, Existing)
-            self.trace.accesses.peek(self.array.memory, self.array.ghost)
+            self.trace.accesses.peek(self.array.memory, self.array.meta)
         return view
 
     def rebuild(self, real: Realise) -> Value:
-        raise Escape("a copy of a memmap is a memmap, which NumPy must make", self.copied_at)
+        raise EscapingValue("a copy of a memmap is a memmap, which NumPy must make", self.copied_at)
 
 
 def _is_sequence(value: Value) -> bool:

@@ -21,7 +21,7 @@ _REDUCTIONS = (
 _WHOLE = slice(None)
 
 
-class Hollow(NDArrayOperatorsMixin):
+class Placeholder(NDArrayOperatorsMixin):
     real = imag = None  # xarray takes nothing for an array that lacks these
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
@@ -32,7 +32,9 @@ class Hollow(NDArrayOperatorsMixin):
         raise TypeError("the values are needed")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, out: Sequence[Any] = ()) -> Any:
-        if method != "__call__" or not all(isinstance(arg, Hollow | np.ndarray) or np.isscalar(arg) for arg in args):
+        if method != "__call__" or not all(
+            isinstance(arg, Placeholder | np.ndarray) or np.isscalar(arg) for arg in args
+        ):
             return NotImplemented
         result = _computed(ufunc, _common_shape(args), args, {})
         for target in out:
@@ -43,7 +45,7 @@ class Hollow(NDArrayOperatorsMixin):
         if function is np.result_type:
             return function(*map(_sample, args))
         if function in _VIEWS:
-            return Hollow(function(self._ghost(), *args[1:], **kwargs).shape, self.dtype)
+            return Placeholder(function(self._meta(), *args[1:], **kwargs).shape, self.dtype)
         if function in _ELEMENTWISE:
             return _computed(function, _common_shape([*args, *kwargs.values()]), args, kwargs)
         if function not in _REDUCTIONS or len(args) > 1 or kwargs.get("keepdims"):
@@ -51,38 +53,40 @@ class Hollow(NDArrayOperatorsMixin):
         axes = range(self.ndim) if kwargs.get("axis") is None else normalize_axis_tuple(kwargs["axis"], self.ndim)
         return _computed(function, tuple(n for axis, n in enumerate(self.shape) if axis not in axes), args, kwargs)
 
-    def __getitem__(self, key: Any) -> Hollow:
+    def __getitem__(self, key: Any) -> Placeholder:
         for part in key if isinstance(key, tuple) else [key]:
             if not (part is None or part is ... or (isinstance(part, slice) and part == _WHOLE)):
                 raise NeedsAligning
-        return Hollow(self._ghost()[key].shape, self.dtype)
+        return Placeholder(self._meta()[key].shape, self.dtype)
 
-    def transpose(self, *axes: Any) -> Hollow:
-        return Hollow(self._ghost().transpose(*axes).shape, self.dtype)
+    def transpose(self, *axes: Any) -> Placeholder:
+        return Placeholder(self._meta().transpose(*axes).shape, self.dtype)
 
-    def astype(self, dtype: Any, **options: Any) -> Hollow:
+    def astype(self, dtype: Any, **options: Any) -> Placeholder:
         return _computed(np.ndarray.astype, self.shape, (self, dtype), options)
 
-    def round(self, decimals: int = 0) -> Hollow:
+    def round(self, decimals: int = 0) -> Placeholder:
         return _computed(np.round, self.shape, (self, decimals), {})
 
-    def _ghost(self) -> Any:
+    def _meta(self) -> Any:
         return np.broadcast_to(False, self.shape)
 
 
 def _sample(value: Any) -> Any:
-    return np.ones((2,) * value.ndim, value.dtype) if isinstance(value, Hollow) else value
+    return np.ones((2,) * value.ndim, value.dtype) if isinstance(value, Placeholder) else value
 
 
 def _common_shape(operands: Sequence[Any]) -> Shape:
-    return np.broadcast_shapes(*(operand.shape for operand in operands if isinstance(operand, Hollow | np.ndarray)))
+    return np.broadcast_shapes(
+        *(operand.shape for operand in operands if isinstance(operand, Placeholder | np.ndarray))
+    )
 
 
-def _computed(function: Any, shape: Shape, args: Sequence[Any], kwargs: dict[str, Any]) -> Hollow:
+def _computed(function: Any, shape: Shape, args: Sequence[Any], kwargs: dict[str, Any]) -> Placeholder:
     """NumPy says what the dtype is."""
     is_silent = np.geterr()["invalid"] == "ignore"
     with np.errstate(all="ignore"):
         sample = function(*map(_sample, args), **{key: _sample(value) for key, value in kwargs.items()})
-    result = Hollow(shape, sample.dtype)
+    result = Placeholder(shape, sample.dtype)
     result.is_silent = is_silent
     return result

@@ -17,7 +17,7 @@ from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.instructions import Call
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Guarded, Method, Property, Stop, Value, kind_of
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Guarded, Method, Property, Value, kind_of
 
 
 class Series(Labelled):
@@ -30,19 +30,19 @@ class Series(Labelled):
         assert self.host
         host = self.trace.host
         if (dtype := host.ask(_other_dtype, self.host)) is not None:
-            raise Stop(f"pandas handles a Series of dtype {dtype} itself")
+            raise GraphBreak(f"pandas handles a Series of dtype {dtype} itself")
         if host.ask(_takes_infinity_for_missing, self.host):
-            raise Stop("pandas is set to take infinity for a missing value")
+            raise GraphBreak("pandas is set to take infinity for a missing value")
         if not isinstance(data := self.trace.lift(host.load(getattr, self.host, "values")), Array):
-            raise Stop("pandas keeps the data in something other than a plain NumPy array")
+            raise GraphBreak("pandas keeps the data in something other than a plain NumPy array")
         return data
 
-    def existing_shadow(self) -> Guarded:
+    def existing_template(self) -> Guarded:
         """Series that share an index have shadows that share one, since pandas then takes shorter ways."""
         t, dtype = self.trace, self.data.dtype
         for other in t.wrappers.values():
-            if isinstance(other, Series) and "shadow" in vars(other) and t.host.same(other.index, self.index):
-                return rehearse(t, _stand_in, self.host, dtype, other.shadow)
+            if isinstance(other, Series) and "template" in vars(other) and t.host.same(other.index, self.index):
+                return rehearse(t, _stand_in, self.host, dtype, other.template)
         return rehearse(t, _stand_in, self.host, dtype, self.index.name)
 
     @cached_property
@@ -55,7 +55,7 @@ class Series(Labelled):
         return self.index
 
     def filled(self, data: Value) -> Call:
-        return Call(_series, (data, self.index, self.shadow))
+        return Call(_series, (data, self.index, self.template))
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         t, name, operands = self.trace, member_name(function), (*args, *kwargs.values())
@@ -74,56 +74,56 @@ class Series(Labelled):
         for operand in operands:
             self._check_operand(operand, is_option=name in ("astype", *REDUCTIONS))
         stand_ins = {key: self._stand_in_for(value) for key, value in kwargs.items()}
-        shadow = rehearse(t, function, *map(self._stand_in_for, args), **stand_ins)
-        if name in REDUCTIONS and shadow.kind is not np.float64:
-            raise Stop(ONLY_PLAIN_REDUCTIONS)
-        if name not in REDUCTIONS and shadow.kind is not pd.Series:
+        template = rehearse(t, function, *map(self._stand_in_for, args), **stand_ins)
+        if name in REDUCTIONS and template.kind is not np.float64:
+            raise GraphBreak(ONLY_PLAIN_REDUCTIONS)
+        if name not in REDUCTIONS and template.kind is not pd.Series:
             self.refuse(function)
-        if (dtype := t.host.ask(_other_dtype, shadow)) is not None:
-            raise Stop(f"pandas makes a Series of dtype {dtype} itself")
+        if (dtype := t.host.ask(_other_dtype, template)) is not None:
+            raise GraphBreak(f"pandas makes a Series of dtype {dtype} itself")
         data = rule(t, *map(data_of, args), **{key: data_of(v) for key, v in kwargs.items()})
         if name in REDUCTIONS:
             return data
-        return self._result(data, shadow, series)
+        return self._result(data, template, series)
 
     def _check_operand(self, operand: Value, is_option: bool) -> None:
         host = self.trace.host
         if isinstance(operand, Series):
             if operand.data.shape != self.data.shape:
-                raise Stop(ALIGNING)
+                raise GraphBreak(ALIGNING)
             mine, theirs = self.first_index, operand.first_index
             if mine is not theirs and not host.ask(_are_equal, mine, theirs):
-                raise Stop(ALIGNING)
+                raise GraphBreak(ALIGNING)
         elif isinstance(operand, Array):
             if operand.dtype.kind == "c" or not (operand.is_scalar or operand.shape == self.data.shape):
-                raise Stop("an array beside a Series must be real, and have its length")
+                raise GraphBreak("an array beside a Series must be real, and have its length")
         elif is_option:
             host.known(operand)
         elif kind_of(operand) not in (*NUMBERS, type(None)) or issubclass(
             kind_of(operand), complex | np.complexfloating
         ):
-            raise Stop(f"an operand of the Series is a {kind_of(operand).__name__}")
+            raise GraphBreak(f"an operand of the Series is a {kind_of(operand).__name__}")
 
     def _stand_in_for(self, operand: Value) -> Value:
         if isinstance(operand, Array):
             return operand.dtype.type(1) if operand.is_scalar else self.trace.host.fixed(np.ones(1, operand.dtype))
-        return operand.shadow if isinstance(operand, Series) else operand
+        return operand.template if isinstance(operand, Series) else operand
 
-    def _result(self, data: Array, shadow: Guarded, operands: list[Series]) -> Series:
+    def _result(self, data: Array, template: Guarded, operands: list[Series]) -> Series:
         t, host = self.trace, self.trace.host
         donors = [
-            series for series in operands if host.ask(_index_name, series.shadow) == host.ask(_index_name, shadow)
+            series for series in operands if host.ask(_index_name, series.template) == host.ask(_index_name, template)
         ]
         if not donors:
-            raise Stop("pandas makes this result in a way of its own")
-        same = next((series for series in donors if host.ask(_share_index, series.shadow, shadow)), None)
+            raise GraphBreak("pandas makes this result in a way of its own")
+        same = next((series for series in donors if host.ask(_share_index, series.template, template)), None)
         result = Series(t)
-        result.data, result.shadow, result.first_index = data, shadow, donors[0].first_index
+        result.data, result.template, result.first_index = data, template, donors[0].first_index
         result.index = same.index if same else rehearse(t, Method(pd.Index, "view"), donors[0].index)
-        if data.dtype != (dtype := host.ask(getattr, shadow, "dtype")):
+        if data.dtype != (dtype := host.ask(getattr, template, "dtype")):
             if not goes_to_numexpr(t, data.size):
-                raise Stop(f"pandas gives {dtype} here, where NumPy gives {data.dtype}")
-            result.shadow = rehearse(t, _stand_in, shadow, data.dtype, shadow)
+                raise GraphBreak(f"pandas gives {dtype} here, where NumPy gives {data.dtype}")
+            result.template = rehearse(t, _stand_in, template, data.dtype, template)
         return result
 
     def _as_ndarray(self, function: Any) -> Value:
@@ -131,17 +131,17 @@ class Series(Labelled):
             _ = self.data  # refuses extension dtypes
             return self.ask(function)
         self.is_viewed = True
-        is_writeable = self.trace.host.ask(_gives_writeable, function, self.shadow)
+        is_writeable = self.trace.host.ask(_gives_writeable, function, self.template)
         return self.data if is_writeable else self.trace.perform(_read_only, self.data)
 
     def _update(self, function: Any, target: Value, operand: Value) -> Value:
         if not isinstance(target, Series) or target.host or target.is_viewed:
-            raise Stop("pandas updates a Series in place itself, since others may share its memory")
+            raise GraphBreak("pandas updates a Series in place itself, since others may share its memory")
         plain = getattr(operator, f"__{function.__name__.removeprefix('i')}__")
         data = self.trace.perform(plain, target, operand).data
-        updated = rehearse(self.trace, _updated, function, target.shadow, self._stand_in_for(operand))
+        updated = rehearse(self.trace, _updated, function, target.template, self._stand_in_for(operand))
         result = self._result(data, updated, [target])
-        target.data, target.shadow, target.index = data, updated, result.index
+        target.data, target.template, target.index = data, updated, result.index
         return target
 
 
@@ -158,13 +158,13 @@ class DataFrame(Wrapper):
         if isinstance(function, Property) and not hasattr(self.kind, function.name):
             return self._column(function.name, function)
         if function is operator.setitem:
-            raise Stop("pandas assigns into a DataFrame itself")
-        raise Stop("work on a whole DataFrame is left to pandas; work on its columns fuses")
+            raise GraphBreak("pandas assigns into a DataFrame itself")
+        raise GraphBreak("work on a whole DataFrame is left to pandas; work on its columns fuses")
 
     def _column(self, key: Value, function: Any, *args: Value) -> Value:
         host = self.trace.host
         if not host.ask(_is_one_column, self.host, key):
-            raise Stop("the key does not name exactly one column")
+            raise GraphBreak("the key does not name exactly one column")
         return self.ask(function, *args)
 
 
@@ -185,8 +185,8 @@ def _series(data: Any, index: Any, model: Any) -> Any:
     return series.__finalize__(model)
 
 
-def _updated(function: Any, shadow: Any, operand: Any) -> Any:
-    return function(_series(shadow.to_numpy(copy=True), shadow.index, shadow), operand)
+def _updated(function: Any, template: Any, operand: Any) -> Any:
+    return function(_series(template.to_numpy(copy=True), template.index, template), operand)
 
 
 def _other_dtype(series: Any) -> str | None:
@@ -202,16 +202,16 @@ def _are_equal(index: Any, other: Any) -> bool:
     return bool(index.equals(other))
 
 
-def _index_name(shadow: Any) -> Any:
-    return shadow.index.name
+def _index_name(template: Any) -> Any:
+    return template.index.name
 
 
 def _share_index(first: Any, second: Any) -> bool:
     return first.index is second.index
 
 
-def _gives_writeable(function: Any, shadow: Any) -> bool:
-    return bool(function(shadow).flags.writeable)
+def _gives_writeable(function: Any, template: Any) -> bool:
+    return bool(function(template).flags.writeable)
 
 
 def _read_only(array: Any) -> Any:

@@ -19,11 +19,11 @@ from fuser_magic.frontend.ops.operators import UFUNCS
 from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import (
     Array,
+    GraphBreak,
     Method,
     Property,
-    Stop,
     Value,
-    foreseeing,
+    expecting_errors,
     is_none,
     kind_of,
 )
@@ -71,7 +71,7 @@ def _is_whole(operand: Value) -> bool:
 
 def _arithmetic(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
     if all(_dtype_of(t, operand).kind == "b" for operand in (left, right)):
-        raise Stop("pandas has rules of its own for arithmetic on booleans")
+        raise GraphBreak("pandas has rules of its own for arithmetic on booleans")
     left, right = _for_numexpr(t, function, _weakened(t, left, right), _weakened(t, right, left))
     is_integral = all(_dtype_of(t, operand).kind != "f" for operand in (left, right))
     with quietly(t.builder):
@@ -80,7 +80,7 @@ def _arithmetic(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
         if isinstance(right, Array):  # a zero among the divisors makes the whole result float64
             return t.perform(provided, t.perform(operator.ne, right, 0), result)
         if not t.host.truth(right):
-            raise Stop("pandas has rules of its own for division by zero")
+            raise GraphBreak("pandas has rules of its own for division by zero")
     return result
 
 
@@ -88,7 +88,7 @@ def _weakened(t: Trace, operand: Value, other: Value) -> Value:
     """pandas turns a NumPy scalar into a Python number, which then gives way to the dtype of the Series."""
     if isinstance(operand, Array) and operand.is_scalar and operand.dtype != _dtype_of(t, other):
         if operand.dtype.kind != "f" or _dtype_of(t, other).kind == "f":
-            raise Stop("a computed number has another dtype than the Series")
+            raise GraphBreak("a computed number has another dtype than the Series")
         return t.perform(_ASTYPE, operand, FLOAT64)
     if issubclass(kind_of(operand), np.integer | np.floating):
         return t.host.call(int if issubclass(kind_of(operand), np.integer) else float, operand)
@@ -101,7 +101,7 @@ def _comparison(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
 
 def _logic(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
     if _dtype_of(t, left).kind != "b" or _dtype_of(t, right).kind != "b":
-        raise Stop("pandas has rules of its own for logic on numbers")
+        raise GraphBreak("pandas has rules of its own for logic on numbers")
     return t.perform(function, left, right)
 
 
@@ -119,11 +119,11 @@ def _for_numexpr(t: Trace, function: Any, left: Value, right: Value) -> tuple[Va
         return left, right
     for operand in (left, right):
         if kind_of(operand) is int and not t.host.truth(t.host.call(_is_short, operand)):
-            raise Stop("pandas hands this to numexpr, which has rules of its own for large integers")
-    with foreseeing():
+            raise GraphBreak("pandas hands this to numexpr, which has rules of its own for large integers")
+    with expecting_errors():
         dtype = _numexpr_dtype(function, _kind_of(t, left), _kind_of(t, right))
     if function is operator.pow and dtype.kind != "f":
-        raise Stop("pandas hands this to numexpr, which has rules of its own for integer powers")
+        raise GraphBreak("pandas hands this to numexpr, which has rules of its own for integer powers")
     return _cast(t, left, dtype), _cast(t, right, dtype)
 
 
@@ -157,7 +157,7 @@ def _astype(t: Trace, data: Array, /, dtype: Value) -> Value:
     if data.dtype.kind != "f" or result.dtype.kind not in "iu":
         return result
     if result.dtype.kind == "u":
-        raise Stop("pandas checks the signs before it casts to an unsigned dtype")
+        raise GraphBreak("pandas checks the signs before it casts to an unsigned dtype")
     return t.perform(provided, t.perform(np.isfinite, data), result)
 
 
@@ -168,7 +168,7 @@ def _held(t: Trace, data: Array, other: Value) -> Value:
     else:
         fits = not is_none(other) and t.host.truth(t.host.call(_is_exact, other, data.dtype))
     if not fits:
-        raise Stop("the dtype that pandas gives here depends on the data")
+        raise GraphBreak("the dtype that pandas gives here depends on the data")
     return other if isinstance(other, Array) else t.host.call(data.dtype.type, other)
 
 
@@ -183,7 +183,7 @@ def _is_exact(number: Any, dtype: DType) -> bool:
 
 def _where(keeps: bool, t: Trace, data: Array, /, cond: Value, other: Value = np.nan) -> Value:
     if not _is_whole(cond) or cond.dtype.kind != "b":
-        raise Stop("the condition is not an array of booleans")
+        raise GraphBreak("the condition is not an array of booleans")
     other = _held(t, data, other)
     return t.perform(np.where, cond, *((data, other) if keeps else (other, data)))
 
@@ -203,9 +203,9 @@ def _notna(t: Trace, data: Array, /) -> Value:
 def _clip(t: Trace, data: Array, /, lower: Value = None, upper: Value = None) -> Value:
     bounds = [(beyond, at) for beyond, at in ((operator.lt, lower), (operator.gt, upper)) if not is_none(at)]
     if not bounds or any(isinstance(at, Array) for _, at in bounds):
-        raise Stop("a Series is clipped by a kernel only to bounds that are numbers")
+        raise GraphBreak("a Series is clipped by a kernel only to bounds that are numbers")
     if not t.host.truth(t.host.call(operator.le, bounds[0][1], bounds[-1][1])):
-        raise Stop("the bounds are out of order, or NaN")
+        raise GraphBreak("the bounds are out of order, or NaN")
     for beyond, at in bounds:
         data = _where(False, t, data, t.perform(beyond, data, _held(t, data, at)), at)
     return data
@@ -218,7 +218,7 @@ def _round(t: Trace, data: Array, /, decimals: Value = 0) -> Value:
 def _reduction(function: Any, t: Trace, data: Array, /, **options: Value) -> Value:
     spread = {"ddof": 1} if function in (np.nanvar, np.nanstd) else {}
     if data.dtype != FLOAT64 or options.keys() - spread.keys():
-        raise Stop(ONLY_PLAIN_REDUCTIONS)
+        raise GraphBreak(ONLY_PLAIN_REDUCTIONS)
     result = t.perform(function, data, **spread | options)
     return t.perform(provided, t.perform(np.isfinite, result), result)  # pandas has warnings of its own to give
 

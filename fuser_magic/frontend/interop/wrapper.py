@@ -12,7 +12,16 @@ import numpy as np
 from fuser_magic.frontend.trace.classes import INTEGERS, class_attribute
 from fuser_magic.frontend.trace.effects import Action
 from fuser_magic.frontend.trace.table import name_of
-from fuser_magic.frontend.trace.values import Boundary, Foreseen, Guarded, Method, Property, Stop, Symbolic, Value
+from fuser_magic.frontend.trace.values import (
+    ExpectedError,
+    GraphBreak,
+    Guarded,
+    Method,
+    Property,
+    ResumableBreak,
+    Symbolic,
+    Value,
+)
 
 if TYPE_CHECKING:
     from fuser_magic.frontend.trace.trace import Trace
@@ -62,7 +71,7 @@ class Wrapper(Symbolic):
         return found and Method(np.ndarray, name_of(found))
 
     def refuse(self, function: Any) -> NoReturn:
-        raise Stop(f"`{name_of(function)}` of {self.noun} does not fuse, or not with these arguments")
+        raise GraphBreak(f"`{name_of(function)}` of {self.noun} does not fuse, or not with these arguments")
 
     def refuse_positional_out(self, function: Any, args: Sequence[Value]) -> None:
         most = function.nin if isinstance(function, np.ufunc) else {"clip": 3, "round": 2}.get(name_of(function))
@@ -84,7 +93,7 @@ def _is_method_of(kind: type, function: Any) -> bool:
 def check_is_settled(t: Trace) -> None:
     """The library is asked before the region's stores are made, and one of them may be to `attrs`."""
     if any(not place.is_variable for place in t.log.latest(Action.STORE)):
-        raise Boundary("the work before it changes an object, which may hold labels")
+        raise ResumableBreak("the work before it changes an object, which may hold labels")
 
 
 def wrapper_among(values: Iterable[Value]) -> Wrapper | None:
@@ -98,7 +107,7 @@ def is_measure(function: Any) -> bool:
 def measured(t: Trace, function: Any, data: Any) -> Value:
     """Extents are guarded, but are not compiled into kernels."""
     if function is len and not data.ndim:
-        raise Foreseen("it takes the length of an array with no axes")
+        raise ExpectedError("it takes the length of an array with no axes")
     answer = data.shape[0] if function is len else function(data)
     if isinstance(answer, tuple):
         return tuple(map(t.host.fixed, answer))

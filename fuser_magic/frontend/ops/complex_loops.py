@@ -22,7 +22,7 @@ from fuser_magic.frontend.ops.ufuncs import Call, ComplexLowering
 from fuser_magic.frontend.trace.meta_arrays import Overlap
 from fuser_magic.frontend.trace.storage import Existing, overlap_between
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Stop
+from fuser_magic.frontend.trace.values import Array, GraphBreak
 from fuser_magic.graph.nodes import DType
 
 UNKNOWN_FORMULA = "this build of NumPy rounds complex arithmetic by a formula that kernels do not have"
@@ -34,15 +34,15 @@ def choose_simd_loop(ufunc: np.ufunc, t: Trace, call: Call) -> ComplexLowering:
     if t.location.on_gpu:  # no loop of NumPy's would see these arrays
         return formula or _candidates(ufunc, call.dtype)[0]
     if formula is None:
-        raise Stop(UNKNOWN_FORMULA)
+        raise GraphBreak(UNKNOWN_FORMULA)
     if not loops_agree(ufunc, call.dtype) and (obstacle := _obstacle_to_simd(ufunc, t, call)):
-        raise Stop(f"NumPy rounds a complex `{ufunc.__name__}` differently for {obstacle}")
+        raise GraphBreak(f"NumPy rounds a complex `{ufunc.__name__}` differently for {obstacle}")
     return formula
 
 
 def choose_division(ufunc: np.ufunc, t: Trace, call: Call) -> ComplexLowering:
     if (formula := _division_formula(ufunc, call.dtype)) is None:
-        raise Stop(UNKNOWN_FORMULA)
+        raise GraphBreak(UNKNOWN_FORMULA)
     return formula
 
 
@@ -102,12 +102,12 @@ def _obstacle_to_simd(ufunc: np.ufunc, t: Trace, call: Call) -> str:
     if call.may_be_single:
         return "a single element"
     arrays = *(a for a in call.operands if a.dtype == call.dtype), *call.targets  # the others are cast into a buffer
-    strides = [stride for a in arrays for stride, extent in zip(a.ghost.strides, a.shape) if extent > 1]
+    strides = [stride for a in arrays for stride, extent in zip(a.meta.strides, a.shape) if extent > 1]
     if any(stride < 0 for stride in strides) and not _takes_negative_strides(ufunc, call.dtype):
         return "a reversed array"
     if any(abs(stride) >= _LONGEST_STRIDE for stride in strides):
         return "a very long stride"
-    if ufunc is np.square and call.targets and not all(a.ghost.flags.forc for a in arrays):
+    if ufunc is np.square and call.targets and not all(a.meta.flags.forc for a in arrays):
         return "a strided `out`"
     if any(_may_interleave(t, operand, target) for operand in call.operands for target in call.targets):
         return "an operand that lies among the elements of `out`"
@@ -119,9 +119,9 @@ def _may_interleave(t: Trace, operand: Array, target: Array) -> bool:
     if operand.is_scalar or (overlap := overlap_between(operand, target)) is Overlap.IDENTICAL:
         return False
     if overlap is Overlap.PARTIAL or operand.memory is target.memory:
-        return bool(np.may_share_memory(operand.ghost, target.ghost))
+        return bool(np.may_share_memory(operand.meta, target.meta))
     if not (isinstance(operand.memory, Existing) and isinstance(target.memory, Existing)):
         return False
-    if t.dry or (operand.ghost.flags.forc and target.ghost.flags.forc):  # a dry run may have no addresses
+    if t.dry or (operand.meta.flags.forc and target.meta.flags.forc):  # a dry run may have no addresses
         return False
     return t.host.truth(t.host.call(np.may_share_memory, operand.memory.host, target.memory.host))

@@ -13,7 +13,7 @@ from fuser_magic.frontend.ops.complex_formulas import PRODUCTS, matching, sample
 from fuser_magic.frontend.ops.complex_loops import UNKNOWN_FORMULA, in_place_one_by_one, loops_agree
 from fuser_magic.frontend.ops.ufuncs import ComplexLowering, Ufunc
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Selection, Stop, Value, kind_of
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Selection, Value, kind_of
 from fuser_magic.graph.nodes import DType
 
 
@@ -26,7 +26,7 @@ def updated_selection(t: Trace, ufunc: np.ufunc, target: Selection, operand: Val
     if t.location.on_gpu or loops_agree(np.multiply, result.dtype):
         return result
     if (formula := _scalar_product(result.dtype)) is None:
-        raise Stop(UNKNOWN_FORMULA)
+        raise GraphBreak(UNKNOWN_FORMULA)
     is_single = t.apply(np.equal, t.apply(np.sum, t.new(target.mask)), 1)
 
     def only_if(condition: Array, value: Value) -> Value:

@@ -13,7 +13,7 @@ from fuser_magic.frontend.ops import complex_numbers
 from fuser_magic.frontend.ops.complex_formulas import PLAIN_PRODUCT, PRODUCTS, matching, samples
 from fuser_magic.frontend.ops.complex_loops import UNKNOWN_FORMULA
 from fuser_magic.frontend.ops.ufuncs import COMPLEX_LOWERINGS, ComplexLowering, Probed
-from fuser_magic.frontend.trace.values import Parts, Stop
+from fuser_magic.frontend.trace.values import GraphBreak, Parts
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import DType
 
@@ -32,13 +32,13 @@ def complex_lowering(spelling: Any, dtype: DType, number: Any) -> ComplexLowerin
         if not count or (spelling is operator.pow and is_short):
             return COMPLEX_LOWERINGS[np.square] if count == 2 else partial(_multiplied, PLAIN_PRODUCT, count)
         if (multiply := _product_in_powers(dtype)) is None:
-            raise Stop(UNKNOWN_FORMULA)
+            raise GraphBreak(UNKNOWN_FORMULA)
         return lambda b, z, _: _unsigned_at_zero(b, z, _multiplied(multiply, count, b, z))
     if spelling is operator.pow and (type(number), number) == (int, -1):
         return COMPLEX_LOWERINGS[np.reciprocal]
     if spelling is operator.pow and (type(number), number) == (float, 0.5):
         return lambda b, z, _: complex_numbers.sqrt(b, z)
-    raise Stop(f"powers of {dtype} fuse for whole exponents up to {_MOST_COMPLEX_FACTORS}, `** -1` and `** 0.5`")
+    raise GraphBreak(f"powers of {dtype} fuse for whole exponents up to {_MOST_COMPLEX_FACTORS}, `** -1` and `** 0.5`")
 
 
 @functools.cache

@@ -13,32 +13,32 @@ from fuser_magic.frontend.ops.operands import as_axis, as_dtype, as_shape, conve
 from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Parts, Stop, Symbolic, Value, kind_of, leaves
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Parts, Symbolic, Value, kind_of, leaves
 from fuser_magic.graph.layout import kept_order
 from fuser_magic.graph.nodes import DType, Shape
 
 FAMILY = "Splits and joins"
 
 
-def joined(t: Trace, arrays: Sequence[Array], axis: Any, dtype: DType | None, order: str = "C") -> Array:
+def concatenated(t: Trace, arrays: Sequence[Array], axis: Any, dtype: DType | None, order: str = "C") -> Array:
     if not arrays:
-        raise Stop("there is nothing to join")
+        raise GraphBreak("there is nothing to join")
     axis = as_axis(axis, arrays[0].ndim)
     dtype = np.result_type(*(array.dtype for array in arrays)) if dtype is None else dtype
     if len({(array.ndim, array.shape[:axis], array.shape[axis + 1 :]) for array in arrays}) > 1:
-        raise Stop("the pieces do not fit together")
+        raise GraphBreak("the pieces do not fit together")
     pieces = [converted(t, array, dtype) for array in arrays if array.size]  # an empty one has still been promoted
     if not pieces:
-        raise Stop("the result is empty")
-    parts = tuple(t.builder.join(parts, axis) for parts in zip(*pieces))
+        raise GraphBreak("the result is empty")
+    parts = tuple(t.builder.concat(parts, axis) for parts in zip(*pieces))
     return t.new(parts, order=_shared_order(arrays) if order == "K" else None)
 
 
 def _shared_order(arrays: Sequence[Array]) -> list[int]:
     """The order that the pieces agree on. NumPy sorts as for a ufunc, but from the outermost axis inwards."""
-    longest, rank = max(abs(stride) for array in arrays for stride in array.ghost.strides), arrays[0].ndim
+    longest, rank = max(abs(stride) for array in arrays for stride in array.meta.strides), arrays[0].ndim
     mirrored = [
-        (tuple(extent or 2 for extent in a.shape[::-1]), tuple(longest + 1 - abs(s) for s in a.ghost.strides[::-1]))
+        (tuple(extent or 2 for extent in a.shape[::-1]), tuple(longest + 1 - abs(s) for s in a.meta.strides[::-1]))
         for a in arrays  # the empty ones have a say too
     ]
     return [rank - 1 - axis for axis in reversed(kept_order(rank, mirrored))]
@@ -48,7 +48,7 @@ def _shared_order(arrays: Sequence[Array]) -> list[int]:
 def concatenate(t: Trace, arrays: list[Array], /, axis: int | None = 0) -> Array:
     if axis is None and all(array.ndim for array in arrays):
         arrays, axis = [t.apply(np.ravel, array) for array in arrays], 0
-    return joined(t, arrays, axis, None, "K")
+    return concatenated(t, arrays, axis, None, "K")
 
 
 def _expanded(t: Trace, array: Array, function: Any, *args: Any) -> Array:
@@ -59,7 +59,7 @@ def _expanded(t: Trace, array: Array, function: Any, *args: Any) -> Array:
 @operation(FAMILY, np.stack)
 def stack(t: Trace, arrays: list[Array], axis: int = 0) -> Array:
     if len({array.shape for array in arrays}) != 1:
-        raise Stop("the pieces do not fit together")
+        raise GraphBreak("the pieces do not fit together")
     return concatenate(t, [_expanded(t, array, np.expand_dims, axis) for array in arrays], axis)
 
 
@@ -86,15 +86,15 @@ def array(t: Trace, object: Value, dtype: Any = None) -> Array:
     items = list(leaves(object))
     if all(kind_of(item) in NUMBERS for item in items):
         if dtype is not None and dtype.kind != "c" and any(np.dtype(kind_of(item)).kind == "c" for item in items):
-            raise Stop("complex values would lose their imaginary parts")
+            raise GraphBreak("complex values would lose their imaginary parts")
         return t.made_on_host(np.array, object, dtype)
     if not isinstance(object, tuple | list) or not any(isinstance(item, Symbolic) for item in items):
-        raise Stop(f"it converts a {kind_of(items[0]).__name__}")
+        raise GraphBreak(f"it converts a {kind_of(items[0]).__name__}")
     rows = [t.array(item) for item in object]
     if len({row.shape for row in rows}) != 1 or (dtype is not None and dtype.kind in "iu"):
-        raise Stop("the rows differ in shape, or NumPy checks that each number fits")
+        raise GraphBreak("the rows differ in shape, or NumPy checks that each number fits")
     dtype = functools.reduce(np.promote_types, (row.dtype for row in rows)) if dtype is None else dtype  # two at a time
-    return joined(t, [_expanded(t, row, np.expand_dims, 0) for row in rows], 0, dtype)
+    return concatenated(t, [_expanded(t, row, np.expand_dims, 0) for row in rows], 0, dtype)
 
 
 @operation(FAMILY, np.append)
@@ -112,7 +112,7 @@ def _spread(t: Trace, a: Array, own: Shape, repeated: Shape, shape: Shape) -> Pa
 @operation(FAMILY, np.repeat, "repeat")
 def repeat(t: Trace, a: Array, repeats: int, axis: int | None = None) -> Array:
     if not is_integer(repeats) or repeats < 1:
-        raise Stop("it fuses for one positive number of repeats")
+        raise GraphBreak("it fuses for one positive number of repeats")
     shape = (a.size,) if axis is None else a.shape
     along, times = 0 if axis is None else as_axis(axis, a.ndim), int(repeats)
     before, extent, after = shape[:along], shape[along], shape[along + 1 :]
@@ -126,7 +126,7 @@ def tile(t: Trace, A: Array, reps: Any) -> Value:
     rank = max(A.ndim, len(times))
     pairs = list(zip((1,) * (rank - len(times)) + times, (1,) * (rank - A.ndim) + A.shape))
     if all(count == 1 for count in times):
-        raise Stop("it repeats nothing")
+        raise GraphBreak("it repeats nothing")
     own = tuple(number for _, extent in pairs for number in (1, extent))
     shape = tuple(count * extent for count, extent in pairs)
     whole = t.new(_spread(t, A, own, tuple(number for pair in pairs for number in pair), shape))

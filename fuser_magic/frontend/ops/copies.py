@@ -11,7 +11,7 @@ from fuser_magic.frontend.ops.operands import as_dtype, converted, copy_of, rema
 from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Selection, Stop, Value
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Selection, Value
 
 FAMILY = "Casts and copies"
 
@@ -24,14 +24,14 @@ def astype(t: Trace, a: Value, dtype: Any, order: str = "K", *, copy: bool = Tru
     if isinstance(a, Selection):
         return remasked(t.new(converted(t, a.values, dtype, a.chosen)), a)
     if not copy and order != "K":
-        raise Stop("whether it copies depends on the order")
+        raise GraphBreak("whether it copies depends on the order")
     return copy_of(t, a, dtype, order, scalar=a.is_scalar)
 
 
 @operation(FAMILY, np.astype)
 def astype_function(t: Trace, x: Value, dtype: Any, /, *, copy: bool = True) -> Value:
     if not isinstance(x, Array) or x.is_scalar:
-        raise Stop("its operand is not an array")
+        raise GraphBreak("its operand is not an array")
     return astype(t, x, dtype, copy=copy)
 
 
@@ -62,8 +62,8 @@ def asarray(t: Trace, a: Value, dtype: Any = None) -> Value:
 def _in_order(order: str, t: Trace, a: Array, dtype: Any = None) -> Array:
     dtype = a.dtype if dtype is None else as_dtype(dtype)
     if not a.ndim:
-        raise Stop("the array has no axes")
-    return a if a.ghost.flags[order] and dtype == a.dtype else copy_of(t, a, dtype, order)  # type: ignore[index]
+        raise GraphBreak("the array has no axes")
+    return a if a.meta.flags[order] and dtype == a.dtype else copy_of(t, a, dtype, order)  # type: ignore[index]
 
 
 operation(FAMILY, np.ascontiguousarray)(partial(_in_order, "C"))
@@ -72,7 +72,7 @@ operation(FAMILY, np.asfortranarray)(partial(_in_order, "F"))
 
 def _of_type(kind: Any, t: Trace, values: Value, /) -> Value:
     if not (isinstance(values, tuple | list) or (isinstance(values, Array) and values.ndim)):
-        raise Stop("it converts a single number that is computed from an array")
+        raise GraphBreak("it converts a single number that is computed from an array")
     return asarray(t, values, kind)
 
 

@@ -20,7 +20,7 @@ from fuser_magic.frontend.ops.operands import (
 )
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Parts, Stop, Value, foreseeing, kind_of
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Parts, Value, expecting_errors, kind_of
 from fuser_magic.graph.nodes import FLOAT64, INT64, DType, Shape
 
 FAMILY = "Arrays that need no storage"
@@ -34,20 +34,20 @@ def _contents(t: Trace, fill: Value, shape: Shape, dtype: DType) -> Parts:
         return (t.builder.empty(shape, part_dtype(dtype)),) * (2 if dtype.kind == "c" else 1)
     parts = converted(t, t.array(fill) if isinstance(fill, tuple | list) else fill, dtype)
     if common_shape(parts[0].shape, shape) != shape:
-        raise Stop("the value does not fit the shape")
+        raise GraphBreak("the value does not fit the shape")
     return tuple(t.builder.broadcast(part, shape) for part in parts)
 
 
 def _filled(fill: Value, t: Trace, shape: Any, dtype: Any = None, order: str = "C") -> Array:
     extents = as_shape(shape)
     if order not in ("C", "F"):
-        raise Stop(f"the order is {order!r}")
+        raise GraphBreak(f"the order is {order!r}")
     return t.new(_contents(t, fill, extents, as_dtype(dtype)), order=range(len(extents))[:: 1 if order == "C" else -1])
 
 
 def _filled_like(fill: Value, t: Trace, a: Array, dtype: Any = None, order: str = "K") -> Array:
     if not a.size:
-        raise Stop("the array is empty")
+        raise GraphBreak("the array is empty")
     return laid_out(t, _contents(t, fill, a.shape, a.dtype if dtype is None else as_dtype(dtype)), a, order)
 
 
@@ -68,7 +68,7 @@ def full_like(t: Trace, a: Array, fill_value: Value, dtype: Any = None, order: s
 
 def _check_plain(*numbers: Any) -> None:
     if not all(type(number) in _BOUNDS and _is_moderate(number) for number in numbers):
-        raise Stop(_NOT_PLAIN)
+        raise GraphBreak(_NOT_PLAIN)
 
 
 def _is_moderate(number: float) -> bool:
@@ -81,10 +81,10 @@ def arange(t: Trace, start: Any, stop: Any = None, /, step: Any = 1, dtype: Any 
     _check_plain(start, stop, step)
     natural = FLOAT64 if any(isinstance(number, float) for number in (start, stop, step)) else INT64
     dtype = natural if dtype is None else as_dtype(dtype)
-    with foreseeing():
+    with expecting_errors():
         count = math.ceil((stop - start) / step)
     if count < 1 or (dtype != natural and (natural == FLOAT64 or not _holds_exactly(dtype, start, stop, step))):
-        raise Stop("the range is empty, or NumPy rounds or wraps it in its own way")
+        raise GraphBreak("the range is empty, or NumPy rounds or wraps it in its own way")
     positions, number = t.new(t.builder.iota(count)), t.host.fixed
     if (start, step) == (0, 1) and natural == INT64:
         values = positions
@@ -106,14 +106,14 @@ def _holds_exactly(dtype: DType, *integers: int) -> bool:
 @operation(FAMILY, np.linspace)
 def linspace(t: Trace, start: Value, stop: Value, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Array:
     if not all(kind_of(bound) in _BOUNDS and t.host.ask(_is_moderate, bound) for bound in (start, stop)):
-        raise Stop(_NOT_PLAIN)
+        raise GraphBreak(_NOT_PLAIN)
     if not isinstance(num, int | np.integer) or num < 2 or as_dtype(dtype).kind != "f":
-        raise Stop("it has fewer than two points, or an integer dtype")
+        raise GraphBreak("it has fewer than two points, or an integer dtype")
     host, positions = t.host, t.new(t.builder.iota(int(num)))
     start, stop = host.call(float, start), host.call(float, stop)
     step = host.call(operator.truediv, host.call(operator.sub, stop, start), host.fixed(int(num) - bool(endpoint)))
     if not (host.truth(step) and host.truth(host.call(math.isfinite, step))):
-        raise Stop("its step is zero or not finite")
+        raise GraphBreak("its step is zero or not finite")
     values = positions.astype(FLOAT64) * step + start
     if endpoint:
         values = t.apply(np.where, positions == host.fixed(int(num) - 1), stop, values)
@@ -124,7 +124,7 @@ def linspace(t: Trace, start: Value, stop: Value, num: int = 50, endpoint: bool 
 @operation(FAMILY, np.meshgrid)
 def meshgrid(t: Trace, *vectors: Value, indexing: str = "xy", sparse: bool = False) -> tuple[Array, ...]:
     if indexing not in ("xy", "ij") or len(vectors) < 2:
-        raise Stop("it fuses for two or more vectors")
+        raise GraphBreak("it fuses for two or more vectors")
     arrays, axes = [t.array(vector) for vector in vectors], list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = 1, 0
@@ -140,17 +140,17 @@ def meshgrid(t: Trace, *vectors: Value, indexing: str = "xy", sparse: bool = Fal
 @operation(FAMILY, np.indices)
 def indices(t: Trace, dimensions: Any, dtype: Any = int) -> Array:
     if not dimensions or not isinstance(dimensions, tuple | list) or as_dtype(dtype).itemsize < 4:
-        raise Stop("it fuses for a sequence of lengths, and a dtype of at least 32 bits")
+        raise GraphBreak("it fuses for a sequence of lengths, and a dtype of at least 32 bits")
     shape, builder = as_shape(dimensions), t.builder
     grids = [builder.broadcast(positions_along(builder, shape, axis), (1, *shape)) for axis in range(len(shape))]
-    return t.new(converted(t, t.new(builder.join(grids, 0)), as_dtype(dtype)))
+    return t.new(converted(t, t.new(builder.concat(grids, 0)), as_dtype(dtype)))
 
 
 def grid(t: Trace, key: Value, *, sparse: bool) -> Value:
     """`np.mgrid[key]` or `np.ogrid[key]`."""
     slices = t.host.known(key)
     if not isinstance(slices, tuple) or len(slices) < 2 or not all(isinstance(part, slice) for part in slices):
-        raise Stop("a grid fuses for two or more slices")
+        raise GraphBreak("a grid fuses for two or more slices")
     lines = [_grid_line(part) for part in slices]
     shape = as_shape([count for count, _, _ in lines])
     dtype = FLOAT64 if any(isinstance(number, float) for line in lines for number in line) else INT64
@@ -160,14 +160,14 @@ def grid(t: Trace, key: Value, *, sparse: bool) -> Value:
     ]
     if sparse:
         return tuple(grids)
-    return t.new(t.builder.join([t.builder.broadcast(grid.node, (1, *shape)) for grid in grids], 0))
+    return t.new(t.builder.concat([t.builder.broadcast(grid.node, (1, *shape)) for grid in grids], 0))
 
 
 def _grid_line(part: slice) -> tuple[int, float, float]:
     """The count, the start and the step. An imaginary step is a count of points that include the end."""
     start, stop, step = 0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step
     _check_plain(start, stop, abs(step) if type(step) is complex else step)
-    with foreseeing():
+    with expecting_errors():
         if type(step) is complex:
             return int(abs(step)), start, (stop - start) / (int(abs(step)) - 1)
         return math.ceil((stop - start) / step), start, step * 1.0 if isinstance(stop, float) else step

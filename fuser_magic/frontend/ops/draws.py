@@ -15,8 +15,8 @@ from fuser_magic.frontend.ops.operands import as_dtype, as_shape
 from fuser_magic.frontend.trace.effects import Action
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Guarded, Method, Stop, Trivial, Value, kind_of
-from fuser_magic.frontend.trace.view_paths import stretch
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Guarded, Method, ScalarBreak, Value, kind_of
+from fuser_magic.frontend.trace.view_paths import slice_along
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import FLOAT32, FLOAT64, INT64, DType, Node, Shape
 
@@ -28,23 +28,23 @@ _MOST_DRAWS = 1 << 32  # in one call, since the host works out a state for each 
 @operation(FAMILY, Method(np.random.Generator, "random"))
 def random(t: Trace, generator: Value, size: Any = None, dtype: Any = np.float64) -> Array:
     if size is None:
-        raise Trivial("it draws a single number")
+        raise ScalarBreak("it draws a single number")
     shape, dtype = as_shape(size), as_dtype(dtype)
     if dtype not in (FLOAT32, FLOAT64) or not shape or math.prod(shape) > _MOST_DRAWS:
-        raise Stop(f"draws fuse for arrays of float32 and float64, with up to {_MOST_DRAWS:,} elements")
+        raise GraphBreak(f"draws fuse for arrays of float32 and float64, with up to {_MOST_DRAWS:,} elements")
     return t.new(_drawn(t, generator, shape, dtype))
 
 
 @operation(FAMILY, Method(np.random.Generator, "uniform"))
 def uniform(t: Trace, generator: Value, low: Value = 0.0, high: Value = 1.0, size: Any = None) -> Value:
     if not all(kind_of(bound) in (int, float, np.float64) for bound in (low, high)):
-        raise Stop("its bounds are not plain numbers")
+        raise GraphBreak("its bounds are not plain numbers")
     host, low = t.host, t.host.call(float, low)
     width = host.call(operator.sub, host.call(float, high), low)
     if not (host.truth(host.call(operator.lt, 0, width)) and host.truth(host.call(math.isfinite, width))):
-        raise Stop("its range is empty or not finite")
+        raise GraphBreak("its range is empty or not finite")
     if not _uniform_rounds_twice():
-        raise Stop("this build of NumPy scales its draws with a fused multiply-add")
+        raise GraphBreak("this build of NumPy scales its draws with a fused multiply-add")
     return random(t, generator, size) * width + low
 
 
@@ -57,17 +57,17 @@ def _uniform_rounds_twice() -> bool:
 @operation(FAMILY, rand_like)
 def like(t: Trace, x: Value, rng: Value) -> Array:
     if not isinstance(x, Array):
-        raise Stop("its model is not an array")
+        raise GraphBreak("its model is not an array")
     return random(t, rng, x.shape, x.dtype)
 
 
 def _stream_of(t: Trace, generator: Value) -> tuple[Guarded, Guarded]:
     """The bit generator, under the name that the region first knew it by, and its state after the draws so far."""
     if kind_of(generator) is not np.random.Generator:
-        raise Stop("it does not draw from a Generator")
+        raise GraphBreak("it does not draw from a Generator")
     source = t.host.load(getattr, generator, "bit_generator")
     if source.kind is not np.random.PCG64:
-        raise Stop(f"draws fuse for PCG64, and the bit generator is {source.kind.__name__}")
+        raise GraphBreak(f"draws fuse for PCG64, and the bit generator is {source.kind.__name__}")
     for known, draw in t.log.latest(Action.DRAW).items():
         if t.host.same(source, known):
             return known, draw.value
@@ -89,7 +89,7 @@ def _drawn(t: Trace, generator: Value, shape: Shape, dtype: DType) -> Node:
     fractions = builder.apply("multiply", builder.cast(whole, dtype), 2.0**-precision)
     axis = len(blocks.outer) - 1
     padded = (*shape[:axis], blocks.outer[-1] * blocks.inner[0], *shape[axis + 1 :])
-    return stretch(builder, builder.reshape(fractions, padded), axis, 0, shape[axis])
+    return slice_along(builder, builder.reshape(fractions, padded), axis, 0, shape[axis])
 
 
 def _rows(t: Trace, array: Array, shape: Shape) -> list[Node]:

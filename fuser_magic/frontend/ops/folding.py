@@ -10,7 +10,7 @@ import numpy as np
 
 from fuser_magic.frontend.ops.operands import as_axes, converted, laid_out, quietly, remasked
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Selection, Stop, Value
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Selection, Value
 from fuser_magic.graph.layout import kept_order
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, INT64, TINY, DType, Node, Shape
 from fuser_magic.graph.primitives import identity
@@ -34,7 +34,7 @@ class Folding:
         """The totals, with the reduced axes kept at extent 1."""
         builder, totals = self.t.builder, []
         if dtype.kind == "c" and op != "add":
-            raise Stop("of the reductions, only sums and averages fuse for complex numbers")
+            raise GraphBreak("of the reductions, only sums and averages fuse for complex numbers")
         op, mask = _ON_BOOLS.get(op, op) if dtype == BOOL else op, self.taking_part
         for node in converted(self.t, self.array if terms is None else terms, dtype, mask):
             wide = builder.cast(node, FLOAT32) if dtype == FLOAT16 else node
@@ -57,7 +57,7 @@ class Folding:
         if self.mask is None:
             count = math.prod(self.array.shape[axis] for axis in self.axes) - less
             if count <= 0:
-                raise Stop("there are too few elements")
+                raise GraphBreak("there are too few elements")
             return count if count <= TINY else self.t.host.fixed(count)
         axes = tuple(axis for axis in self.axes if self.mask.shape[axis] > 1)
         repeats = math.prod(self.array.shape[axis] for axis in self.axes if axis not in axes)
@@ -82,14 +82,14 @@ class Folding:
         if self.array.dtype.kind not in "fc":
             return self
         if self.taking_part is not None:
-            raise Stop("it skips NaN in a masked selection")
+            raise GraphBreak("it skips NaN in a masked selection")
         # NumPy reduces a copy, whose order differs from the original's where that has a stride of zero.
         copy = laid_out(self.t, self.array.parts, self.array, "K")
         return replace(self, array=copy, mask=(~self.t.apply(np.isnan, self.array)).node, skips_nan=True)
 
 
 def _loop_order(array: Array) -> list[int]:
-    return kept_order(array.ndim, [(array.shape, array.ghost.strides)])
+    return kept_order(array.ndim, [(array.shape, array.meta.strides)])
 
 
 def _without_unit_axes(t: Trace, node: Node, shape: Shape) -> Node:
@@ -103,7 +103,7 @@ def _without_unit_axes(t: Trace, node: Node, shape: Shape) -> Node:
 
 def folding(t: Trace, a: Value, axis: Any, keepdims: bool) -> Folding:
     if not isinstance(keepdims, bool):
-        raise Stop("`keepdims` is not True or False")
+        raise GraphBreak("`keepdims` is not True or False")
     if not isinstance(a, Selection):
         array = t.array(a)
         return Folding(t, array, tuple(sorted(as_axes(axis, array.ndim))), keepdims)
@@ -113,5 +113,5 @@ def folding(t: Trace, a: Value, axis: Any, keepdims: bool) -> Folding:
     if 0 not in axes:
         return Folding(t, a.values, trailing, keepdims, selection=a)
     if keepdims and masked > 1:
-        raise Stop("it keeps the axis of a masked selection")
+        raise GraphBreak("it keeps the axis of a masked selection")
     return Folding(t, a.values, (*range(masked), *trailing), keepdims, a.chosen)

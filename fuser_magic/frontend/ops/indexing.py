@@ -19,18 +19,18 @@ from fuser_magic.frontend.ops.operands import (
 )
 from fuser_magic.frontend.ops.ufuncs import mask_given
 from fuser_magic.frontend.trace.classes import INTEGERS
-from fuser_magic.frontend.trace.dry_arrays import MetaArray
+from fuser_magic.frontend.trace.dry_arrays import DryRunArray
 from fuser_magic.frontend.trace.meta_arrays import Overlap
 from fuser_magic.frontend.trace.storage import Existing, overlap_between
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import (
     Array,
+    GraphBreak,
     Guarded,
     Parts,
+    ScalarBreak,
     Selection,
-    Stop,
-    Trivial,
     Value,
     kind_of,
     leaves,
@@ -54,7 +54,7 @@ def _parts_of(t: Trace, key: Value) -> list[Value]:
     for part in parts:
         basics = [] if isinstance(part, Array) else leaves(part)
         if not all(_is_integer(leaf) or kind_of(leaf) in (types.NoneType, types.EllipsisType) for leaf in basics):
-            raise Stop("an index is not an integer, a slice or an array, or is computed from an array")
+            raise GraphBreak("an index is not an integer, a slice or an array, or is computed from an array")
     return parts
 
 
@@ -63,7 +63,7 @@ def _is_element(a: Array, key: list[Value]) -> bool:
 
 
 def _is_in_memory(a: Array) -> bool:
-    return isinstance(a.memory, Existing) and a.memory.host.kind is not MetaArray
+    return isinstance(a.memory, Existing) and a.memory.host.kind is not DryRunArray
 
 
 def _sliced(t: Trace, a: Array, key: list[Value]) -> Array:
@@ -81,18 +81,18 @@ def getitem(t: Trace, a: Value, key: Value) -> Value:
     if kind_of(a) in (type(np.mgrid), type(np.ogrid)):
         return grid(t, key, sparse=t.host.ask(getattr, a, "sparse"))
     if not isinstance(a, Array):
-        raise Stop(f"it indexes a {kind_of(a).__name__}")
+        raise GraphBreak(f"it indexes a {kind_of(a).__name__}")
     parts = _parts_of(t, key)
     if arrays := [part for part in parts if isinstance(part, Array)]:
         if any(part is ... for part in parts) and not any(array.ndim for array in arrays):
-            raise Stop("the index is computed from an array")  # and the result may be a view
+            raise GraphBreak("the index is computed from an array")  # and the result may be a view
         return _advanced(t, _fronted(t, a, parts))
     if not _is_element(a, parts):
         return _sliced(t, a, parts)
     if t.location.on_gpu:  # CuPy's element is a view
         return _sliced(t, a, [*parts, ...])
     if isinstance(a.memory, Existing) and _is_in_memory(a):
-        t.accesses.peek(a.memory, a.ghost)
+        t.accesses.peek(a.memory, a.meta)
         return t.host.call(operator.getitem, t.on_host(a), tuple(parts))
     return t.new(_sliced(t, a, [*parts, ...]).parts, scalar=True, counts=False)
 
@@ -101,7 +101,7 @@ def _within_selection(t: Trace, a: Selection, key: list[Value]) -> Selection:
     """Such as `x[mask][:, None]`, which leaves the selected axis alone."""
     is_whole = len(key) > 1 and isinstance(key[0], slice) and key[0] == _WHOLE
     if not is_whole or any(isinstance(part, Array) for part in key):
-        raise Stop(a.why)
+        raise GraphBreak(a.why)
     return Selection(t, _sliced(t, a.values, [*[_WHOLE] * len(a.mask.shape), *key[1:]]), a.mask, a.step)
 
 
@@ -118,7 +118,7 @@ class _Fronted(NamedTuple):
         if all(array.dtype != BOOL for array in self.arrays):
             return None
         if len(self.arrays) > 1 or not first.ndim or first.shape != self.view.shape[: first.ndim]:
-            raise Stop("a mask fuses only on its own, and must fit the array")
+            raise GraphBreak("a mask fuses only on its own, and must fit the array")
         return first.node
 
 
@@ -130,7 +130,7 @@ def _fronted(t: Trace, a: Array, key: list[Value]) -> _Fronted:
 
     spare = a.ndim - sum(map(width, key))
     if spare < 0 or a.is_scalar or sum(part is ... for part in key) > 1:
-        raise Stop("it has too many indices")
+        raise GraphBreak("it has too many indices")
     basic: list[Value] = []
     axes: list[int] = []  # of the view, that the arrays index
     starts: dict[int, int] = {}  # for each array or integer in the key, the view's axes before it
@@ -152,39 +152,39 @@ def _fronted(t: Trace, a: Array, key: list[Value]) -> _Fronted:
 
 def _advanced(t: Trace, fronted: _Fronted) -> Value:
     view, arrays, axis = fronted
-    rest = view.ghost.strides[arrays[0].ndim if fronted.mask else len(arrays) :]
+    rest = view.meta.strides[arrays[0].ndim if fronted.mask else len(arrays) :]
     if fronted.mask:
         if axis:
-            raise Stop("a selection fuses only over the leading axes")
+            raise GraphBreak("a selection fuses only over the leading axes")
         order = [*range(arrays[0].ndim), *(arrays[0].ndim + other for other in memory_order(rest))]
         return Selection(t, t.new(view.parts, order=order), fronted.mask, t.step)
     if not all(array.ndim < 2 or _is_in_c_order(array) for array in arrays):
-        raise Stop("the indices are not in C order")
+        raise GraphBreak("the indices are not in C order")
     rank = len(common_shape(*(array.shape for array in arrays)))
     if not rank and rest and any(array.is_scalar for array in arrays):
-        raise Stop("the index is computed from an array")  # and the result would be a view
+        raise GraphBreak("the index is computed from an array")  # and the result would be a view
     order = [*range(rank), *(rank + other for other in memory_order(rest))]
-    result = t.new(_looked_up(t, view, arrays), order=order, scalar=True)
+    result = t.new(_gathered(t, view, arrays), order=order, scalar=True)
     return t.apply(np.moveaxis, result, range(rank), range(axis, axis + rank)) if axis and rank else result
 
 
 def _is_in_c_order(array: Array) -> bool:
-    steps = [abs(stride) for extent, stride in zip(array.shape, array.ghost.strides) if extent > 1 and stride]
+    steps = [abs(stride) for extent, stride in zip(array.shape, array.meta.strides) if extent > 1 and stride]
     return steps == sorted(steps, reverse=True)
 
 
-def _looked_up(t: Trace, table: Array, arrays: list[Array]) -> Parts:
+def _gathered(t: Trace, table: Array, arrays: list[Array]) -> Parts:
     if any(array.dtype == BOOL or not np.can_cast(array.dtype, INT64) for array in arrays):
-        raise Stop("an index array does not hold signed integers, or small unsigned ones")
+        raise GraphBreak("an index array does not hold signed integers, or small unsigned ones")
     common_shape(*(array.shape for array in arrays))
     indices = [t.builder.cast(array.node, INT64) for array in arrays]
-    return tuple(t.may_fail(t.builder.lookup(part, indices)) for part in table.parts)
+    return tuple(t.may_fail(t.builder.gather(part, indices)) for part in table.parts)
 
 
 @operation(FAMILY, np.take, "take")
 def take(t: Trace, a: Array, indices: Array, axis: int | None = None) -> Array:
     table = t.apply(np.ravel, a) if axis is None else t.apply(np.moveaxis, a, as_axis(axis, a.ndim), 0)
-    found, along = t.new(_looked_up(t, table, [indices])), 0 if axis is None else as_axis(axis, a.ndim)
+    found, along = t.new(_gathered(t, table, [indices])), 0 if axis is None else as_axis(axis, a.ndim)
     if along and indices.ndim:
         found = t.apply(np.moveaxis, found, range(indices.ndim), range(along, along + indices.ndim))
     return t.new(found.parts, scalar=True)
@@ -194,18 +194,18 @@ def take(t: Trace, a: Array, indices: Array, axis: int | None = None) -> Array:
 def take_along_axis(t: Trace, arr: Array, indices: Array, axis: int) -> Array:
     axis = as_axis(axis, arr.ndim)
     if indices.ndim != arr.ndim or not arr.size or not _is_in_c_order(indices):
-        raise Stop("the indices do not have the array's axes, in C order")
+        raise GraphBreak("the indices do not have the array's axes, in C order")
     arrays = [t.new(positions_along(t.builder, arr.shape, other)) for other in range(arr.ndim)]
-    return t.new(_looked_up(t, arr, [*arrays[:axis], indices, *arrays[axis + 1 :]]))
+    return t.new(_gathered(t, arr, [*arrays[:axis], indices, *arrays[axis + 1 :]]))
 
 
 @operation(FAMILY, operator.setitem)
 def setitem(t: Trace, a: Value, key: Value, value: Value) -> None:
     if not isinstance(a, Array):
-        raise Stop(a.why if isinstance(a, Selection) else f"it assigns into a {kind_of(a).__name__}")
+        raise GraphBreak(a.why if isinstance(a, Selection) else f"it assigns into a {kind_of(a).__name__}")
     parts = _parts_of(t, key)
     if _is_element(a, parts):
-        raise Trivial("it assigns a single element")
+        raise ScalarBreak("it assigns a single element")
     if any(isinstance(part, Array) for part in parts):
         _refuse_masks_within(a, parts)
         _assign_under_mask(t, _fronted(t, a, parts), value)
@@ -218,21 +218,21 @@ def setitem(t: Trace, a: Value, key: Value, value: Value) -> None:
 
 def _refuse_masks_within(target: Array, masks: list[Value]) -> None:
     if any(isinstance(mask, Array) and overlap_between(mask, target) is Overlap.PARTIAL for mask in masks):
-        raise Stop("the mask lies in the target, and the result depends on the order in which NumPy writes")
+        raise GraphBreak("the mask lies in the target, and the result depends on the order in which NumPy writes")
 
 
 def _refuse_crossed_vectors(target: Array, source: Value) -> None:
     """NumPy assigns to a vector with no temporary, so in `a[2] = a[:, 3]` it may read what it has just written."""
-    if target.ndim != 1 or not isinstance(source, Array) or source.ghost.strides[-1:] in ((), target.ghost.strides):
+    if target.ndim != 1 or not isinstance(source, Array) or source.meta.strides[-1:] in ((), target.meta.strides):
         return
-    same_direction = source.ghost.strides[-1] * target.ghost.strides[0] >= 0
+    same_direction = source.meta.strides[-1] * target.meta.strides[0] >= 0
     if same_direction and overlap_between(source, target) is not Overlap.DISJOINT:
-        raise Stop("the two vectors cross in memory, and the result depends on the order in which NumPy copies")
+        raise GraphBreak("the two vectors cross in memory, and the result depends on the order in which NumPy copies")
 
 
 def _assign_under_mask(t: Trace, fronted: _Fronted, value: Value) -> None:
     if fronted.mask is None:
-        raise Stop("assignment through integer arrays does not fuse")
+        raise GraphBreak("assignment through integer arrays does not fuse")
     target = fronted.view
     selected = Selection(t, target, fronted.mask, t.step)
     if not isinstance(value, Selection):
@@ -240,7 +240,7 @@ def _assign_under_mask(t: Trace, fronted: _Fronted, value: Value) -> None:
     elif value.mask is selected.mask and value.values.shape == target.shape and not fronted.axis:
         new = converted(t, value.values, target.dtype, selected.chosen)
     else:
-        raise Stop("it assigns a selection by one mask to a selection by another")
+        raise GraphBreak("it assigns a selection by one mask to a selection by another")
     t.write(target, blended(t, selected.chosen, new, target))
 
 
@@ -249,16 +249,16 @@ def assigned(t: Trace, value: Value, target: Array, shape: Shape, *, strict: boo
     if isinstance(value, tuple | list | Selection):
         value, strict = t.array(value), True
         if not np.can_cast(value.dtype, target.dtype) and target.dtype.kind != "f":
-            raise Stop("NumPy checks each item of the list")
+            raise GraphBreak("NumPy checks each item of the list")
     is_number = not isinstance(value, Array) or not value.ndim
     is_checked = is_number and target.dtype.kind in "iu" and kind_of(value) is not int
     if is_checked and not np.can_cast(common_dtype(t, [value]), target.dtype):
-        raise Stop("NumPy checks that the number fits the target")
+        raise GraphBreak("NumPy checks that the number fits the target")
     parts = converted(t, value, target.dtype)
     own = parts[0].shape
     spare = 0 if strict else max(len(own) - len(shape), 0)
     if set(own[:spare]) - {1} or common_shape(own[spare:], shape) != shape:
-        raise Stop("the value does not fit the target")
+        raise GraphBreak("the value does not fit the target")
     return tuple(t.builder.reshape(part, own[spare:]) for part in parts)
 
 
@@ -271,11 +271,11 @@ def fill(t: Trace, a: Array, value: Value) -> None:
 def copyto(t: Trace, dst: Value, src: Value, casting: Any = "same_kind", where: Value = True) -> None:
     src, mask = t.array(src) if isinstance(src, tuple | list | Selection) else src, mask_given(t, where)
     if not isinstance(dst, Array) or casting != "same_kind":
-        raise Stop("it fuses into a plain array, with the default casting")
+        raise GraphBreak("it fuses into a plain array, with the default casting")
     shape = common_shape(dst.shape, src.shape if isinstance(src, Array) else (), mask.shape if mask else ())
     is_weak = kind_of(src) in (int, float, complex)
     if shape != dst.shape or not np.can_cast(common_dtype(t, [src, dst][: 1 + is_weak]), dst.dtype, "same_kind"):
-        raise Stop("the values do not fit the target")
+        raise GraphBreak("the values do not fit the target")
     _refuse_crossed_vectors(dst, src)
     _refuse_masks_within(dst, [where])
     t.write(dst, blended(t, mask, converted(t, src, dst.dtype, mask), dst))

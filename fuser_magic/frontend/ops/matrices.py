@@ -12,7 +12,7 @@ from fuser_magic.frontend.ops.operands import as_dtype, as_shape, blended, is_in
 from fuser_magic.frontend.trace.storage import Existing
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Stop, Value
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Value
 from fuser_magic.graph.nodes import Shape
 
 FAMILY = "Diagonals and triangles"
@@ -21,7 +21,7 @@ FAMILY = "Diagonals and triangles"
 def _compared(t: Trace, comparison: np.ufunc, shape: Shape, k: int) -> Array:
     """Compares the number of each element's diagonal with `k`."""
     if not is_integer(k) or isinstance(k, np.unsignedinteger) or abs(int(k)) >= 1 << 31:
-        raise Stop("the diagonal is not given by a signed integer of 32 bits")
+        raise GraphBreak("the diagonal is not given by a signed integer of 32 bits")
     rows, columns = (t.new(positions_along(t.builder, shape, axis)) for axis in range(2))
     result: Array = t.apply(comparison, columns, rows + int(k) if k else rows)
     return result
@@ -42,7 +42,7 @@ def identity(t: Trace, n: int, dtype: Any = None) -> Value:
 
 def _triangle(comparison: np.ufunc, t: Trace, m: Array, k: int = 0) -> Value:
     if m.ndim < 2 or not m.size:
-        raise Stop("the array is not a matrix")
+        raise GraphBreak("the array is not a matrix")
     return t.apply(np.where, _compared(t, comparison, m.shape[-2:], k), m, m.dtype.type(0))
 
 
@@ -53,7 +53,7 @@ operation(FAMILY, np.tril)(partial(_triangle, np.less_equal))
 @operation(FAMILY, np.fill_diagonal)
 def fill_diagonal(t: Trace, a: Array, val: Value) -> None:
     if a.ndim != 2 or not a.size or isinstance(a.memory, Existing):
-        raise Stop("it fuses into a matrix that is being computed; one that exists is quicker to patch")
+        raise GraphBreak("it fuses into a matrix that is being computed; one that exists is quicker to patch")
     t.write(a, blended(t, _compared(t, np.equal, a.shape, 0).node, assigned(t, val, a, (), strict=True), a))
 
 

@@ -13,11 +13,11 @@ from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import (
     Array,
+    GraphBreak,
     Parts,
     Selection,
-    Stop,
     Value,
-    foreseeing,
+    expecting_errors,
     kind_of,
 )
 from fuser_magic.graph.builder import GraphBuilder
@@ -29,17 +29,17 @@ def is_integer(value: Any) -> bool:
 
 
 def as_dtype(dtype: Any) -> DType:
-    with foreseeing():
+    with expecting_errors():
         result: DType = np.dtype(dtype)
     if result.type not in NUMBERS or not result.isnative:
-        raise Stop(f"arrays of dtype {result} do not fuse")
+        raise GraphBreak(f"arrays of dtype {result} do not fuse")
     return result
 
 
 def as_axis(axis: Any, rank: int) -> int:
     if not is_integer(axis):
-        raise Stop("`axis` is not an integer")
-    with foreseeing():
+        raise GraphBreak("`axis` is not an integer")
+    with expecting_errors():
         return int(normalize_axis_index(axis, rank))
 
 
@@ -48,20 +48,20 @@ def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(rank))
     if not all(map(is_integer, axis if isinstance(axis, tuple) else [axis])):
-        raise Stop("`axis` is not an integer or a tuple of integers")
-    with foreseeing():
+        raise GraphBreak("`axis` is not an integer or a tuple of integers")
+    with expecting_errors():
         return tuple(normalize_axis_tuple(axis, rank))
 
 
 def as_shape(shape: Any) -> Shape:
     extents = shape if isinstance(shape, tuple | list) else [shape]
     if not all(is_integer(extent) and extent > 0 for extent in extents):
-        raise Stop("the array is empty, or its shape is not made of whole numbers")
+        raise GraphBreak("the array is empty, or its shape is not made of whole numbers")
     return tuple(map(int, extents))
 
 
 def common_shape(*shapes: Shape) -> Shape:
-    with foreseeing():
+    with expecting_errors():
         return tuple(np.broadcast_shapes(*shapes))
 
 
@@ -90,7 +90,7 @@ def converted(t: Trace, value: Value, dtype: DType, mask: Node | None = None) ->
     if dtype == BOOL and len(parts) == 2:
         return (builder.apply("bitwise_or", *(builder.cast(part, BOOL) for part in parts)),)
     if dtype.kind != "c" and len(parts) == 2:
-        raise Stop("complex values would lose their imaginary parts")
+        raise GraphBreak("complex values would lose their imaginary parts")
     if mask is not None and not np.can_cast(value.dtype, dtype):
         parts = harmless(t, parts, mask, 1)
     if dtype.kind == "c" and len(parts) == 1:
@@ -122,9 +122,9 @@ def unmasked(t: Trace, operands: Sequence[Value]) -> tuple[list[Value], Selectio
         return values, None
     for value in values:
         if isinstance(value, Selection) and (value.mask, value.values.ndim) != (first.mask, first.values.ndim):
-            raise Stop("it combines selections by different masks")
+            raise GraphBreak("it combines selections by different masks")
         if isinstance(value, Array) and value.ndim > len(first.trailing):
-            raise Stop("it combines a masked selection with a whole array")
+            raise GraphBreak("it combines a masked selection with a whole array")
     return [value.values if isinstance(value, Selection) else value for value in values], first
 
 
@@ -135,19 +135,19 @@ def remasked(result: Array, selection: Selection | None) -> Array | Selection:
 def laid_out(t: Trace, parts: Parts, model: Array, order: str, *, scalar: bool = False) -> Array:
     """A new array in one of NumPy's four orders, of which two follow `model`."""
     if order not in ("C", "F", "A", "K"):
-        raise Stop(f"the order is {order!r}")
-    flags, axes = model.ghost.flags, list(range(model.ndim))
+        raise GraphBreak(f"the order is {order!r}")
+    flags, axes = model.meta.flags, list(range(model.ndim))
     if order == "F" or (order != "C" and flags.f_contiguous and not flags.c_contiguous):
         axes.reverse()
     elif order == "K" and not flags.c_contiguous:
-        axes.sort(key=lambda axis: -abs(model.ghost.strides[axis]))
+        axes.sort(key=lambda axis: -abs(model.meta.strides[axis]))
     return t.new(parts, order=axes, scalar=scalar)
 
 
 def copy_of(t: Trace, a: Array, dtype: DType, order: str, *, scalar: bool = False) -> Array:
     parts = converted(t, a, dtype)
     if dtype == a.dtype:
-        parts = tuple(part if part.label == "join" else t.builder.apply("copy", part) for part in parts)
+        parts = tuple(part if part.label == "concat" else t.builder.apply("copy", part) for part in parts)
     return laid_out(t, parts, a, order, scalar=scalar)
 
 

@@ -16,8 +16,8 @@ from fuser_magic.frontend.trace.table import PURE, TABLE, Operation
 from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import (
     Array,
+    GraphBreak,
     Selection,
-    Stop,
     Symbolic,
     Value,
     kind_of,
@@ -62,10 +62,10 @@ def _operate(ufunc: np.ufunc, t: Trace, *operands: Value) -> Value:
     on_scalars = not any(isinstance(value, Symbolic) and not getattr(value, "is_scalar", False) for value in operands)
     if on_scalars and (not all(map(_is_number, operands)) or kind_of(operands[0]) is complex):
         kinds = " and ".join(dict.fromkeys(kind_of(value).__name__ for value in operands))
-        raise Stop(f"the operands are {kinds}, and only plain arrays and numbers fuse")
+        raise GraphBreak(f"the operands are {kinds}, and only plain arrays and numbers fuse")
     result = power_operator(t, *operands) if ufunc is np.power else t.apply(ufunc, *operands)
     if on_scalars and ufunc in _WARN_ON_SCALARS and result.dtype.kind in "iu":
-        raise Stop("NumPy checks arithmetic on integer scalars for overflow")
+        raise GraphBreak("NumPy checks arithmetic on integer scalars for overflow")
     return result
 
 
@@ -77,14 +77,14 @@ def _update(ufunc: np.ufunc, t: Trace, target: Value, operand: Value) -> Value:
     if isinstance(target, Selection):
         result = updated_selection(t, ufunc, target, operand, partial(_operate, ufunc, t))
         if result.values.shape != target.values.shape or not np.can_cast(result.dtype, target.dtype, "same_kind"):
-            raise Stop("the result does not fit the target")
+            raise GraphBreak("the result does not fit the target")
         t.write(target.values, result.astype(target.dtype, copy=False).values.parts)
         return target
     if isinstance(target, Array) and not target.is_scalar:
         update: Callable[..., Value] = partial(power_operator, t) if ufunc is np.power else partial(t.apply, ufunc)
         return update(target, operand, out=target)
     if isinstance(target, list) or not any(isinstance(leaf, Symbolic) for leaf in leaves((target, operand))):
-        raise Stop(f"it updates a {kind_of(target).__name__} in place")
+        raise GraphBreak(f"it updates a {kind_of(target).__name__} in place")
     return _operate(ufunc, t, target, operand)
 
 

@@ -13,7 +13,7 @@ from fuser_magic.frontend.ops.ufuncs import Lowering, Ufunc
 from fuser_magic.frontend.trace.classes import INTEGERS
 from fuser_magic.frontend.trace.table import PURE, operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Guarded, Stop, Symbolic, Value, foreseeing, kind_of
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Guarded, Symbolic, Value, expecting_errors, kind_of
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import FLOAT64, DType, Node
 
@@ -37,11 +37,11 @@ def power_operator(t: Trace, base: Value, exponent: Value, out: Value = None) ->
         expected = common_dtype(t, [base, exponent])
         if isinstance(exponent, Symbolic):
             if _has_no_axes(exponent) and base.dtype != expected and peeks_at_scalars():
-                raise Stop("NumPy looks at the exponent's value to choose the dtype")
+                raise GraphBreak("NumPy looks at the exponent's value to choose the dtype")
         elif base.dtype.kind not in "fc" or base.dtype != expected:
-            with foreseeing():
+            with expecting_errors():
                 if (np.zeros(0, base.dtype) ** t.host.known(exponent)).dtype != expected:
-                    raise Stop("NumPy takes a shortcut here that changes the dtype")
+                    raise GraphBreak("NumPy takes a shortcut here that changes the dtype")
             if (
                 isinstance(base, Array)
                 and base.dtype != expected

@@ -22,9 +22,9 @@ from fuser_magic.frontend.ops.operands import (
 from fuser_magic.frontend.ops.ufuncs import Ufunc
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Boundary, Method, Stop, Value
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Method, ResumableBreak, Value
 from fuser_magic.graph.layout import kept_order
-from fuser_magic.graph.nodes import FLOAT16, TINY, Pick
+from fuser_magic.graph.nodes import FLOAT16, TINY, ViewIndex
 
 FAMILY = "Products"
 FOR_BLAS = "BLAS runs matrix products; the work before and after is fused"
@@ -40,17 +40,20 @@ def _contracted(t: Trace, arrays: Sequence[Array], labels: Sequence[str], kept: 
     space = kept + "".join(sorted(set("".join(labels)) - set(kept)))
     dtype = np.result_type(*(array.dtype for array in arrays))
     if dtype == FLOAT16:
-        raise Stop("sums of products do not fuse for float16")
+        raise GraphBreak("sums of products do not fuse for float16")
     factors, layouts = [], []
     for array, own in zip(arrays, labels):
-        extents, strides = dict(zip(own, array.shape)), dict(zip(own, array.ghost.strides))
+        extents, strides = dict(zip(own, array.shape)), dict(zip(own, array.meta.strides))
         if any(extents[label] != extent for label, extent in zip(own, array.shape)):
-            raise Stop("a repeated label names axes of different lengths")
+            raise GraphBreak("a repeated label names axes of different lengths")
         if len(extents) < len(own) and t.fallible:
-            raise Boundary("all of a result is checked for errors before its diagonal is taken")
-        shape, picks = tuple(extents.get(label, 1) for label in space), [Pick(space.index(label)) for label in own]
-        picks = [pick if extent > 1 else Pick(None) for pick, extent in zip(picks, array.shape)]
-        factors.append(t.new(tuple(t.builder.view(part, shape, picks) for part in converted(t, array, dtype))))
+            raise ResumableBreak("all of a result is checked for errors before its diagonal is taken")
+        shape, view_map = (
+            tuple(extents.get(label, 1) for label in space),
+            [ViewIndex(space.index(label)) for label in own],
+        )
+        view_map = [view_index if extent > 1 else ViewIndex(None) for view_index, extent in zip(view_map, array.shape)]
+        factors.append(t.new(tuple(t.builder.view(part, shape, view_map) for part in converted(t, array, dtype))))
         layouts.append((shape, tuple(strides.get(label, 0) for label in space)))
     total: Any = functools.reduce(functools.partial(_MULTIPLY, t), factors)
     if space != kept:
@@ -71,7 +74,7 @@ def einsum(t: Trace, subscripts: str, /, *operands: Value) -> Array:
     terms, kept = terms.replace(" ", ""), kept.replace(" ", "")
     given = terms.split(",")
     if len(given) != len(arrays) or not all(map(_SUBSCRIPTS.fullmatch, (*given, kept))):
-        raise Stop("the subscripts do not fit the operands")
+        raise GraphBreak("the subscripts do not fit the operands")
     spare = [array.ndim - len(own.replace("...", "")) for array, own in zip(arrays, given)]
     labels = [own.replace("...", _HIDDEN[len(_HIDDEN) - max(count, 0) :]) for own, count in zip(given, spare)]
     hidden, used = _HIDDEN[len(_HIDDEN) - max(0, *spare) :], "".join(labels)
@@ -79,9 +82,9 @@ def einsum(t: Trace, subscripts: str, /, *operands: Value) -> Array:
     kept = kept.replace("...", hidden) if arrow else hidden + once
     is_sound = len(set(kept)) == len(kept) and set(hidden) <= set(kept) <= set(used)
     if not is_sound or any(len(own) != array.ndim for array, own in zip(arrays, labels)):
-        raise Stop("the subscripts do not fit the operands")
+        raise GraphBreak("the subscripts do not fit the operands")
     if len(arrays) == 1 and set(used) == set(kept):
-        raise Stop("it only makes a view")
+        raise GraphBreak("it only makes a view")
     with quietly(t.builder):
         return _contracted(t, arrays, labels, kept, in_c_order=False)
 
@@ -89,17 +92,17 @@ def einsum(t: Trace, subscripts: str, /, *operands: Value) -> Array:
 @operation(FAMILY, np.matmul, operator.matmul)
 def matmul(t: Trace, a: Value, b: Value, /) -> Array:
     if {type(a), type(b)} not in ({Array}, {Array, list}):
-        raise Stop(FOR_BLAS)
+        raise GraphBreak(FOR_BLAS)
     a, b = t.array(a), t.array(b)
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
-        raise Stop("NumPy or Python has a complaint of its own here (ValueError)")
+        raise GraphBreak("NumPy or Python has a complaint of its own here (ValueError)")
     rows, columns = "i" * (a.ndim > 1), "j" * (b.ndim > 1)
     height, depth, width = a.shape[-2] if rows else 1, a.shape[-1], b.shape[-1] if columns else 1
     stack = common_shape(a.shape[:-2], b.shape[:-2])
     is_small = depth <= TINY and (min(height, width) == 1 or (stack and max(height, depth, width) <= TINY // 2))
-    is_strided = any(len(stack) > 1 and not x.ghost.flags.c_contiguous for x in (a, b))
+    is_strided = any(len(stack) > 1 and not x.meta.flags.c_contiguous for x in (a, b))
     if not (depth <= _SHORT_SUM or is_small or height == width == 1) or is_strided:
-        raise Stop(FOR_BLAS)
+        raise GraphBreak(FOR_BLAS)
     outer = _HIDDEN[: len(stack)]
     labels = [(outer + own)[-x.ndim :] for x, own in ((a, rows + "k"), (b, "k" + columns))]
     return _contracted(t, [a, b], labels, outer + rows + columns, in_c_order=True)
@@ -108,9 +111,9 @@ def matmul(t: Trace, a: Value, b: Value, /) -> Array:
 @operation(FAMILY, np.dot, "dot")
 def dot(t: Trace, a: Value, b: Value) -> Array:
     if isinstance(b, Array) and b.ndim > 2:
-        raise Stop(FOR_BLAS)
+        raise GraphBreak(FOR_BLAS)
     if any(t.array(operand).size == 1 for operand in (a, b)):
-        raise Stop("NumPy has rules of its own for an operand of one element")
+        raise GraphBreak("NumPy has rules of its own for an operand of one element")
     with quietly(t.builder, not dot_warns()):
         return matmul(t, a, b)
 
@@ -123,7 +126,7 @@ def dot_warns() -> bool:
 @operation(FAMILY, np.cross)
 def cross(t: Trace, a: Array, b: Array) -> Value:
     if a.shape[-1:] != (3,) or b.shape[-1:] != (3,):
-        raise Stop("it fuses for vectors of length 3")
+        raise GraphBreak("it fuses for vectors of length 3")
     if (dtype := np.result_type(a.dtype, b.dtype)).kind == "c":  # NumPy's copies have no negative strides
         a, b = a.astype(dtype), b.astype(dtype)
     pieces = [
@@ -135,8 +138,8 @@ def cross(t: Trace, a: Array, b: Array) -> Value:
 @operation(FAMILY, np.vecdot, np.linalg.vecdot)
 def vecdot(t: Trace, a: Array, b: Array, /, *, axis: int = -1) -> Value:
     a, b = (t.apply(np.moveaxis, x, as_axis(axis, x.ndim), -1) for x in (a, b))
-    if a.shape[-1] != b.shape[-1] or not (a.ghost.flags.c_contiguous or a.ndim < 3) or b.ndim > max(a.ndim, 2):
-        raise Stop("the vectors differ in length, or are not stacked in C order")
+    if a.shape[-1] != b.shape[-1] or not (a.meta.flags.c_contiguous or a.ndim < 3) or b.ndim > max(a.ndim, 2):
+        raise GraphBreak("the vectors differ in length, or are not stacked in C order")
     outer = _HIDDEN[: max(a.ndim, b.ndim) - 1]
     labels = [(outer + "k")[-x.ndim :] for x in (a, b)]
     return _contracted(t, [t.apply(Method(np.ndarray, "conj"), a), b], labels, outer, in_c_order=True)
@@ -145,7 +148,7 @@ def vecdot(t: Trace, a: Array, b: Array, /, *, axis: int = -1) -> Value:
 @operation(FAMILY, np.polyval)
 def polyval(t: Trace, p: Array, x: Array) -> Value:
     if p.ndim != 1 or not 0 < p.size <= TINY or not x.ndim:
-        raise Stop(f"it fuses for an array of points, and up to {TINY} coefficients")
+        raise GraphBreak(f"it fuses for an array of points, and up to {TINY} coefficients")
     y = t.apply(np.zeros_like, x)
     for place in range(p.size):
         y = y * x + p[place, ...]
@@ -160,5 +163,5 @@ def outer(t: Trace, a: Array, b: Array) -> Value:
 @operation(FAMILY, Method(np.ufunc, "outer"))
 def ufunc_outer(t: Trace, ufunc: np.ufunc, a: Array, b: Array, /) -> Value:
     if ufunc.nin != 2 or ufunc.signature:
-        raise Stop("the ufunc is not an elementwise one of two operands")
+        raise GraphBreak("the ufunc is not an elementwise one of two operands")
     return t.apply(ufunc, a[(..., *[None] * b.ndim)] if a.ndim else a, b)

@@ -15,12 +15,12 @@ from fuser_magic.frontend.trace.table import PURE, operation
 from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import (
     Array,
+    GraphBreak,
     Guarded,
     Iteration,
-    Stop,
     Symbolic,
     Value,
-    foreseeing,
+    expecting_errors,
     kind_of,
 )
 
@@ -38,28 +38,28 @@ def length(t: Trace, sequence: Value, /) -> Value:
     if isinstance(sequence, Array) and sequence.ndim:
         return t.host.fixed(sequence.shape[0])
     if not isinstance(sequence, tuple | list):
-        raise Stop("it takes the length of something that is not an array, a tuple or a list")
+        raise GraphBreak("it takes the length of something that is not an array, a tuple or a list")
     return len(sequence)
 
 
 @operation("", isinstance)
 def is_instance(t: Trace, value: Value, kinds: Any, /) -> bool:
     if not all(type(kind) is type for kind in (kinds if isinstance(kinds, tuple) else [kinds])):
-        raise Stop("the class decides for itself what its instances are")
+        raise GraphBreak("the class decides for itself what its instances are")
     if isinstance(value, Array) and not value.as_python:
         return issubclass(value.dtype.type if value.is_scalar else np.ndarray, kinds)
     if not isinstance(value, Guarded | tuple | list):
-        raise Stop("it asks for the type of a value that is not made yet")
+        raise GraphBreak("it asks for the type of a value that is not made yet")
     kind = Call(type, (value,)) if isinstance(value, Guarded) and not is_immutable(value.kind) else kind_of(value)
     if kind_of(value) is Opaque or not t.host.ask(shows_its_class, kind):
-        raise Stop("the object decides for itself what its class is")
+        raise GraphBreak("the object decides for itself what its class is")
     return bool(t.host.ask(issubclass, kind, kinds))
 
 
 @operation("Reductions", sum)
 def total(t: Trace, terms: Value, /, start: Value = 0) -> Value:
     if isinstance(start, tuple | list):
-        raise Stop("it joins sequences")
+        raise GraphBreak("it joins sequences")
     terms = t.lift(tuple(t.items(terms)))
     count = next((place for place, term in enumerate(terms) if kind_of(term) not in NUMBERS), len(terms))
     if count and kind_of(start) in NUMBERS:  # Python's own sum of floats may be a compensated one
@@ -76,7 +76,7 @@ def zipped(t: Trace, *sequences: Value) -> Value:
 
 @operation("", enumerate)
 def enumerated(t: Trace, sequence: Value, start: int = 0) -> Value:
-    with foreseeing():
+    with expecting_errors():
         start = operator.index(start)
     return Iteration(list(enumerate(t.items(sequence), start)), t.step)
 
@@ -94,5 +94,5 @@ def as_list(t: Trace, sequence: Value = (), /) -> Value:
 @operation("", slice)
 def as_slice(t: Trace, first: Value, /, *rest: Value) -> Value:
     if len(rest) > 2 or any(isinstance(part, Symbolic) for part in (first, *rest)):
-        raise Stop("a bound of the slice is computed from an array")
+        raise GraphBreak("a bound of the slice is computed from an array")
     return slice(first, *rest)

@@ -20,11 +20,11 @@ from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import (
     Array,
+    GraphBreak,
     Method,
     Selection,
-    Stop,
     Value,
-    foreseeing,
+    expecting_errors,
     is_none,
 )
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
@@ -44,14 +44,14 @@ _UFUNC_REDUCTIONS: dict[np.ufunc, Any] = {
 
 def _result_dtype(function: Any, over: Folding, dtype: Any) -> DType:
     if dtype is not None and over.array.dtype.kind == "c" and as_dtype(dtype).kind != "c":
-        raise Stop("complex values would lose their imaginary parts")
-    with foreseeing():
+        raise GraphBreak("complex values would lose their imaginary parts")
+    with expecting_errors():
         return as_dtype(function(np.ones(2, over.array.dtype), dtype=dtype).dtype)
 
 
 def _floating(function: Any, over: Folding, dtype: Any) -> DType:
     if (result := _result_dtype(function, over, dtype)).kind not in "fc":
-        raise Stop("it averages in an integer dtype")
+        raise GraphBreak("it averages in an integer dtype")
     return result
 
 
@@ -100,7 +100,7 @@ def _spread(
     over = folding(t, a, axis, keepdims)
     over, of_mean = over.without_nan() if skip_nan else over, _floating(np.mean, over, dtype)
     if type(ddof) not in (int, float) or (dtype is not None and of_mean.kind == "c"):
-        raise Stop("`ddof` is not a plain number, or `dtype` is complex")
+        raise GraphBreak("`ddof` is not a plain number, or `dtype` is complex")
     mean, values = over.average(of_mean), over.array
     if (mask := over.taking_part) is not None:  # what is left out must not overflow
         values = t.apply(np.where, t.new(mask), values, mean)
@@ -160,7 +160,7 @@ for _rule, _spellings in {
 @operation(FAMILY, Method(np.ufunc, "reduce"))
 def reduce(t: Trace, ufunc: np.ufunc, array: Array, /, axis: Any = 0, *, keepdims: bool = False) -> Value:
     if ufunc not in _UFUNC_REDUCTIONS or not array.ndim:
-        raise Stop(f"`{ufunc.__name__}.reduce` does not fuse")
+        raise GraphBreak(f"`{ufunc.__name__}.reduce` does not fuse")
     return t.apply(_UFUNC_REDUCTIONS[ufunc], array, axis, keepdims=keepdims)
 
 
@@ -185,7 +185,7 @@ def average(t: Trace, a: Array, axis: Any = None, weights: Value = None, *, keep
     weights = t.array(weights)
     if weights.shape != a.shape:
         if not is_integer(axis) or weights.shape != (a.shape[axis := as_axis(axis, a.ndim)],):
-            raise Stop("the weights fit neither the array nor the axis")
+            raise GraphBreak("the weights fit neither the array nor the axis")
         weights = t.apply(np.reshape, weights, [-1 if other == axis else 1 for other in range(a.ndim)])
     dtype = np.result_type(a.dtype, weights.dtype, *[FLOAT64] * (a.dtype.kind in "biu"))
     scale = t.apply(np.sum, weights, axis, dtype, keepdims=keepdims)
@@ -198,12 +198,12 @@ def norm(t: Trace, x: Value, ord: Any = None, axis: Any = None, keepdims: bool =
     x = x if isinstance(x, Selection) else t.array(x)
     x = x if x.dtype.kind in "fc" else x.astype(FLOAT64)
     if x.dtype == FLOAT16 or isinstance(ord, list) or (isinstance(x, Selection) and axis is None):
-        raise Stop("this norm does not fuse")
+        raise GraphBreak("this norm does not fuse")
     rank = len(folding(t, x, axis, keepdims).axes) if axis is None else np.size(axis)
     if (ord is None and (axis is None or 0 < rank <= 2)) or (ord, rank) in ((2, 1), ("fro", 2)):
         with quietly(t.builder, axis is None and not dot_warns()):  # without an axis, NumPy calls `dot`
             total = t.apply(np.sum, _squared_magnitude(t, x, by_conjugate=axis is not None), axis, keepdims=keepdims)
         return t.apply(np.sqrt, total)
     if rank != 1 or (function := {1: np.sum, np.inf: np.max, -np.inf: np.min}.get(ord)) is None:
-        raise Stop(f"the norm of order {ord} does not fuse")
+        raise GraphBreak(f"the norm of order {ord} does not fuse")
     return t.apply(function, abs(x), axis, keepdims=keepdims)

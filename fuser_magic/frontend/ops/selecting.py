@@ -18,7 +18,7 @@ from fuser_magic.frontend.ops.operands import (
 )
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Selection, Stop, Value, is_none, kind_of
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Selection, Value, is_none, kind_of
 from fuser_magic.graph.nodes import BOOL, FLOAT16
 
 FAMILY = "Selecting"
@@ -39,10 +39,10 @@ def where(t: Trace, condition: Value, x: Value, y: Value, /) -> Value:
 def select(t: Trace, condlist: list[Array], choicelist: Value, default: Value = 0) -> Array:
     choices, selection = unmasked(t, [*map(t.lift, t.items(choicelist)), default])
     if selection or not condlist or len(choices) != len(condlist) + 1 or any(c.dtype != BOOL for c in condlist):
-        raise Stop("it needs a boolean array for each choice")
+        raise GraphBreak("it needs a boolean array for each choice")
     dtype = common_dtype(t, choices)
     if dtype.kind == "u" and any(kind_of(choice) is int for choice in choices[:-1]):
-        raise Stop("NumPy does not take a Python integer as a choice among unsigned ones")
+        raise GraphBreak("NumPy does not take a Python integer as a choice among unsigned ones")
     common_shape(*(value.shape for value in (*condlist, *choices) if isinstance(value, Array)))
     parts = converted(t, choices.pop(), dtype)
     for condition, choice in zip(condlist[::-1], choices[::-1]):
@@ -55,7 +55,7 @@ def clip_method(t: Trace, a: Value, min: Value = None, max: Value = None, out: V
     a = a if isinstance(a, Selection) else t.array(a)
     steps = [(ufunc, bound) for ufunc, bound in ((np.maximum, min), (np.minimum, max)) if not is_none(bound)]
     if not steps:
-        raise Stop("it has no bounds")
+        raise GraphBreak("it has no bounds")
     dtype = common_dtype(t, unmasked(t, [a, *(bound for _, bound in steps)])[0])
     for ufunc, bound in steps:
         a = t.apply(ufunc, a, bound, dtype=dtype, out=out if ufunc is steps[-1][0] else None)
@@ -76,14 +76,14 @@ def clip(
     if a_min is _UNSET and a_max is _UNSET:
         return clip_method(t, a, min, max, out)
     if a_min is _UNSET or a_max is _UNSET or min is not None or max is not None:
-        raise Stop("a bound is missing, or is given twice")
+        raise GraphBreak("a bound is missing, or is given twice")
     return clip_method(t, a, a_min, a_max, out)
 
 
 @operation(FAMILY, np.nan_to_num)
 def nan_to_num(t: Trace, x: Array, *, nan: Value = 0.0, posinf: Value = None, neginf: Value = None) -> Value:
     if x.dtype.kind != "f":
-        raise Stop("it fuses only for real floats")
+        raise GraphBreak("it fuses only for real floats")
     largest, builder, node = float(np.finfo(x.dtype).max), t.builder, x.node
     for found, given, default in (
         (builder.apply("equal", node, np.inf), posinf, largest),
@@ -97,7 +97,7 @@ def nan_to_num(t: Trace, x: Array, *, nan: Value = 0.0, posinf: Value = None, ne
 @operation("Rounding", np.round, np.around, "round")
 def round_(t: Trace, a: Array, decimals: int = 0) -> Value:
     if a.dtype.kind != "f" or not is_integer(decimals) or abs(decimals) > 22:
-        raise Stop("it fuses only for real floats, to at most 22 decimals")
+        raise GraphBreak("it fuses only for real floats, to at most 22 decimals")
     if not decimals:
         return t.apply(np.rint, a)
     scale = 10.0 ** abs(int(decimals))
@@ -109,9 +109,9 @@ def round_(t: Trace, a: Array, decimals: int = 0) -> Value:
 def isclose(t: Trace, a: Array, b: Value, rtol: Value = 1e-5, atol: Value = 1e-8, equal_nan: bool = False) -> Value:
     for tolerance in rtol, atol:
         if kind_of(tolerance) not in (int, float) or not t.host.truth(t.host.call(math.isfinite, tolerance)):
-            raise Stop("a tolerance is not a plain, finite number")
+            raise GraphBreak("a tolerance is not a plain, finite number")
     if not a.ndim:
-        raise Stop("its first operand has no axes")
+        raise GraphBreak("its first operand has no axes")
     if kind_of(b) in (int, float):  # it stays a weak Python number, and so does the bound
         b = t.host.call(float, b)
         is_finite = t.host.truth(t.host.call(math.isfinite, b))
@@ -135,7 +135,7 @@ def allclose(t: Trace, a: Array, b: Value, rtol: Value = 1e-5, atol: Value = 1e-
 @operation("Trigonometry", np.sinc)
 def sinc(t: Trace, x: Array) -> Value:
     if x.dtype.kind != "f" or x.dtype == FLOAT16:
-        raise Stop("it fuses only for float32 and float64")
+        raise GraphBreak("it fuses only for float32 and float64")
     angle = np.pi * x
     angle = t.apply(np.where, angle == 0, 1e-20, angle)
     return t.apply(np.sin, angle) / angle

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.frontend.ops.concatenation import joined
+from fuser_magic.frontend.ops.concatenation import concatenated
 from fuser_magic.frontend.ops.operands import as_axes, as_axis, is_integer, laid_out
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Stop, Value, foreseeing, is_none, kind_of
-from fuser_magic.frontend.trace.view_paths import stretch
-from fuser_magic.graph.nodes import FLOAT64, Node, Pick
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Value, expecting_errors, is_none, kind_of
+from fuser_magic.frontend.trace.view_paths import slice_along
+from fuser_magic.graph.nodes import FLOAT64, Node, ViewIndex
 
 FAMILY = "Shifts"
 _MODES = "constant", "edge", "wrap", "reflect", "symmetric"
@@ -26,11 +26,11 @@ def roll(t: Trace, a: Array, shift: Any, axis: Any = None) -> Array:
         rolled: Array = t.apply(np.reshape, roll(t, t.apply(np.ravel, a), shift, 0), a.shape)
         return rolled
     axes = [as_axis(one, a.ndim) for one in (axis if isinstance(axis, tuple | list) else [axis])]
-    with foreseeing():
+    with expecting_errors():
         moves = np.broadcast(shift, axes)
         pairs = [tuple(map(operator.index, move)) for move in moves]
     if moves.ndim > 1:
-        raise Stop("the shifts have several axes")
+        raise GraphBreak("the shifts have several axes")
     parts = a.parts
     for amount, along in pairs:
         parts = tuple(t.builder.roll(part, amount, along) for part in parts)
@@ -46,7 +46,7 @@ def _along(a: Array, axis: int, start: int | None, stop: int | None) -> Array:
 def diff(t: Trace, a: Array, n: int = 1, axis: int = -1) -> Array:
     axis = as_axis(axis, a.ndim)
     if not is_integer(n) or not 0 <= n <= _MOST_DIFFERENCES:
-        raise Stop(f"it fuses for at most {_MOST_DIFFERENCES} differences")
+        raise GraphBreak(f"it fuses for at most {_MOST_DIFFERENCES} differences")
     ufunc = np.not_equal if a.dtype.kind == "b" else np.subtract
     for _ in range(n):
         a = t.apply(ufunc, _along(a, axis, 1, None), _along(a, axis, 0, -1))
@@ -55,20 +55,20 @@ def diff(t: Trace, a: Array, n: int = 1, axis: int = -1) -> Array:
 
 @operation(FAMILY, np.pad)
 def pad(t: Trace, array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Value = ...) -> Array:
-    with foreseeing():
+    with expecting_errors():
         widths = np.broadcast_to(np.asarray(pad_width), (array.ndim, 2))
     if mode not in _MODES:
-        raise Stop(f"padding fuses in the modes {', '.join(_MODES)}")
+        raise GraphBreak(f"padding fuses in the modes {', '.join(_MODES)}")
     is_constant = constant_values is not ...
     if widths.dtype.kind != "i" or (widths < 0).any() or (is_constant and mode != "constant") or not array.ndim:
-        raise Stop("NumPy has a complaint about the widths or the mode")
+        raise GraphBreak("NumPy has a complaint about the widths or the mode")
     if is_constant and array.dtype.kind in "iu" and kind_of(constant_values) is not int:
-        raise Stop("NumPy checks that the constant fits")
+        raise GraphBreak("NumPy checks that the constant fits")
     parts = []
     for node, filler in zip(array.parts, t.number(constant_values if is_constant else 0, array.dtype)):
         for axis, (before, after) in enumerate(widths.tolist()):
             margins = [[_margin(t, node, axis, width, mode, filler)] if width else [] for width in (-before, after)]
-            node = t.builder.join([*margins[0], node, *margins[1]], axis)
+            node = t.builder.concat([*margins[0], node, *margins[1]], axis)
         parts.append(node)
     return laid_out(t, tuple(parts), array, "A")
 
@@ -81,15 +81,17 @@ def _margin(t: Trace, node: Node, axis: int, signed_width: int, mode: str, fille
         return t.builder.broadcast(filler, shape)
     if mode == "edge":
         edge = 0 if in_front else extent - 1
-        return t.builder.broadcast(stretch(t.builder, node, axis, edge, edge + 1), shape)
+        return t.builder.broadcast(slice_along(t.builder, node, axis, edge, edge + 1), shape)
     if width > extent - (mode == "reflect"):
-        raise Stop(f"padding in mode {mode!r} by {width} does not fuse")
+        raise GraphBreak(f"padding in mode {mode!r} by {width} does not fuse")
     if mode == "wrap":
-        pick = Pick(axis, extent - width if in_front else 0)
+        view_index = ViewIndex(axis, extent - width if in_front else 0)
     else:
         skipped = mode == "reflect"
-        pick = Pick(axis, width - 1 + skipped if in_front else extent - 1 - skipped, -1)
-    return t.builder.view(node, shape, [pick if other == axis else Pick(other) for other in range(len(shape))])
+        view_index = ViewIndex(axis, width - 1 + skipped if in_front else extent - 1 - skipped, -1)
+    return t.builder.view(
+        node, shape, [view_index if other == axis else ViewIndex(other) for other in range(len(shape))]
+    )
 
 
 @operation(FAMILY, np.gradient)
@@ -98,7 +100,7 @@ def gradient(t: Trace, f: Array, *spacings: Value, axis: Any = None) -> Value:
     spacings = (spacings or (1.0,)) * (len(axes) if len(spacings) < 2 else 1)
     is_uniform = all(kind_of(spacing) in (int, float, np.float64) for spacing in spacings)
     if not axes or len(spacings) != len(axes) or not is_uniform or f.dtype.kind == "b" or min(f.shape) < 3:
-        raise Stop("it fuses only with one number as the spacing of each axis, and at least 3 elements along it")
+        raise GraphBreak("it fuses only with one number as the spacing of each axis, and at least 3 elements along it")
     f = f.astype(FLOAT64) if f.dtype.kind in "iu" else f
     results = []
     for along, spacing in zip(axes, spacings):
@@ -107,7 +109,7 @@ def gradient(t: Trace, f: Array, *spacings: Value, axis: Any = None) -> Value:
             (_along(f, along, 2, None) - _along(f, along, 0, -2)) / t.host.call(operator.mul, 2.0, spacing),
             (_along(f, along, -1, None) - _along(f, along, -2, -1)) / spacing,
         ]
-        results.append(laid_out(t, joined(t, pieces, along, f.dtype).parts, f, "K"))
+        results.append(laid_out(t, concatenated(t, pieces, along, f.dtype).parts, f, "K"))
     return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -23,7 +23,16 @@ from fuser_magic.frontend.trace.meta_arrays import Overlap
 from fuser_magic.frontend.trace.storage import overlap_between
 from fuser_magic.frontend.trace.table import PURE, TABLE, Operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Parts, Selection, Stop, Value, foreseeing, is_none, kind_of
+from fuser_magic.frontend.trace.values import (
+    Array,
+    GraphBreak,
+    Parts,
+    Selection,
+    Value,
+    expecting_errors,
+    is_none,
+    kind_of,
+)
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, Constant, DType, Node, Shape
 from fuser_magic.graph.primitives import PRIMITIVES
 
@@ -82,16 +91,16 @@ class Ufunc:
         values, selection = unmasked(t, operands[: self.ufunc.nin])
         mask = mask_given(t, where)
         if (mask is not None and not targets) or (selection is not None and targets):
-            raise Stop("`where` needs an `out` array, and neither goes with a masked selection")
+            raise GraphBreak("`where` needs an `out` array, and neither goes with a masked selection")
         mask = mask if selection is None else selection.chosen
 
         dtypes = self._loop(t, values, targets, dtype, casting)
         arrays = [value for value in values if isinstance(value, Array)]
         if mask is not None and not arrays:
-            raise Stop("it works on numbers alone, under a mask")
+            raise GraphBreak("it works on numbers alone, under a mask")
         shape = common_shape(*(array.shape for array in (*arrays, *targets)), mask.shape if mask else ())
         if any(target.shape != shape for target in targets):
-            raise Stop("the result does not fit `out`")
+            raise GraphBreak("the result does not fit `out`")
         inputs = [converted(t, value, loop, mask) for value, loop in zip(values, dtypes)]
         on_complex = self._on_complex if dtypes[0].kind == "c" else None
         if isinstance(on_complex, Probed):
@@ -115,13 +124,13 @@ class Ufunc:
         targets = tuple(target for target in given if not is_none(target))
         is_uneven = has_keyword and not following and len(given) != self.ufunc.nout
         if is_uneven or len(targets) not in (0, self.ufunc.nout) or not all(isinstance(a, Array) for a in targets):
-            raise Stop("`out` is not a plain array for each result")
+            raise GraphBreak("`out` is not a plain array for each result")
         if len(targets) == 2 and overlap_between(*targets) is not Overlap.DISJOINT:
-            raise Stop("its two results go to the same memory")
+            raise GraphBreak("its two results go to the same memory")
         if following and (has_keyword or len(following) > self.ufunc.nout):
-            raise Stop("it has too many operands")
+            raise GraphBreak("it has too many operands")
         if following and self.ufunc in (np.minimum, np.maximum) and np.lib.NumpyVersion(np.__version__) >= "2.4.0.dev0":
-            raise Stop("NumPy warns that `out` should be a keyword here")
+            raise GraphBreak("NumPy warns that `out` should be a keyword here")
         return targets
 
     def _loop(
@@ -129,21 +138,21 @@ class Ufunc:
     ) -> Sequence[DType]:
         """The dtypes that NumPy would compute in."""
         if casting == "equiv":  # `resolve_dtypes` crashes on it, given a Python number
-            raise Stop("NumPy checks that the dtypes are equivalent")
+            raise GraphBreak("NumPy checks that the dtypes are equivalent")
         ufunc, given = self.ufunc, [promotion_key(t, value) for value in values]
         integers = [key for key in given if isinstance(key, np.dtype) and key.kind in "iu"]
         if ufunc in _COMPARISONS and integers:  # NumPy compares with a Python integer of any size, by a loop apart
             given = [integers[0] if key is int else key for key in given]
         outputs: list[Any] = [target.dtype for target in targets] or [None] * ufunc.nout
         options: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
-        with foreseeing():
+        with expecting_errors():
             dtypes = ufunc.resolve_dtypes((*given, *outputs), casting=casting, **options)
         is_served = self._on_complex is not None if dtypes[0].kind == "c" else dtypes[0].kind in self.kinds
         if not is_served or any(loop != dtypes[0] or loop.char in "gG" for loop in dtypes[: ufunc.nin]):
-            raise Stop(f"`{ufunc.__name__}` does not fuse for {' and '.join(map(str, dtypes[: ufunc.nin]))}")
+            raise GraphBreak(f"`{ufunc.__name__}` does not fuse for {' and '.join(map(str, dtypes[: ufunc.nin]))}")
         for value in values if dtypes[0] == BOOL else ():
             if kind_of(value) is int and not t.host.ask(_fits_default_integer, value):
-                raise Stop("NumPy converts a Python integer to int64 before it takes its truth")
+                raise GraphBreak("NumPy converts a Python integer to int64 before it takes its truth")
         return dtypes
 
     @property
@@ -191,7 +200,7 @@ def _warns_at_infinite_pole(dtype: DType, arrays: Sequence[Array]) -> bool:
     """Whether `0.0 ** -inf` is reported as a division by zero, as by NumPy's AVX-512 loops and not by C's `pow`."""
     if dtype.kind != "f" or all(array.is_scalar for array in arrays):
         return False
-    step = -1 if any(stride < 0 for array in arrays for stride in array.ghost.strides) else 1
+    step = -1 if any(stride < 0 for array in arrays for stride in array.meta.strides) else 1
     return warns_of("divide", np.power, np.zeros(2, dtype)[::step], np.full(2, -np.inf, dtype)[::step])
 
 
@@ -213,5 +222,5 @@ def mask_given(t: Trace, where: Value) -> Node | None:
     if kind_of(where) is bool and t.host.truth(where):
         return None
     if (mask := t.array(where)).dtype != BOOL:
-        raise Stop("`where` is not a boolean mask")
+        raise GraphBreak("`where` is not a boolean mask")
     return mask.node

@@ -11,17 +11,17 @@ import numpy as np
 from fuser_magic.frontend.ops.copies import flatten
 from fuser_magic.frontend.ops.operands import copy_of, remasked
 from fuser_magic.frontend.trace.classes import NUMBERS
-from fuser_magic.frontend.trace.meta_arrays import make_ghost
+from fuser_magic.frontend.trace.meta_arrays import make_meta
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import (
     Array,
+    GraphBreak,
     Method,
     Property,
     Selection,
-    Stop,
     Value,
-    foreseeing,
+    expecting_errors,
     kind_of,
 )
 from fuser_magic.frontend.trace.view_paths import Component, Reshaped
@@ -31,20 +31,20 @@ FAMILY = "Views"
 
 def _viewing(function: Any, t: Trace, a: Array, /, *args: Any, **kwargs: Any) -> Array:
     if not a.ndim and function not in (np.broadcast_to, np.expand_dims):
-        raise Stop("it takes a view of an array with no axes")
+        raise GraphBreak("it takes a view of an array with no axes")
     return t.view(a, lambda array: function(array, *args, **kwargs))
 
 
 def _splitting(function: Any, t: Trace, a: Array, /, *args: Any, **kwargs: Any) -> Any:
-    with foreseeing():
-        pieces = function(a.ghost, *args, **kwargs)
+    with expecting_errors():
+        pieces = function(a.meta, *args, **kwargs)
     if len(pieces) > 64 or not all(isinstance(piece, np.ndarray) for piece in pieces):
-        raise Stop("it makes more than 64 pieces")
+        raise GraphBreak("it makes more than 64 pieces")
 
-    def pick(place: int, array: Any) -> Any:
+    def piece(place: int, array: Any) -> Any:
         return function(array, *args, **kwargs)[place]
 
-    return type(pieces)(t.view(a, partial(pick, place)) for place in range(len(pieces)))
+    return type(pieces)(t.view(a, partial(piece, place)) for place in range(len(pieces)))
 
 
 for _function in (
@@ -69,11 +69,11 @@ for _function in np.atleast_1d, np.atleast_2d, np.atleast_3d:
 @operation(FAMILY, np.reshape)
 def reshape(t: Trace, a: Array, /, shape: Any) -> Array:
     if shape is None or not a.size:
-        raise Stop("the array is empty, or has no new shape")
-    with foreseeing():
-        shape = make_ghost(a.shape, a.dtype, (0,) * a.ndim).reshape(shape).shape
+        raise GraphBreak("the array is empty, or has no new shape")
+    with expecting_errors():
+        shape = make_meta(a.shape, a.dtype, (0,) * a.ndim).reshape(shape).shape
     try:
-        np.reshape(a.ghost, shape, copy=False)
+        np.reshape(a.meta, shape, copy=False)
     except ValueError:
         a = copy_of(t, a, a.dtype, "C")
     return t.view(a, operator.methodcaller("reshape", shape), Reshaped(shape))
@@ -86,7 +86,7 @@ def reshape_method(t: Trace, a: Array, shape: Any, /, *more: Any) -> Array:
 
 @operation(FAMILY, np.ravel, "ravel")
 def ravel(t: Trace, a: Array) -> Array:
-    return reshape(t, a, -1) if a.ghost.flags.c_contiguous else flatten(t, a)
+    return reshape(t, a, -1) if a.meta.flags.c_contiguous else flatten(t, a)
 
 
 def _component(place: int, t: Trace, a: Value) -> Value:
@@ -98,7 +98,7 @@ def _component(place: int, t: Trace, a: Value) -> Value:
     a = t.array(a)
     if a.dtype.kind != "c":
         if place:
-            raise Stop("it takes the imaginary part of a real array")
+            raise GraphBreak("it takes the imaginary part of a real array")
         return a
     if a.is_scalar:
         return t.new(a.parts[place], scalar=True, counts=False)
@@ -110,7 +110,7 @@ operation("Complex numbers", np.imag, Property("imag"))(partial(_component, 1))
 
 
 def _asking(name: str, t: Trace, a: Array) -> Value:
-    answer = getattr(a.ghost, name)
+    answer = getattr(a.meta, name)
     if name == "shape":
         return tuple(map(t.host.fixed, answer))
     return t.host.fixed(answer) if name in ("size", "nbytes") else answer

@@ -168,7 +168,7 @@ class Rewriter:
         blocks = [self.block(block) for block in statement.blocks]
         self._locate(node)
         if isinstance(node, ast.AsyncFor):
-            blocks[0].insert(0, self._do("new_turn"))
+            blocks[0].insert(0, self._do("new_iteration"))
         blocks[0] = blocks[0] or [ast.Pass(**self._at)]
         return [_replaced(node, taken | dict(zip(map(id, bodies_of(node)), blocks)))]
 
@@ -181,7 +181,7 @@ class Rewriter:
         if isinstance(node, ast.For):
             target, written = node.target, node.body
         else:
-            target = ast.Attribute(self._located_frame(), "turn", ast.Store(), **at)
+            target = ast.Attribute(self._located_frame(), "iteration", ast.Store(), **at)
             written = [self._if(node.test, node.body, self._native_statement(Leave()))]
 
         def batch(body: list[ast.stmt]) -> list[ast.stmt]:
@@ -191,9 +191,9 @@ class Rewriter:
         if isinstance(node, ast.While):  # even counting its turns would show, if they are only a few scalar operations
             to_the_end = ast.While(node.test, node.body, self._native_statement(Leave()), **at)
             unwatched = [self._if(self._ask("gives_up"), [to_the_end], unwatched)]
-        either = self._if(self._get("watching"), batch([self._do("new_turn"), *watched]), unwatched)
+        either = self._if(self._get("is_instrumented"), batch([self._do("new_iteration"), *watched]), unwatched)
         index = statement.steps[-1].index
-        batches = ast.While(self._ask("has_turns"), [either, ast.Break(**at)], orelse, **at)
+        batches = ast.While(self._ask("has_iterations"), [either, ast.Break(**at)], orelse, **at)
         guarded = ast.Try([batches], [], [], [self._do("end_loop")], **at)
         return self._if(self._ask("begin_loop", index, *taken.values()), [guarded])
 

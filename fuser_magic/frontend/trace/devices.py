@@ -19,18 +19,18 @@ from fuser_magic.frontend.trace.guards import HostProgram
 from fuser_magic.frontend.trace.table import name_of
 from fuser_magic.frontend.trace.values import (
     Array,
-    Boundary,
-    Ghost,
+    GraphBreak,
     Guarded,
-    Stop,
+    MetaArray,
+    ResumableBreak,
     Symbolic,
     Value,
-    foreseeing,
+    expecting_errors,
     leaves,
 )
 from fuser_magic.graph.nodes import DType, Shape
 
-_TWIN_MODULES = {"cupy": "numpy", "cupy.linalg": "numpy.linalg", "cupyx.scipy.special": "scipy.special"}
+_EQUIVALENT_MODULES = {"cupy": "numpy", "cupy.linalg": "numpy.linalg", "cupyx.scipy.special": "scipy.special"}
 _CONVERSIONS = "array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray"
 _MAKERS = "zeros", "ones", "empty", "full", "arange", "linspace", "eye", "identity", "indices", "tri"
 _CHOOSE_AN_ORDER = *_CONVERSIONS, "astype", "copy", "zeros", "ones", "empty", "full"  # CuPy's other results are in C's
@@ -51,7 +51,7 @@ def _is_on_current_gpu(array: Any) -> bool:
     return not array.size or bool(array.data.device_id == sys.modules["cupy"].cuda.runtime.getDevice())
 
 
-def ghost_of(array: Any) -> Ghost:
+def meta_of(array: Any) -> MetaArray:
     """Guarded and device memory share one space of addresses, so ghosts of the two never seem to overlap."""
     if not is_on_gpu(array):
         return array  # type: ignore[no-any-return]
@@ -60,18 +60,20 @@ def ghost_of(array: Any) -> Ghost:
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def numpys_twin(function: Any) -> Any:
+def numpy_equivalent(function: Any) -> Any:
     """NumPy's function of the same name, for one of CuPy's. Anything else is returned as it is."""
     if "cupy" not in sys.modules:
         return function
     loaded = tuple(
-        (sys.modules[a], sys.modules[b]) for a, b in _TWIN_MODULES.items() if sys.modules.get(a) and b in sys.modules
+        (sys.modules[a], sys.modules[b])
+        for a, b in _EQUIVALENT_MODULES.items()
+        if sys.modules.get(a) and b in sys.modules
     )
-    return _twins(loaded).get(id(function), function)
+    return _equivalents(loaded).get(id(function), function)
 
 
 @functools.lru_cache(maxsize=1)
-def _twins(modules: tuple[tuple[Any, Any], ...]) -> dict[int, Any]:
+def _equivalents(modules: tuple[tuple[Any, Any], ...]) -> dict[int, Any]:
     return {
         id(function): twin
         for theirs, numpys in modules
@@ -90,7 +92,7 @@ class Location:
 
     def _claim(self, on_gpu: bool) -> None:
         if self.on_gpu is (not on_gpu):
-            raise Boundary("it mixes NumPy's arrays with CuPy's")
+            raise ResumableBreak("it mixes NumPy's arrays with CuPy's")
         self.on_gpu = on_gpu
 
     def admits(self, array: Guarded) -> bool:
@@ -99,14 +101,14 @@ class Location:
             return False
         self._claim(is_gpu_array(array.kind))
         if self.on_gpu and not self._host.ask(_is_on_current_gpu, array):
-            raise Stop("an array is on another GPU than the current one")
+            raise GraphBreak("an array is on another GPU than the current one")
         return True
 
     def apply(
         self, apply: Callable[..., Value], function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
     ) -> Value:
         """Traces an operation that the user wrote, where CuPy would give what NumPy's rule does."""
-        twin = numpys_twin(function)
+        twin = numpy_equivalent(function)
         operands = [leaf for leaf in leaves((*args, *kwargs.values())) if isinstance(leaf, Symbolic)]
         is_cupys = twin is not function or bool(self.on_gpu and operands)
         if is_cupys:
@@ -135,15 +137,15 @@ def _check_cupy_takes(
 ) -> None:
     name, home = name_of(function), getattr(function, "__module__", None)
     if not has_arrays and name not in _MAKERS:
-        raise Stop(f"`{name}` takes its values from the host")
+        raise GraphBreak(f"`{name}` takes its values from the host")
     if is_spelled_numpy and home == "numpy" and (name in _CONVERSIONS or not hasattr(sys.modules["cupy"], name)):
-        raise Stop(f"NumPy's `{name}` does not take CuPy's arrays")
+        raise GraphBreak(f"NumPy's `{name}` does not take CuPy's arrays")
     if function is isinstance:
-        raise Stop("it asks for the type of a CuPy array")
+        raise GraphBreak("it asks for the type of a CuPy array")
     if keyword := next((keyword for keyword in _NOT_IN_CUPY if keyword in kwargs), None):
-        raise Stop(f"`{keyword}=` is CuPy's to take or refuse")
+        raise GraphBreak(f"`{keyword}=` is CuPy's to take or refuse")
     if any(isinstance(arg, list | tuple) for arg in args) and _is_elementwise(function):
-        raise Stop("CuPy takes no list or tuple for an array")
+        raise GraphBreak("CuPy takes no list or tuple for an array")
 
 
 def _check_result_types(
@@ -158,10 +160,10 @@ def _check_result_types(
 
     if name_of(function).strip("_").endswith("matmul"):
         return
-    with foreseeing():
+    with expecting_errors():
         theirs = function(*map(probe, args), **{keyword: probe(value) for keyword, value in kwargs.items()})
     if [array.dtype for array in leaves(theirs)] != ours:
-        raise Stop("CuPy gives its result another dtype than NumPy does")
+        raise GraphBreak("CuPy gives its result another dtype than NumPy does")
 
 
 def allocate_on_gpu(
@@ -194,13 +196,13 @@ def on_host(array: Any) -> Any:
     return array.get() if is_on_gpu(array) else array
 
 
-def clock_for(tally: Any) -> Callable[[], float]:
+def clock_for(counters: Any) -> Callable[[], float]:
     """For a GPU's tally, a clock that waits for the work so far, and stands still during copies."""
-    if not hasattr(tally, "copy_seconds"):
+    if not hasattr(counters, "copy_seconds"):
         return time.perf_counter
 
     def clock() -> float:
         sys.modules["cupy"].cuda.get_current_stream().synchronize()
-        return time.perf_counter() - float(tally.copy_seconds)
+        return time.perf_counter() - float(counters.copy_seconds)
 
     return clock

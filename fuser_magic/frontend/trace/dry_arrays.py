@@ -10,17 +10,17 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fuser_magic.frontend.trace.meta_arrays import element_strides, make_ghost
-from fuser_magic.frontend.trace.values import Ghost
+from fuser_magic.frontend.trace.meta_arrays import element_strides, make_meta
+from fuser_magic.frontend.trace.values import MetaArray
 from fuser_magic.graph.layout import dense_strides
 
 _addresses = itertools.cycle(range(1 << 56, 1 << 62, 1 << 48))  # far apart, so that no two seem to overlap
 
 
-class MetaArray:
-    def __init__(self, ghost: Ghost) -> None:
-        self.ghost = ghost
-        self.shape, self.dtype, self.strides, self.ndim = ghost.shape, ghost.dtype, ghost.strides, ghost.ndim
+class DryRunArray:
+    def __init__(self, layout: MetaArray) -> None:
+        self.meta = layout
+        self.shape, self.dtype, self.strides, self.ndim = layout.shape, layout.dtype, layout.strides, layout.ndim
 
     def __repr__(self) -> str:
         return f"meta({self.shape}, {self.dtype})"
@@ -29,14 +29,14 @@ class MetaArray:
         raise TypeError(f"{self} has no data: it serves only under %%fuse --dry-run")
 
 
-def meta(shape: int | Iterable[int], dtype: DTypeLike = float, order: str = "C") -> MetaArray:
+def meta(shape: int | Iterable[int], dtype: DTypeLike = float, order: str = "C") -> DryRunArray:
     """An array with no data, for `%%fuse --dry-run`."""
     extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
     if order not in ("C", "F") or min(extents, default=0) < 0:
         raise ValueError(f"meta takes extents that are not negative and order 'C' or 'F', not {extents} and {order!r}")
     strides = dense_strides(extents, range(len(extents))[:: 1 if order == "C" else -1])
-    return MetaArray(make_ghost(extents, np.dtype(dtype), strides, next(_addresses)))
+    return DryRunArray(make_meta(extents, np.dtype(dtype), strides, next(_addresses)))
 
 
-def meta_like(ghost: Ghost) -> MetaArray:
-    return MetaArray(make_ghost(ghost.shape, ghost.dtype, element_strides(ghost), next(_addresses)))
+def meta_like(layout: MetaArray) -> DryRunArray:
+    return DryRunArray(make_meta(layout.shape, layout.dtype, element_strides(layout), next(_addresses)))

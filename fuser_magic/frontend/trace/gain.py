@@ -26,7 +26,7 @@ def estimate_unfused(performed: Sequence[Performed], graph: Graph) -> float:
         arrays = [v.values if isinstance(v, Selection) else v for v in values if isinstance(v, Array | Selection)]
         is_ufunc = type(operation.function).__name__ in ("ufunc", "builtin_function_or_method")
         call = _UFUNC if is_ufunc else _OTHER_CALL
-        unfused += call + _NUMPY_PER_BYTE * sum(a.ghost.nbytes for a in arrays) if operation.is_work else _VIEW
+        unfused += call + _NUMPY_PER_BYTE * sum(a.meta.nbytes for a in arrays) if operation.is_work else _VIEW
     return unfused + _PER_INSTRUCTION * sum(cost_of(node) * node.size for node in graph.nodes if cost_of(node) > 2)
 
 

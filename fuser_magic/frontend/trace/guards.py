@@ -17,13 +17,13 @@ from fuser_magic.frontend.trace.classes import NUMBERS, class_of, is_plain
 from fuser_magic.frontend.trace.effects import Action, EffectLog
 from fuser_magic.frontend.trace.instructions import Call, Do, Guard, Instruction, Let, Printer, printed_as
 from fuser_magic.frontend.trace.values import (
-    Boundary,
-    Foreseen,
+    ExpectedError,
+    GraphBreak,
     Guarded,
-    Stop,
+    ResumableBreak,
     Symbolic,
     Value,
-    foreseeing,
+    expecting_errors,
     kind_of,
 )
 
@@ -137,20 +137,20 @@ class HostProgram:
     def truth(self, value: Value) -> bool:
         """Takes a branch now, and guards that later runs take the same."""
         if isinstance(value, Symbolic):
-            raise Stop("the value of an array decides what happens next")
+            raise GraphBreak("the value of an array decides what happens next")
         if not isinstance(value, Guarded):
             return bool(value)
         if not (is_plain(value.kind) or value.kind in (tuple, list)):
-            raise Stop("the branch depends on an object whose truth is not known")
+            raise GraphBreak("the branch depends on an object whose truth is not known")
         holds: bool = self.ask(operator.truth, value)
         return holds
 
     def items(self, value: Guarded) -> list[Value]:
         """The items of a tuple or a list."""
         if _is_too_long(self._samples[value]) and self.ask(_is_too_long, value):
-            raise Stop(f"it takes more than {_LONGEST_SEQUENCE} items")
+            raise GraphBreak(f"it takes more than {_LONGEST_SEQUENCE} items")
         if value.kind is list and self.changes_lists:
-            raise Boundary("it reads a whole list, and the work before it changes one")
+            raise ResumableBreak("it reads a whole list, and the work before it changes one")
         if value.fixed:
             return list(map(self.fixed, self._samples[value]))
         return [self.load(operator.getitem, value, place) for place in range(self.ask(len, value))]
@@ -167,7 +167,7 @@ class HostProgram:
             case slice():
                 return slice(*self.known((value.start, value.stop, value.step)))
             case Symbolic():
-                raise Stop("an argument that must be known beforehand is an array or is computed from one")
+                raise GraphBreak("an argument that must be known beforehand is an array or is computed from one")
             case Guarded(fixed=True):
                 return self._samples[value]
             case Guarded() if value.kind in (tuple, list):
@@ -177,7 +177,7 @@ class HostProgram:
             case Guarded() if is_plain(value.kind) or value.kind is np.ufunc:
                 return self._pinned(value)
             case Guarded():
-                raise Stop(f"an argument is a {value.kind.__name__}")
+                raise GraphBreak(f"an argument is a {value.kind.__name__}")
         return value
 
     def _pinned(self, value: Guarded) -> Any:
@@ -197,7 +197,7 @@ class HostProgram:
     def _check_is_steady(self, value: Guarded) -> None:
         tried, found = self._tried.setdefault(self.labels.get(value) or value.name, set()), self._samples[value]
         if found not in tried and len(tried) >= _MOST_VALUES_TRIED:
-            raise Stop("a number that the kernel would be planned for keeps changing")
+            raise GraphBreak("a number that the kernel would be planned for keeps changing")
         tried.add(found)
 
     def sample(self, value: Value) -> Any:
@@ -217,9 +217,9 @@ class HostProgram:
 
     def _evaluate(self, call: Call) -> Any:
         try:
-            with foreseeing():
+            with expecting_errors():
                 return self.sample(call)
-        except Foreseen:  # the refusal must last only as long as its cause
+        except ExpectedError:  # the refusal must last only as long as its cause
             if not all(operand.fixed for operand in _guarded_in(call)):
                 self._emit(Guard(Call(_raises, (call.function, call.args, tuple(call.kwargs.items()))), True), call)
             raise
@@ -300,8 +300,8 @@ def _acquire(locks: Any, lock: Any) -> None:
 
 def _raises(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
     try:
-        with foreseeing():
+        with expecting_errors():
             function(*args, **dict(kwargs))
-    except Stop:
+    except GraphBreak:
         return True
     return False

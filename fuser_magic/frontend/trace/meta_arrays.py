@@ -8,26 +8,26 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from fuser_magic.frontend.trace.values import Ghost, Stop
-from fuser_magic.graph.nodes import DType, Pick, Shape
+from fuser_magic.frontend.trace.values import GraphBreak, MetaArray
+from fuser_magic.graph.nodes import DType, Shape, ViewIndex
 
 MOST_OVERLAP_WORK = 10_000  # for `np.shares_memory`, whose problem is hard in general
 _NOWHERE = 1 << 20
 
 
-def make_ghost(shape: Shape, dtype: DType, strides: Shape, address: int = _NOWHERE) -> Ghost:
+def make_meta(shape: Shape, dtype: DType, strides: Shape, address: int = _NOWHERE) -> MetaArray:
     """`strides` count elements."""
     steps = tuple(stride * dtype.itemsize for stride in strides)
     interface = {"version": 3, "shape": shape, "typestr": dtype.str, "strides": steps, "data": (address, False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
 
 
-def address_of(ghost: Ghost) -> int:
-    return int(ghost.__array_interface__["data"][0])
+def address_of(meta: MetaArray) -> int:
+    return int(meta.__array_interface__["data"][0])
 
 
-def element_strides(ghost: Ghost) -> Shape:
-    return tuple(stride // ghost.itemsize if extent > 1 else 0 for extent, stride in zip(ghost.shape, ghost.strides))
+def element_strides(meta: MetaArray) -> Shape:
+    return tuple(stride // meta.itemsize if extent > 1 else 0 for extent, stride in zip(meta.shape, meta.strides))
 
 
 class Overlap(enum.Enum):
@@ -36,7 +36,7 @@ class Overlap(enum.Enum):
     PARTIAL = enum.auto()
 
 
-def overlap_of(first: Ghost, second: Ghost) -> Overlap:
+def overlap_of(first: MetaArray, second: MetaArray) -> Overlap:
     try:
         if not np.shares_memory(first, second, MOST_OVERLAP_WORK):  # type: ignore[arg-type]
             return Overlap.DISJOINT
@@ -46,32 +46,32 @@ def overlap_of(first: Ghost, second: Ghost) -> Overlap:
     return Overlap.IDENTICAL if first_key == second_key else Overlap.PARTIAL
 
 
-def overlaps_itself(ghost: Ghost) -> bool:
+def overlaps_itself(meta: MetaArray) -> bool:
     reach = 0
-    for stride, extent in sorted(zip(map(abs, element_strides(ghost)), ghost.shape)):
+    for stride, extent in sorted(zip(map(abs, element_strides(meta)), meta.shape)):
         if extent > 1 and stride <= reach:
             return True
         reach += stride * (extent - 1)
     return False
 
 
-def picks_of(view_of: Callable[[Ghost], Ghost], shape: Shape) -> tuple[Pick, ...]:
+def view_map_of(view_of: Callable[[MetaArray], MetaArray], shape: Shape) -> tuple[ViewIndex, ...]:
     """What a view does to each axis, read off an array whose addresses spell out its indices."""
     radices = tuple(2 * extent for extent in shape)
     weights = tuple(int(np.prod(radices[axis + 1 :], dtype=object)) for axis in range(len(shape)))
     if shape and weights[0] * radices[0] >= 1 << 62:
-        raise Stop("the array has too many axes")
-    view = view_of(make_ghost(shape, np.dtype(np.uint8), weights))
+        raise GraphBreak("the array has too many axes")
+    view = view_of(make_meta(shape, np.dtype(np.uint8), weights))
 
     def index_at(offset: int) -> list[int]:
         return [offset // weight % radix for weight, radix in zip(weights, radices)]
 
     first = address_of(view) - _NOWHERE
-    picks = [Pick(None, start) for start in index_at(first)]
+    view_map = [ViewIndex(None, start) for start in index_at(first)]
     for axis, stride in enumerate(element_strides(view)):
-        for source, (position, pick) in enumerate(zip(index_at(first + stride), picks)):
-            if position != pick.start:
-                if pick.axis is not None:
-                    raise Stop("the view reads one axis of a computed array along several of its own")
-                picks[source] = Pick(axis, pick.start, position - pick.start)
-    return tuple(picks)
+        for source, (position, view_index) in enumerate(zip(index_at(first + stride), view_map)):
+            if position != view_index.start:
+                if view_index.axis is not None:
+                    raise GraphBreak("the view reads one axis of a computed array along several of its own")
+                view_map[source] = ViewIndex(axis, view_index.start, position - view_index.start)
+    return tuple(view_map)

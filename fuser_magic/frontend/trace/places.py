@@ -13,7 +13,7 @@ from fuser_magic.frontend.trace.effects import Action
 from fuser_magic.frontend.trace.instructions import Call
 from fuser_magic.frontend.trace.storage import Existing
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Foreseen, Guarded, Stop, Value
+from fuser_magic.frontend.trace.values import Array, ExpectedError, GraphBreak, Guarded, Value
 
 UNBOUND = object()
 """What the log holds for a place that is deleted, or is found empty."""
@@ -120,35 +120,35 @@ class Places:
     def load(self, place: Place) -> Value:
         if store := self.log.latest(Action.STORE).get(self.resolved(place)):
             if store.value is UNBOUND:
-                raise Foreseen(f"`{place.name}` has been deleted")
+                raise ExpectedError(f"`{place.name}` has been deleted")
             return store.value
         try:
             value = self.host.load(place.getter, place.container, place.key)
-        except Foreseen:
-            raise Foreseen(f"`{place.name or place.key}` is not defined") from None
+        except ExpectedError:
+            raise ExpectedError(f"`{place.name or place.key}` is not defined") from None
         self.log.record(Action.LOAD, place, value)
         self.host.labels.setdefault(value, place.name)
         return value
 
     def store(self, place: Place, value: Value) -> None:
         if self.trace.dry and not place.is_variable:
-            raise Stop("a dry run changes none of your objects")
+            raise GraphBreak("a dry run changes none of your objects")
         place = self.resolved(place)
         is_first = place not in self.log.latest(Action.STORE) and place.container not in self.empty_cells
         if is_first and self.host.ask(may_have_finalizer, place.contents()):
-            raise Stop("it lets go of an object that may have a finalizer")
+            raise GraphBreak("it lets go of an object that may have a finalizer")
         self.log.record(Action.STORE, place, value)
 
     def load_global(self, namespace: Guarded, name: str) -> Value:
         if namespace.kind is not dict:
-            raise Stop("the global variables are not in a plain dict")
+            raise GraphBreak("the global variables are not in a plain dict")
         if self.holds_a_value(place := Place(namespace, name, name)):
             return self.load(place)
         builtins = self.load(Place(namespace, "__builtins__"))
         if isinstance(builtins, Guarded) and builtins.kind is ModuleType:
             builtins = self.host.load(getattr, builtins, "__dict__")
         if not isinstance(builtins, Guarded) or builtins.kind is not dict:
-            raise Stop("the built-in names are not in a plain dict")
+            raise GraphBreak("the built-in names are not in a plain dict")
         return self.load(Place(builtins, name, name))
 
     def item(self, container: Guarded, key: Value, name: str) -> Place:
@@ -157,10 +157,10 @@ class Places:
         if container.kind is list:
             length = self.host.ask(len, container)
             if type(key) is not int or not -length <= key < length:
-                raise Stop("the index is not one of the list's")
+                raise GraphBreak("the index is not one of the list's")
             key %= length
         elif type(key) not in (str, int):
-            raise Stop("the key is not a string or an integer")
+            raise GraphBreak("the key is not a string or an integer")
         return Place(container, key, name)
 
 
@@ -181,7 +181,7 @@ class Scope:
     def load(self, name: str) -> Value:
         if name in self.own:
             if name not in self.values:
-                raise Foreseen(f"`{name}` is not defined")
+                raise ExpectedError(f"`{name}` is not defined")
             return self.values[name]
         if name in self.declared_global:
             return self.places.load_global(self.namespace, name)
@@ -202,7 +202,7 @@ class Scope:
         if name in (scope := self._owner(name)).own:
             del scope.values[name]
         elif (place := scope.place(name)).is_item and not self.places.holds_a_value(place):
-            raise Foreseen(f"`{name}` is not defined")
+            raise ExpectedError(f"`{name}` is not defined")
         else:
             self.places.store(place, UNBOUND)
 
@@ -215,7 +215,7 @@ class Scope:
         if name in self.cells and name not in self.declared_global:
             return Place(self.cells[name], _CONTENTS, name, self.is_running)
         if self.namespace.kind is not dict:
-            raise Stop("the global variables are not in a plain dict")
+            raise GraphBreak("the global variables are not in a plain dict")
         return Place(self.namespace, name, name, self.is_running)
 
     def _owner(self, name: str) -> Scope:

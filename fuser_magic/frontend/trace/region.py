@@ -19,9 +19,9 @@ from fuser_magic.frontend.trace.gain import estimate_fused, estimate_unfused
 from fuser_magic.frontend.trace.guards import HostProgram
 from fuser_magic.frontend.trace.instructions import Call, Do, Instruction, Let, Printer
 from fuser_magic.frontend.trace.places import UNBOUND, Places
-from fuser_magic.frontend.trace.repetition import swaps_between_turns
+from fuser_magic.frontend.trace.repetition import swaps_between_iterations
 from fuser_magic.frontend.trace.storage import Existing, as_real, interleaved
-from fuser_magic.frontend.trace.values import Array, Bound, Escape, Guarded, Method, Transient, Value, leaves
+from fuser_magic.frontend.trace.values import Array, Bound, EscapingValue, Guarded, Method, Transient, Value, leaves
 from fuser_magic.graph.coverage import computed_whole
 from fuser_magic.graph.nodes import (
     Constant,
@@ -52,7 +52,7 @@ class Region:
     locks: int  # how many the guards take
     reason: str = ""  # why it goes no further
     clear_until: int = 0  # the steps before this one were understood
-    foresees_error: bool = False
+    expects_error: bool = False
     work: list[Origin] = field(default_factory=list)  # with none, the guards only say that Python should go on
     graph: Graph | None = None
     placements: Mapping[Node, Placement] = field(default_factory=dict)
@@ -113,10 +113,10 @@ class Ending:
         graph, placements = self._graph()
         whole = computed_whole(graph)
         if unchecked := [step for node, step in t.fallible.items() if node not in whole]:
-            raise Escape("its data is checked for errors, and not all of its result is used", unchecked[0])
+            raise EscapingValue("its data is checked for errors, and not all of its result is used", unchecked[0])
         if not t.dry:
             t.accesses.guard_overlaps()
-        swaps = swaps_between_turns(self.places, self.positions) if graph.outputs else None
+        swaps = swaps_between_iterations(self.places, self.positions) if graph.outputs else None
 
         region = region_of(self.host, end, printer := self.host.printer())
         region.late_guards, region.allocations = map(printer.lines, (self.host.late_guards, self._allocations))
@@ -157,7 +157,7 @@ class Ending:
     def _real(self, value: Value) -> Value:
         """An operand, for after the kernels, that gives the real thing. One value gives one object."""
         if isinstance(value, Transient):
-            raise Escape(value.why, value.step)
+            raise EscapingValue(value.why, value.step)
         if not isinstance(value, Array | Wrapper | Bound | tuple | list | slice):
             return value
         if id(value) not in self._made:
@@ -182,7 +182,7 @@ class Ending:
             return value.memory.host
         whole = self._allocate(value) if value.parent is None else self._real(value.parent)
         if self.t.dry:
-            return meta_like(value.ghost)
+            return meta_like(value.meta)
         if value.derive:
             return Call(value.derive, (whole,))
         if value.as_python:
@@ -190,12 +190,12 @@ class Ending:
         return Call(operator.getitem, (whole, ())) if value.is_scalar else whole
 
     def _allocate(self, array: Array) -> Guarded:
-        result, flags = Guarded(f"o{len(self._allocations)}", object), array.ghost.flags
+        result, flags = Guarded(f"o{len(self._allocations)}", object), array.meta.flags
         zeros, empty = (zeros_on_gpu, allocate_on_gpu) if self.t.location.on_gpu else (np.zeros, np.ndarray)
         if flags.c_contiguous and all(map(_is_zero, array.parts)):  # the system has these pages ready
             allocation = Call(zeros, (array.shape, array.dtype))
         else:
-            strides = () if flags.c_contiguous else (None, 0, array.ghost.strides)
+            strides = () if flags.c_contiguous else (None, 0, array.meta.strides)
             allocation = Call(empty, (array.shape, array.dtype, *strides))
             if not all(isinstance(part, Empty) for part in array.parts):
                 self.results[array] = result
@@ -217,18 +217,18 @@ class Ending:
             if array.label and node not in names:  # a copy takes the name over from what it copies
                 names[contents] = tuple(name for name in names.get(contents, ()) if name != array.label)
                 names[node] = (array.label,)
-            outputs.append(Output(node, as_real(array.ghost)[2]))
+            outputs.append(Output(node, as_real(array.meta)[2]))
             place(node, array)
         for write, target in t.accesses.write_nodes().items():
             outputs.append(Output(write, write.strides))
-            place(write, target.memory, target.memory.offset_of(target.ghost))
+            place(write, target.memory, target.memory.offset_of(target.meta))
             names[write] = (target.label,) if target.label else ()
 
         needed = set(Graph((), (), tuple(outputs)).nodes)
         inputs = tuple(node for node in t.accesses.inputs if node in needed)
         for source in inputs:
-            memory, ghost, label = t.accesses.inputs[source]
-            place(source, memory, memory.offset_of(ghost))
+            memory, meta, label = t.accesses.inputs[source]
+            place(source, memory, memory.offset_of(meta))
             names[source] = (label,) if label else ()
         scalars = tuple(node for node in t.scalars if node in needed)
         names |= {

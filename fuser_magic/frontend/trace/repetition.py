@@ -13,7 +13,7 @@ from fuser_magic.frontend.trace.values import Array
 _NEED_THE_HOST = Action.MAKE, Action.DRAW, Action.CALL, Action.CHECK
 
 
-def swaps_between_turns(places: Places, positions: Mapping[Array | Existing, int]) -> list[tuple[int, int]] | None:
+def swaps_between_iterations(places: Places, positions: Mapping[Array | Existing, int]) -> list[tuple[int, int]] | None:
     """Pairs each input that a turn rebinds with the result that replaces it. None if anything else changes."""
     log, stores = places.log, places.stores
     if any(map(log.latest, _NEED_THE_HOST)) or places.host.changes_lists:
@@ -26,11 +26,11 @@ def swaps_between_turns(places: Places, positions: Mapping[Array | Existing, int
         source, new = roots.get(load.value), stores.get(place)
         if source is None or not isinstance(new, Array) or new.parent or new.is_scalar or new not in positions:
             return None
-        if new.dtype != source.ghost.dtype or as_real(new.ghost) != as_real(source.ghost):
+        if new.dtype != source.meta.dtype or as_real(new.meta) != as_real(source.meta):
             return None
         swapped[source] = new
     steady, writes = [*log.latest(Action.PEEK), *swapped], places.trace.accesses.writes
-    if any(overlap_of(root.ghost, w.target.ghost) is not Overlap.DISJOINT for root in steady for w in writes):
+    if any(overlap_of(root.meta, w.target.meta) is not Overlap.DISJOINT for root in steady for w in writes):
         return None
     if len(set(swapped.values())) < len(swapped) or not swapped.keys().isdisjoint(log.latest(Action.VIEW)):
         return None

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fuser_magic.frontend.trace.devices import ghost_of, is_gpu_array
-from fuser_magic.frontend.trace.dry_arrays import MetaArray
+from fuser_magic.frontend.trace.devices import is_gpu_array, meta_of
+from fuser_magic.frontend.trace.dry_arrays import DryRunArray
 from fuser_magic.frontend.trace.effects import Action, EffectLog
 from fuser_magic.frontend.trace.guards import HostProgram, is_same_dtype
 from fuser_magic.frontend.trace.instructions import Call, printed_as
@@ -23,7 +23,7 @@ from fuser_magic.frontend.trace.meta_arrays import (
     overlap_of,
     overlaps_itself,
 )
-from fuser_magic.frontend.trace.values import Array, Boundary, Ghost, Guarded, Parts, Stop
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Guarded, MetaArray, Parts, ResumableBreak
 from fuser_magic.frontend.trace.view_paths import ViewStep
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import DType, Input, Node, Origin, Shape, Write
@@ -57,7 +57,7 @@ class Existing:
     """An array that is there before the region runs."""
 
     host: Guarded
-    ghost: Ghost
+    meta: MetaArray
 
     def read(self, array: Array) -> Parts:
         return array.trace.accesses.read(self, array)
@@ -67,39 +67,39 @@ class Existing:
 
     def as_ndarray(self, host: HostProgram) -> Guarded:
         """The array, or its ghost if it is on a GPU."""
-        return host.load(ghost_of, self.host) if is_gpu_array(self.host.kind) else self.host
+        return host.load(meta_of, self.host) if is_gpu_array(self.host.kind) else self.host
 
-    def offset_of(self, view: Ghost) -> int:
-        return address_of(view) - address_of(self.ghost)
+    def offset_of(self, view: MetaArray) -> int:
+        return address_of(view) - address_of(self.meta)
 
 
-def guarded_ghost(host: HostProgram, array: Guarded) -> Ghost:
+def guarded_meta(host: HostProgram, array: Guarded) -> MetaArray:
     """Guards the array's shape, strides and dtype. `Accesses.guard_overlaps` guards what is assumed of its address."""
     sample = host.sample(array)
-    ghost: Ghost = sample.ghost if array.kind is MetaArray else ghost_of(sample)
+    meta: MetaArray = sample.meta if array.kind is DryRunArray else meta_of(sample)
     host.ask(getattr, array, "shape")
     host.ask(getattr, array, "strides")
     host.ask(is_same_dtype, Call(getattr, (array, "dtype")), sample.dtype)
-    return ghost
+    return meta
 
 
 class Access(NamedTuple):
     memory: Existing
-    ghost: Ghost
+    meta: MetaArray
     label: str
 
     @property
     def elements(self) -> Hashable:
         """As a location in the log."""
-        return address_of(self.ghost), self.ghost.shape, self.ghost.dtype, element_strides(self.ghost)
+        return address_of(self.meta), self.meta.shape, self.meta.dtype, element_strides(self.meta)
 
     @property
     def components(self) -> list[Access]:
         """A complex array is two real ones, so that an update of it reads each in step with the write."""
-        if self.ghost.dtype.kind != "c":
+        if self.meta.dtype.kind != "c":
             return [self]
         return [
-            Access(self.memory, getattr(self.ghost, p), self.label and f"{self.label}.{p}") for p in ("real", "imag")
+            Access(self.memory, getattr(self.meta, p), self.label and f"{self.label}.{p}") for p in ("real", "imag")
         ]
 
 
@@ -125,48 +125,48 @@ class Accesses:
         return [effect.value for effect in sorted(self.log.latest(Action.WRITE).values())]
 
     def read(self, memory: Existing, array: Array) -> Parts:
-        if (write := self._pending_write_to(memory, array.ghost)) is not None:
+        if (write := self._pending_write_to(memory, array.meta)) is not None:
             return write.parts
-        return tuple(map(self._input, Access(memory, array.ghost, array.label).components))
+        return tuple(map(self._input, Access(memory, array.meta, array.label).components))
 
     def _input(self, access: Access) -> Input:
-        shape, dtype, strides = as_real(access.ghost)
-        key = access.memory, access.memory.offset_of(access.ghost), shape, dtype, strides
+        shape, dtype, strides = as_real(access.meta)
+        key = access.memory, access.memory.offset_of(access.meta), shape, dtype, strides
         if key not in self._known:
             self._known[key] = Input(shape, dtype, (), self.builder.origin, strides)
             self.inputs[self._known[key]] = access
         return self._known[key]
 
-    def peek(self, memory: Existing, view: Ghost) -> None:
+    def peek(self, memory: Existing, view: MetaArray) -> None:
         if self._pending_write_to(memory, view):
-            raise Boundary("it reads an element that the work before it writes")
+            raise ResumableBreak("it reads an element that the work before it writes")
         self.log.record(Action.PEEK, memory)
 
     def write(self, memory: Existing, array: Array, parts: Parts) -> None:
-        if overlaps_itself(array.ghost):
-            raise Stop("the target's elements share memory with each other")
+        if overlaps_itself(array.meta):
+            raise GraphBreak("the target's elements share memory with each other")
         if self.log.latest(Action.CHECK):
-            raise Boundary("nothing is written in place until the work before it has been checked for errors")
+            raise ResumableBreak("nothing is written in place until the work before it has been checked for errors")
         _check_files_differ(memory, self.log.latest(Action.READ))
-        earlier = self._pending_write_to(memory, array.ghost)
+        earlier = self._pending_write_to(memory, array.meta)
         label = array.label or (earlier.target.label if earlier else "")
-        target = Access(memory, array.ghost, label)
+        target = Access(memory, array.meta, label)
         self.log.record(Action.WRITE, target.elements, PendingWrite(target, parts, self.builder.origin))
 
     def allow_failure(self) -> None:
         if self.writes:
-            raise Boundary("it may find an error in the data, and the writes before it could not be undone")
+            raise ResumableBreak("it may find an error in the data, and the writes before it could not be undone")
         self.log.record(Action.CHECK)
 
-    def _pending_write_to(self, memory: Existing, view: Ghost) -> PendingWrite | None:
+    def _pending_write_to(self, memory: Existing, view: MetaArray) -> PendingWrite | None:
         _check_files_differ(memory, (write.target.memory for write in self.writes))
         self.log.record(Action.READ, memory)
         for write in self.writes:
-            match overlap_of(write.target.ghost, view):
+            match overlap_of(write.target.meta, view):
                 case Overlap.IDENTICAL:
                     return write
                 case Overlap.PARTIAL:
-                    raise Boundary("it overlaps part of an array that the work before it writes")
+                    raise ResumableBreak("it overlaps part of an array that the work before it writes")
         return None
 
     def write_nodes(self) -> dict[Write, Access]:
@@ -174,10 +174,10 @@ class Accesses:
         for whole, parts, origin in self.writes:
             self.builder.origin = origin
             for target, value in zip(whole.components, parts):
-                overlaps = {node: overlap_of(target.ghost, read.ghost) for node, read in self.inputs.items()}
+                overlaps = {node: overlap_of(target.meta, read.meta) for node, read in self.inputs.items()}
                 replaces = next((node for node in overlaps if overlaps[node] is Overlap.IDENTICAL), None)
                 others = tuple(n for n in overlaps if overlaps[n] is not Overlap.DISJOINT and n is not replaces)
-                nodes[self.builder.write(value, element_strides(target.ghost), replaces, others)] = target
+                nodes[self.builder.write(value, element_strides(target.meta), replaces, others)] = target
         return nodes
 
     def guard_overlaps(self) -> None:
@@ -189,9 +189,9 @@ class Accesses:
         others = [memory for memory in self.log.latest(Action.READ) if memory not in written]
         for first, second in (*itertools.combinations(written, 2), *itertools.product(written, others)):
             one, other = first.as_ndarray(host), second.as_ndarray(host)
-            if first.ghost is second.ghost:
+            if first.meta is second.meta:
                 host.same(first.host, second.host)
-            elif overlap_of(first.ghost, second.ghost) is Overlap.DISJOINT:
+            elif overlap_of(first.meta, second.meta) is Overlap.DISJOINT:
                 host.ask(_are_apart, one, other)
             elif second in written or not self._assumes_the_worst(first, second, writes[0].position):
                 host.ask(_distance, one, other)
@@ -200,7 +200,7 @@ class Accesses:
         """Whether `other` is only read, before any write, and the kernels already allow for any overlap."""
         targets = [target for write in self.writes for target in write.target.components]
         return self.log.latest(Action.READ)[other].position < first_write and all(
-            overlap_of(target.ghost, read.ghost) is Overlap.PARTIAL
+            overlap_of(target.meta, read.meta) is Overlap.PARTIAL
             for target in targets
             for read in self.inputs.values()
             if target.memory is written and read.memory is other
@@ -210,31 +210,31 @@ class Accesses:
 def overlap_between(first: Array, second: Array) -> Overlap:
     """The ghosts of different temporaries have the same made-up addresses."""
     may_share = first.memory is second.memory or all(isinstance(a.memory, Existing) for a in (first, second))
-    return overlap_of(first.ghost, second.ghost) if may_share else Overlap.DISJOINT
+    return overlap_of(first.meta, second.meta) if may_share else Overlap.DISJOINT
 
 
 def _check_files_differ(memory: Existing, others: Iterable[Existing]) -> None:
-    if any(may_map_one_file(memory.ghost, other.ghost) for other in others):
-        raise Boundary("it writes to a file that the work beside it may use through another memory map")
+    if any(may_map_one_file(memory.meta, other.meta) for other in others):
+        raise ResumableBreak("it writes to a file that the work beside it may use through another memory map")
 
 
-def _distance(first: Ghost, second: Ghost) -> int:
+def _distance(first: MetaArray, second: MetaArray) -> int:
     return address_of(second) - address_of(first)
 
 
 @printed_as("({0} is not {1} and {0}.flags.owndata and {1}.flags.owndata or {call})")
-def _are_apart(first: Ghost, second: Ghost) -> bool:
+def _are_apart(first: MetaArray, second: MetaArray) -> bool:
     return not (np.shares_memory(first, second, MOST_OVERLAP_WORK) or may_map_one_file(first, second))  # type: ignore[arg-type]
 
 
-def as_real(ghost: Ghost) -> tuple[Shape, DType, Shape]:
+def as_real(meta: MetaArray) -> tuple[Shape, DType, Shape]:
     """Shape, dtype and strides as the graph sees a result: a complex one is a real one with a last axis of 2."""
-    if ghost.dtype.kind != "c":
-        return ghost.shape, ghost.dtype, element_strides(ghost)
-    return (*ghost.shape, 2), ghost.real.dtype, (*(2 * stride for stride in element_strides(ghost)), 1)
+    if meta.dtype.kind != "c":
+        return meta.shape, meta.dtype, element_strides(meta)
+    return (*meta.shape, 2), meta.real.dtype, (*(2 * stride for stride in element_strides(meta)), 1)
 
 
 def interleaved(builder: GraphBuilder, parts: Parts) -> Node:
     if len(parts) == 1:
         return parts[0]
-    return builder.join([builder.reshape(part, (*part.shape, 1)) for part in parts], -1)
+    return builder.concat([builder.reshape(part, (*part.shape, 1)) for part in parts], -1)

@@ -12,27 +12,27 @@ import numpy as np
 from fuser_magic.frontend.interop import Wrapper, wrapped, wrapper_among
 from fuser_magic.frontend.trace.classes import NUMBERS, is_plain
 from fuser_magic.frontend.trace.devices import Location
-from fuser_magic.frontend.trace.dry_arrays import MetaArray
+from fuser_magic.frontend.trace.dry_arrays import DryRunArray
 from fuser_magic.frontend.trace.effects import Action, EffectLog
 from fuser_magic.frontend.trace.guards import HostProgram
 from fuser_magic.frontend.trace.instructions import printed_as
-from fuser_magic.frontend.trace.meta_arrays import make_ghost, picks_of
-from fuser_magic.frontend.trace.storage import Accesses, Existing, Temporary, guarded_ghost
+from fuser_magic.frontend.trace.meta_arrays import make_meta, view_map_of
+from fuser_magic.frontend.trace.storage import Accesses, Existing, Temporary, guarded_meta
 from fuser_magic.frontend.trace.table import PURE, TABLE, name_of
 from fuser_magic.frontend.trace.values import (
     Array,
-    Boundary,
+    GraphBreak,
     Guarded,
     Iteration,
     Parts,
+    ResumableBreak,
     Selection,
-    Stop,
     Value,
-    foreseeing,
+    expecting_errors,
     kind_of,
     leaves,
 )
-from fuser_magic.frontend.trace.view_paths import Picked, ViewStep
+from fuser_magic.frontend.trace.view_paths import Sliced, ViewStep
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.layout import dense_strides, kept_order
 from fuser_magic.graph.nodes import FLOAT64, DType, Node, Origin, Scalar, upstream
@@ -40,7 +40,7 @@ from fuser_magic.graph.nodes import FLOAT64, DType, Node, Origin, Scalar, upstre
 MOST_NODES = 4000
 MOST_AXES = 12
 # These hand their operands' items on. Lifting would copy an item that is a list, and later appends would be lost.
-_JOINS, _REARRANGEMENTS = (operator.add, operator.iadd), (zip, enumerate, list, tuple)
+_CONCATENATIONS, _REARRANGEMENTS = (operator.add, operator.iadd), (zip, enumerate, list, tuple)
 
 
 _ELEMENTS = "elements"  # as a location in the log: those of any vector
@@ -94,7 +94,7 @@ class Trace:
 
     def perform(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         """Applies an operation that the user wrote."""
-        if function in _JOINS and all(kind_of(arg) in (tuple, list) for arg in args):
+        if function in _CONCATENATIONS and all(kind_of(arg) in (tuple, list) for arg in args):
             args = tuple(arg.kind(self.host.items(arg)) if isinstance(arg, Guarded) else arg for arg in args)
         elif function not in _REARRANGEMENTS:
             args = self.lift(args)
@@ -105,7 +105,7 @@ class Trace:
         if not is_delegated and any(isinstance(leaf, Array | Selection) for leaf in leaves((args, result))):
             self.performed.append(Performed(function, args, kwargs, result, self.builder.origin, self._work > work))
         if len(self.builder) > MOST_NODES:
-            raise Boundary(f"one graph holds at most {MOST_NODES} operations")
+            raise ResumableBreak(f"one graph holds at most {MOST_NODES} operations")
         return result
 
     def apply(self, function: Any, *args: Value, **kwargs: Value) -> Value:
@@ -114,12 +114,12 @@ class Trace:
         if function in PURE and _are_plain(function, (*args, *kwargs.values())):
             return self.host.call(function, *args, **kwargs)
         if function not in TABLE:
-            raise Stop(f"`{name_of(function)}` is not among the operations that fuse")
+            raise GraphBreak(f"`{name_of(function)}` is not among the operations that fuse")
         operation = TABLE[function]
         try:
             bound = operation.signature.bind(self, *args, **kwargs)
         except TypeError:
-            raise Stop(f"`{name_of(function)}` does not fuse with these arguments") from None
+            raise GraphBreak(f"`{name_of(function)}` does not fuse with these arguments") from None
         for name, value in list(bound.arguments.items())[1:]:
             bound.arguments[name] = self._as_declared(operation.signature.parameters[name].annotation, value)
         return operation.rule(*bound.args, **bound.kwargs)
@@ -129,7 +129,7 @@ class Trace:
             return self.array(value)
         if annotation == "list[Array]":
             if isinstance(value, Iteration):
-                raise Stop("NumPy takes a sequence here, and not an iterator")
+                raise GraphBreak("NumPy takes a sequence here, and not an iterator")
             return [self.array(item) for item in self.items(value)]
         if annotation == "Value":
             return value
@@ -140,23 +140,23 @@ class Trace:
         if isinstance(value, tuple | list):
             return type(value)(map(self.lift, value))
         if isinstance(value, Array) and value.as_python:
-            raise Boundary("it uses a count as a Python number")
+            raise ResumableBreak("it uses a count as a Python number")
         if not isinstance(value, Guarded):
             return value
         if value.kind in (tuple, list):
             return value.kind(map(self.lift, self.host.items(value)))
-        if self.location.admits(value) or (self.dry and value.kind is MetaArray):
+        if self.location.admits(value) or (self.dry and value.kind is DryRunArray):
             return self.adopt(value)
         return wrapped(self, value)
 
     def adopt(self, host: Guarded) -> Array:
         if host in self._existing:
             return self._existing[host]
-        ghost = guarded_ghost(self.host, host)
-        _check_supported(ghost.shape, ghost.dtype)
-        if any(stride % ghost.itemsize for stride in ghost.strides):
-            raise Stop("the array's strides are not whole elements")
-        self._existing[host] = Array(self, ghost, Existing(host, ghost), label=self.host.labels.get(host, ""))
+        meta = guarded_meta(self.host, host)
+        _check_supported(meta.shape, meta.dtype)
+        if any(stride % meta.itemsize for stride in meta.strides):
+            raise GraphBreak("the array's strides are not whole elements")
+        self._existing[host] = Array(self, meta, Existing(host, meta), label=self.host.labels.get(host, ""))
         return self._existing[host]
 
     def items(self, value: Value) -> list[Value]:
@@ -166,7 +166,7 @@ class Trace:
         if isinstance(value, Iteration):
             self.check_items_are_current()
             if value.is_taken:  # Python may have left some of its items
-                raise Stop("it uses an iterator twice")
+                raise GraphBreak("it uses an iterator twice")
             value.is_taken = True
             return value.items
         if isinstance(value, tuple | list):
@@ -179,18 +179,18 @@ class Trace:
             return [self.perform(operator.getitem, value, row) for row in range(value.shape[0])]
         if kind_of(value) is range and self.host.ask(is_shorter, value, 257):
             return list(self.host.known(value))
-        raise Stop("it iterates over something that is long, or not a tuple, a list, a range or an array")
+        raise GraphBreak("it iterates over something that is long, or not a tuple, a list, a range or an array")
 
     def check_items_are_current(self) -> None:
         """`items` takes all items at once, where Python takes each when its turn comes."""
         taken = self.log.latest(Action.ITERATE).get(_ELEMENTS)
         if self.host.changes_lists or (taken and self.log.since(taken.position, Action.WRITE, Action.UPDATE)):
-            raise Stop("it iterates over something that may change meanwhile")
+            raise GraphBreak("it iterates over something that may change meanwhile")
 
     def append(self, items: list[Value], item: Value) -> None:
         """To a list that the region made."""
         if id(items) in self.log.latest(Action.ITERATE):
-            raise Stop("it appends to a list that is iterated over")
+            raise GraphBreak("it appends to a list that is iterated over")
         self.log.record(Action.APPEND, id(items), item)
         items.append(item)
 
@@ -202,7 +202,7 @@ class Trace:
             result: Array = self.apply(np.array, value)
             return result
         if isinstance(value, Selection):
-            raise Stop(value.why)
+            raise GraphBreak(value.why)
         dtype = self.dtype_of(value)
         return self.new(self.number(value, dtype), counts=False)
 
@@ -210,7 +210,7 @@ class Trace:
         """The dtype that a number has on its own."""
         if kind_of(value) not in NUMBERS:
             noun = value.noun if isinstance(value, Wrapper) else f"a {kind_of(value).__name__}"
-            raise Stop(f"an operand is {noun}, and only plain arrays and numbers fuse")
+            raise GraphBreak(f"an operand is {noun}, and only plain arrays and numbers fuse")
         return np.dtype(kind_of(value))
 
     def number(self, value: Value, dtype: DType) -> Parts:
@@ -221,12 +221,12 @@ class Trace:
             return tuple(self.number(part, np.dtype(dtype.char.lower()))[0] for part in parts)
         kind = kind_of(value)
         if issubclass(kind, complex | np.complexfloating):
-            raise Stop("a complex number would lose its imaginary part")
+            raise GraphBreak("a complex number would lose its imaginary part")
         if (issubclass(kind, np.generic) and np.dtype(kind) != dtype) or (kind is float and dtype.kind != "f"):
             return (self.builder.cast(self.number(value, np.dtype(kind))[0], dtype),)
         is_sure_to_fit = kind not in (int, float) or dtype.kind == "b" or (kind is float and dtype == FLOAT64)
         if not is_sure_to_fit and not self.host.ask(_fits, value, *_limits_of(dtype)):
-            raise Stop(f"a Python number does not fit in {dtype}")
+            raise GraphBreak(f"a Python number does not fit in {dtype}")
         if not isinstance(value, Guarded):
             return (self.builder.constant(value, dtype),)
         key = value, dtype
@@ -252,36 +252,36 @@ class Trace:
         shape, dtype = parts[0].shape, parts[0].dtype if len(parts) == 1 else np.result_type(parts[0].dtype, 1j)
         _check_supported(shape, dtype)
         if 0 in shape:
-            raise Stop("the result is empty")
+            raise GraphBreak("the result is empty")
         if like:
-            order = kept_order(len(shape), [(array.shape, array.ghost.strides) for array in like])
+            order = kept_order(len(shape), [(array.shape, array.meta.strides) for array in like])
         if self.location.on_gpu:  # CuPy has no scalars, and few of its results follow their operands' order
             scalar, order = False, order if self.location.keeps_order and not like else None
         self._work += counts
-        with foreseeing():
-            ghost = make_ghost(shape, dtype, dense_strides(shape, order))
-        return Array(self, ghost, Temporary(parts), is_scalar=scalar and not shape)
+        with expecting_errors():
+            meta = make_meta(shape, dtype, dense_strides(shape, order))
+        return Array(self, meta, Temporary(parts), is_scalar=scalar and not shape)
 
     def view(self, array: Array, derive: Callable[[Any], Any], step: ViewStep | None = None) -> Array:
         """The view that `derive` makes. It must not read or copy, since it is tried on arrays with no memory."""
         if array.is_scalar:
-            raise Stop("it takes a view of a NumPy scalar")
-        with foreseeing():
-            ghost = derive(array.ghost)
-        if ghost is array.ghost:
+            raise GraphBreak("it takes a view of a NumPy scalar")
+        with expecting_errors():
+            meta = derive(array.meta)
+        if meta is array.meta:
             return array
-        _check_supported(ghost.shape, ghost.dtype)
-        if isinstance(array.memory, Existing) or not ghost.size:
-            return Array(self, ghost, array.memory, array, derive)
-        checks = upstream(array.parts) if ghost.size < array.size and self.fallible else ()
+        _check_supported(meta.shape, meta.dtype)
+        if isinstance(array.memory, Existing) or not meta.size:
+            return Array(self, meta, array.memory, array, derive)
+        checks = upstream(array.parts) if meta.size < array.size and self.fallible else ()
         if any(node in self.fallible and node.size > 1 for node in checks):
-            raise Boundary("all of a result is checked for errors before part of it is taken")
-        step = step or Picked(ghost.shape, picks_of(derive, array.shape))
-        return Array(self, ghost, array.memory, array, derive, (*array.path, step))
+            raise ResumableBreak("all of a result is checked for errors before part of it is taken")
+        step = step or Sliced(meta.shape, view_map_of(derive, array.shape))
+        return Array(self, meta, array.memory, array, derive, (*array.path, step))
 
     def write(self, target: Array, parts: Parts) -> None:
-        if target.is_scalar or not target.ghost.flags.writeable or not target.size:
-            raise Stop("the target is read-only or empty")
+        if target.is_scalar or not target.meta.flags.writeable or not target.size:
+            raise GraphBreak("the target is read-only or empty")
         self._work += 1
         target.memory.write(target, parts)
 
@@ -362,6 +362,6 @@ def _holds_a_list(value: Any) -> bool:
 
 def _check_supported(shape: Sequence[int], dtype: DType) -> None:
     if dtype.type not in NUMBERS or not dtype.isnative:
-        raise Stop(f"arrays of dtype {dtype} do not fuse")
+        raise GraphBreak(f"arrays of dtype {dtype} do not fuse")
     if len(shape) > MOST_AXES:
-        raise Stop(f"an array has more than {MOST_AXES} axes")
+        raise GraphBreak(f"an array has more than {MOST_AXES} axes")

@@ -28,27 +28,27 @@ Value: TypeAlias = Any
 Parts: TypeAlias = tuple[Node, ...]
 """The contents of an array: one node, or the real and the imaginary part."""
 
-Ghost: TypeAlias = NDArray[Any]
+MetaArray: TypeAlias = NDArray[Any]
 """An ndarray that is only ever asked for its address, shape, strides and dtype, and may have no memory behind it."""
 
 
-class Stop(Exception):
+class GraphBreak(Exception):
     """The region cannot take this step. The reason is for the user to read."""
 
 
-class Boundary(Stop):
+class ResumableBreak(GraphBreak):
     """A new region could take this step, once the work so far is done."""
 
 
-class Foreseen(Stop):
+class ExpectedError(GraphBreak):
     """The step is going to raise or to warn."""
 
 
-class Trivial(Stop):
+class ScalarBreak(GraphBreak):
     """Python must take this step, which is no array work."""
 
 
-class Escape(Stop):
+class EscapingValue(GraphBreak):
     """Something that an earlier step made cannot outlive the region, so the region must end before that step."""
 
     def __init__(self, reason: str, step: int) -> None:
@@ -57,16 +57,16 @@ class Escape(Stop):
 
 
 @contextlib.contextmanager
-def foreseeing() -> Iterator[None]:
+def expecting_errors() -> Iterator[None]:
     """Where NumPy or Python objects during capture, the original code runs and raises the error itself."""
     try:
         with np.errstate(all="raise"):
             yield
-    except Stop:
+    except GraphBreak:
         raise
     except Exception as error:
         reraise_if_interrupt(error)
-        raise Foreseen(f"NumPy or Python has a complaint of its own here ({type(error).__name__})") from None
+        raise ExpectedError(f"NumPy or Python has a complaint of its own here ({type(error).__name__})") from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +153,7 @@ class Array(Symbolic):
     """An ndarray, or a NumPy scalar that a kernel computes."""
 
     trace: Trace
-    ghost: Ghost
+    meta: MetaArray
     memory: Existing | Temporary
     parent: Array | None = None  # of a view...
     derive: Callable[[Any], Any] | None = None  # ...with the function that makes the real view of the real parent...
@@ -163,21 +163,21 @@ class Array(Symbolic):
     label: str = ""  # how the user spells it
 
     def __post_init__(self) -> None:
-        self.dtype = self.ghost.dtype
-        self.shape: Shape = self.ghost.shape
-        self.ndim, self.size = self.ghost.ndim, self.ghost.size
+        self.dtype = self.meta.dtype
+        self.shape: Shape = self.meta.shape
+        self.ndim, self.size = self.meta.ndim, self.meta.size
 
     @property
     def parts(self) -> Parts:
         """Its contents at this moment."""
         if not self.size:
-            raise Stop("an array is empty")
+            raise GraphBreak("an array is empty")
         return self.memory.read(self)
 
     @property
     def node(self) -> Node:
         if self.dtype.kind == "c":
-            raise Stop("this operation is not fused for complex numbers")
+            raise GraphBreak("this operation is not fused for complex numbers")
         return self.parts[0]
 
     def __repr__(self) -> str:

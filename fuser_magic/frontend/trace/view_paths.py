@@ -5,29 +5,36 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from fuser_magic.frontend.trace.values import Boundary, Parts
+from fuser_magic.frontend.trace.values import Parts, ResumableBreak
 from fuser_magic.graph.builder import GraphBuilder
-from fuser_magic.graph.nodes import Node, Pick, Shape
+from fuser_magic.graph.nodes import Node, Shape, ViewIndex
 
 
-class Picked(NamedTuple):
+class Sliced(NamedTuple):
     shape: Shape
-    picks: tuple[Pick, ...]
+    view_map: tuple[ViewIndex, ...]
 
     def get(self, builder: GraphBuilder, whole: Parts) -> Parts:
-        return tuple(builder.view(node, self.shape, self.picks) for node in whole)
+        return tuple(builder.view(node, self.shape, self.view_map) for node in whole)
 
     def put(self, builder: GraphBuilder, whole: Parts, new: Parts) -> Parts:
-        source = {pick.axis: (axis, pick.step) for axis, pick in enumerate(self.picks) if pick.axis is not None}
-        is_box = len(source) == sum(pick.axis is not None for pick in self.picks)
+        source = {
+            view_index.axis: (axis, view_index.step)
+            for axis, view_index in enumerate(self.view_map)
+            if view_index.axis is not None
+        }
+        is_box = len(source) == sum(view_index.axis is not None for view_index in self.view_map)
         if not is_box or any(abs(step) != 1 for _, step in source.values()):
-            raise Boundary("it writes scattered elements of an array that is still being computed")
-        extents = tuple(1 if pick.axis is None else self.shape[pick.axis] for pick in self.picks)
-        starts = [min(pick.start, pick.start + pick.step * (extent - 1)) for pick, extent in zip(self.picks, extents)]
+            raise ResumableBreak("it writes scattered elements of an array that is still being computed")
+        extents = tuple(1 if view_index.axis is None else self.shape[view_index.axis] for view_index in self.view_map)
+        starts = [
+            min(view_index.start, view_index.start + view_index.step * (extent - 1))
+            for view_index, extent in zip(self.view_map, extents)
+        ]
         back = [
-            Pick(source[axis][0], 0 if source[axis][1] > 0 else extent - 1, source[axis][1])
+            ViewIndex(source[axis][0], 0 if source[axis][1] > 0 else extent - 1, source[axis][1])
             if axis in source
-            else Pick(None)
+            else ViewIndex(None)
             for axis, extent in enumerate(self.shape)
         ]
         return tuple(_overlay(builder, old, builder.view(node, extents, back), starts) for old, node in zip(whole, new))
@@ -55,12 +62,12 @@ class Component(NamedTuple):
         return (*whole[: self.place], *new, *whole[self.place + 1 :])
 
 
-ViewStep: TypeAlias = Picked | Reshaped | Component
+ViewStep: TypeAlias = Sliced | Reshaped | Component
 
 
-def stretch(builder: GraphBuilder, node: Node, axis: int, start: int, stop: int) -> Node:
+def slice_along(builder: GraphBuilder, node: Node, axis: int, start: int, stop: int) -> Node:
     shape = (*node.shape[:axis], stop - start, *node.shape[axis + 1 :])
-    return builder.view(node, shape, [Pick(other, start * (other == axis)) for other in range(len(shape))])
+    return builder.view(node, shape, [ViewIndex(other, start * (other == axis)) for other in range(len(shape))])
 
 
 def _overlay(builder: GraphBuilder, base: Node, patch: Node, starts: Sequence[int]) -> Node:
@@ -69,8 +76,8 @@ def _overlay(builder: GraphBuilder, base: Node, patch: Node, starts: Sequence[in
     if axis is None:
         return patch
     start, stop, end = starts[axis], starts[axis] + patch.shape[axis], base.shape[axis]
-    before = [stretch(builder, base, axis, 0, start)] if start else []
-    after = [stretch(builder, base, axis, stop, end)] if stop < end else []
-    return builder.join(
-        [*before, _overlay(builder, stretch(builder, base, axis, start, stop), patch, starts), *after], axis
+    before = [slice_along(builder, base, axis, 0, start)] if start else []
+    after = [slice_along(builder, base, axis, stop, end)] if stop < end else []
+    return builder.concat(
+        [*before, _overlay(builder, slice_along(builder, base, axis, start, stop), patch, starts), *after], axis
     )

@@ -19,7 +19,7 @@ from fuser_magic.frontend.trace.classes import (
 from fuser_magic.frontend.trace.guards import HostProgram
 from fuser_magic.frontend.trace.instructions import Call
 from fuser_magic.frontend.trace.places import Place, Places
-from fuser_magic.frontend.trace.values import Bound, Guarded, Stop, Value
+from fuser_magic.frontend.trace.values import Bound, GraphBreak, Guarded, Value
 
 
 class Getter(NamedTuple):
@@ -68,8 +68,8 @@ def place_of_attribute(places: Places, owner: Guarded, name: str, label: str) ->
     raise _refusal(owner, name)
 
 
-def _refusal(owner: Guarded, name: str) -> Stop:
-    return Stop(f"the attribute `{name}` of a {owner.kind.__name__} is not a plain one")
+def _refusal(owner: Guarded, name: str) -> GraphBreak:
+    return GraphBreak(f"the attribute `{name}` of a {owner.kind.__name__} is not a plain one")
 
 
 def _class_of(host: HostProgram, value: Guarded) -> Value:
@@ -87,7 +87,7 @@ def _in_instance(host: HostProgram, owner: Guarded, name: str, label: str) -> Pl
     if not defines(owner.kind, "__dict__"):  # a class cannot gain or lose one
         return None
     if (attributes := host.load(getattr, owner, "__dict__")).kind is not dict:
-        raise Stop(f"a {owner.kind.__name__} keeps its attributes in something other than a plain dict")
+        raise GraphBreak(f"a {owner.kind.__name__} keeps its attributes in something other than a plain dict")
     return Place(attributes, name, label)
 
 

@@ -19,17 +19,17 @@ from fuser_magic.frontend.ops.elementwise import declare_scipy
 from fuser_magic.frontend.source.functions import Definition, definition_of, is_users, undecorated
 from fuser_magic.frontend.source.liveness import local_names, names_declared
 from fuser_magic.frontend.trace.classes import class_of, library_of
-from fuser_magic.frontend.trace.devices import numpys_twin
+from fuser_magic.frontend.trace.devices import numpy_equivalent
 from fuser_magic.frontend.trace.instructions import Call
 from fuser_magic.frontend.trace.places import Place, Places, Scope
 from fuser_magic.frontend.trace.table import PURE, TABLE, name_of
 from fuser_magic.frontend.trace.values import (
     Bound,
-    Boundary,
-    Foreseen,
+    ExpectedError,
+    GraphBreak,
     Guarded,
     Method,
-    Stop,
+    ResumableBreak,
     Transient,
     Value,
     is_none,
@@ -99,14 +99,14 @@ class Calls:
             code := host.identify(host.load(getattr, function, "__code__"), is_users)
         ):
             return self._inline(node, _closure_of(caller.scope, function, undecorated(code)), args, kwargs)
-        raise Stop(_why_not(host.sample(function)))
+        raise GraphBreak(_why_not(host.sample(function)))
 
     def _inline(self, node: ast.expr, closure: Closure, args: list[Value], kwargs: dict[str, Value]) -> Value:
         if self.depth >= DEEPEST_INLINING:
-            raise Stop(f"functions are inlined at most {DEEPEST_INLINING} deep")
+            raise GraphBreak(f"functions are inlined at most {DEEPEST_INLINING} deep")
         definition = closure.definition
         if any(isinstance(part, ast.Yield | ast.YieldFrom) for part in ast.walk(definition)):
-            raise Stop("it calls a generator")
+            raise GraphBreak("it calls a generator")
         scope = closure.scope.nested(local_names(definition), _bind(closure, args, kwargs))
         scope.declared_global = names_declared(definition, ast.Global)
         evaluator = self.evaluator(scope)
@@ -129,7 +129,7 @@ def _method_in_table(method: Any) -> Method | None:
 
 def _is_operation(function: Any) -> bool:
     declare_scipy()
-    function = numpys_twin(function)
+    function = numpy_equivalent(function)
     if (
         library_of(kind := class_of(function)) not in _KNOWN_MAKERS
         or not callable(function)
@@ -156,7 +156,7 @@ def _closure_of(caller: Scope, function: Guarded, code: types.CodeType) -> Closu
     """Guards the function's code, and not its identity: a compiled region then keeps nothing of the user's alive."""
     places, host = caller.places, caller.places.host
     if isinstance(definition := definition_of(code), str):
-        raise Stop(f"`{code.co_name}` is not entered, since {definition}")
+        raise GraphBreak(f"`{code.co_name}` is not entered, since {definition}")
     namespace = host.load(getattr, function, "__globals__")
     namespace = caller.namespace if host.same(namespace, caller.namespace) else namespace
     closure = Call(getattr, (function, "__closure__"))
@@ -165,7 +165,7 @@ def _closure_of(caller: Scope, function: Guarded, code: types.CodeType) -> Closu
     if definition.args.args or definition.args.posonlyargs:
         given = host.load(getattr, function, "__defaults__")
         if not is_none(given) and given.kind is not tuple:
-            raise Stop("the function's defaults are not in a plain tuple")
+            raise GraphBreak("the function's defaults are not in a plain tuple")
         defaults = [] if is_none(given) else host.items(given)
     if definition.args.kwonlyargs and not is_none(given := host.load(getattr, function, "__kwdefaults__")):
         named = {argument.arg for argument in definition.args.kwonlyargs}
@@ -175,9 +175,9 @@ def _closure_of(caller: Scope, function: Guarded, code: types.CodeType) -> Closu
 
 def _entries(places: Places, keywords: Guarded) -> dict[str, Value]:
     if keywords.kind is not dict or (keys := places.host.ask(_string_keys, keywords)) is None:
-        raise Stop("the function's keywords are not in a plain dict")
+        raise GraphBreak("the function's keywords are not in a plain dict")
     if any(places.host.same(place.container, keywords) for place in places.stores if not place.is_variable):
-        raise Boundary("the work before it changes the function's keywords")
+        raise ResumableBreak("the work before it changes the function's keywords")
     return {key: places.load(Place(keywords, key, key)) for key in keys}
 
 
@@ -188,7 +188,7 @@ def _string_keys(mapping: dict[Any, Any]) -> tuple[str, ...] | None:
 def _bind(closure: Closure, args: list[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
     declared, parameter = closure.definition.args, inspect.Parameter
     if declared.kwarg:
-        raise Stop("the function takes any keywords")
+        raise GraphBreak("the function takes any keywords")
     positional = [argument.arg for argument in (*declared.posonlyargs, *declared.args)]
     defaults = dict(zip(reversed(positional), reversed(closure.defaults))) | closure.keyword_defaults
     groups = {
@@ -203,6 +203,6 @@ def _bind(closure: Closure, args: list[Value], kwargs: dict[str, Value]) -> dict
     try:
         bound = inspect.Signature(parameters).bind(*args, **kwargs)
     except (TypeError, ValueError):
-        raise Foreseen("the arguments do not fit the function") from None
+        raise ExpectedError("the arguments do not fit the function") from None
     bound.apply_defaults()
     return dict(bound.arguments)

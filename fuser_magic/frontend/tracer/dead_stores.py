@@ -10,9 +10,9 @@ from fuser_magic.frontend.source.liveness import own_parts
 from fuser_magic.frontend.source.steps import Statement, statements_in
 from fuser_magic.frontend.trace.places import Scope
 from fuser_magic.frontend.trace.region import Unneeded, is_made_by_region
-from fuser_magic.frontend.trace.values import Boundary, Foreseen, Stop, leaves
+from fuser_magic.frontend.trace.values import ExpectedError, GraphBreak, ResumableBreak, leaves
 from fuser_magic.frontend.tracer.reflection import may_look
-from fuser_magic.jit.instrumented import Routine
+from fuser_magic.jit.instrumented import InstrumentedCode
 
 if TYPE_CHECKING:
     from fuser_magic.jit.frame import Frame
@@ -22,23 +22,23 @@ _RUN_CODE_ON_EXIT = ast.With, ast.AsyncWith, ast.Try, ast.TryStar
 
 
 def unneeded_variables(
-    frame: Frame, start: int, statement: Statement, end: int, scope: Scope, stop: type[Stop]
+    frame: Frame, start: int, statement: Statement, end: int, scope: Scope, stop: type[GraphBreak]
 ) -> Unneeded:
     """For the region of the steps from `start` to `end`, which is in or just after `statement`."""
-    routine, host, is_function = frame.routine, scope.places.host, bool(frame.source.function)
-    dead, calls_follow = routine.dead_at(statement, end)
-    if not dead or stop is Foreseen:  # a debugger will look
+    code_unit, host, is_function = frame.code_unit, scope.places.host, bool(frame.source.function)
+    dead, calls_follow = code_unit.dead_at(statement, end)
+    if not dead or stop is ExpectedError:  # a debugger will look
         return Unneeded()
-    enclosing = routine.enclosing(start)
-    if _only_returns(routine, statement, end) and not any(isinstance(s.node, _RUN_CODE_ON_EXIT) for s in enclosing):
+    enclosing = code_unit.enclosing(start)
+    if _only_returns(code_unit, statement, end) and not any(isinstance(s.node, _RUN_CODE_ON_EXIT) for s in enclosing):
         return Unneeded(dead, is_returning=is_function)
 
     stores = scope.places.stores.items()
     dead &= {place.variable for place, value in stores if any(map(is_made_by_region, leaves(value)))}
     is_in_loop = any(isinstance(each.node, _LOOPS) for each in enclosing)
-    if not dead or (is_function and not is_in_loop and stop is not Boundary and end < routine.block[-1].end):
+    if not dead or (is_function and not is_in_loop and stop is not ResumableBreak and end < code_unit.block[-1].end):
         return Unneeded()  # what Python takes next may raise, and one store is a small price for the debugger's view
-    if not frame.session.options.dry_run and may_look(_later_code(routine, enclosing, start, end), scope):
+    if not frame.session.options.dry_run and may_look(_later_code(code_unit, enclosing, start, end), scope):
         return Unneeded()
     if calls_follow and not is_function:
         dead -= frame.names_that_functions_read
@@ -50,18 +50,18 @@ def _none_is_read(frame: Frame, names: tuple[str, ...]) -> bool:
     return frame.names_that_functions_read.isdisjoint(names)
 
 
-def _only_returns(routine: Routine, statement: Statement, end: int) -> bool:
+def _only_returns(code_unit: InstrumentedCode, statement: Statement, end: int) -> bool:
     """Whether the next step is a `return` whose value, if it has one, the region has made."""
-    block, place = routine.homes[statement.start]
+    block, place = code_unit.homes[statement.start]
     return any(isinstance(s.node, ast.Return) and s.steps[-1].index == end for s in block[place : place + 2])
 
 
-def _later_code(routine: Routine, enclosing: list[Statement], start: int, end: int) -> Iterator[ast.AST]:
+def _later_code(code_unit: InstrumentedCode, enclosing: list[Statement], start: int, end: int) -> Iterator[ast.AST]:
     """All that may run after the region, apart from the region itself."""
     first = next((each.start for each in enclosing if isinstance(each.node, _LOOPS)), end)
     for each in enclosing:
         yield from own_parts(each.node)
-    for block, place in statements_in(routine.block):
+    for block, place in statements_in(code_unit.block):
         each = block[place]
         is_covered = start <= each.start and each.end <= end
         if each.steps[-1].index >= first and not is_covered:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Stop, Value, kind_of
+from fuser_magic.frontend.trace.values import Array, GraphBreak, Value, kind_of
 from fuser_magic.graph.nodes import DType
 
 _LEAST_ELIDED_BYTES = 256 * 1024
@@ -25,7 +25,9 @@ def swaps_factors(t: Trace, factors: tuple[Value, Value], are_temporary: list[bo
         return False
     on_left = _may_be_elided(t, left, right, is_right=False) and are_temporary[0]
     if not on_left and None in (on_left, on_right):
-        raise Stop("NumPy may swap the factors of this complex product to reuse one's memory, and round differently")
+        raise GraphBreak(
+            "NumPy may swap the factors of this complex product to reuse one's memory, and round differently"
+        )
     return not on_left
 
 
@@ -36,7 +38,7 @@ def _may_be_elided(t: Trace, temporary: Value, other: Value, *, is_right: bool) 
     """
     if not isinstance(temporary, Array) or temporary.parent is not None or t.location.on_gpu:
         return False
-    if temporary.dtype.kind != "c" or temporary.ghost.nbytes < _LEAST_ELIDED_BYTES:
+    if temporary.dtype.kind != "c" or temporary.meta.nbytes < _LEAST_ELIDED_BYTES:
         return False
     if isinstance(other, Array) and not other.is_scalar:
         return other.shape in ((), temporary.shape) and _elides(temporary.dtype, other.dtype, is_right)

@@ -22,13 +22,13 @@ from fuser_magic.frontend.trace.trace import WarningSite
 from fuser_magic.frontend.trace.values import (
     Array,
     Bound,
+    GraphBreak,
     Guarded,
     Method,
     Property,
-    Stop,
     Symbolic,
     Value,
-    foreseeing,
+    expecting_errors,
     kind_of,
     leaves,
 )
@@ -73,7 +73,7 @@ class Expressions:
     def visit(self, node: ast.expr | ast.stmt) -> None:
         method = getattr(self, f"_{type(node).__name__}", None)
         if method is None:
-            raise Stop(f"Python's {type(node).__name__} is not captured")
+            raise GraphBreak(f"Python's {type(node).__name__} is not captured")
         self.values[node] = value = method(node)
         if isinstance(value, Guarded):  # it was found through a variable, an attribute or an item
             self._is_temporary[node] = False
@@ -133,10 +133,10 @@ class Expressions:
             return (is_possible and self.t.host.known(left) is right) == isinstance(op, ast.Is)
         if isinstance(op, ast.In | ast.NotIn) and is_plain(kind_of(left)) and isinstance(right, tuple | list):
             if not self.truth(self.perform(node, operator.eq, left, left)):
-                raise Stop("Python finds NaN in a sequence by its identity")
+                raise GraphBreak("Python finds NaN in a sequence by its identity")
             found = any(self.truth(self.perform(node, operator.eq, left, item)) for item in right)
             return found == isinstance(op, ast.In)
-        raise Stop("it tests identity or membership")
+        raise GraphBreak("it tests identity or membership")
 
     def _BoolOp(self, node: ast.BoolOp) -> Value:
         decisive = (part for part in node.values[:-1] if self.truth(self.of(part)) == isinstance(node.op, ast.Or))
@@ -182,7 +182,7 @@ class Expressions:
         if name in _PLAIN_ATTRIBUTES and (kind_of(owner) in NUMBERS or issubclass(kind_of(owner), np.dtype)):
             return self.t.host.call(getattr, owner, name)
         if not isinstance(owner, Guarded):
-            raise Stop(f"`{name}` is not among the operations that fuse")
+            raise GraphBreak(f"`{name}` is not among the operations that fuse")
         found = load_attribute(self.places, owner, name, ast.unparse(node))
         return self.calls.call(self, node, found.function, [owner], {}) if type(found) is Getter else found
 
@@ -197,7 +197,7 @@ class Expressions:
             return self.places.load(self.places.item(holder, key, ast.unparse(node)))
         if kind in (tuple, list) or isinstance(holder, tuple | list):
             items, index = holder if kind is None else kind(self.t.items(holder)), self.t.host.known(key)
-            with foreseeing():
+            with expecting_errors():
                 return items[index]
         result = self.perform(node, operator.getitem, holder, key)
         if isinstance(result, Symbolic) and result is not holder:
@@ -206,7 +206,7 @@ class Expressions:
 
     def _Call(self, node: ast.Call) -> Value:
         if not all(keyword.arg for keyword in node.keywords):
-            raise Stop("its keywords come from a dictionary")
+            raise GraphBreak("its keywords come from a dictionary")
         function = self.of(node.func)
         match node.args:
             case [ast.GeneratorExp() as terms] if terms not in self.values and self.t.host.same(function, sum):
@@ -220,7 +220,7 @@ class Expressions:
         for term, position in made:
             for later in self.t.log.since(position, Action.WRITE, Action.UPDATE):
                 if later.action is Action.WRITE or not isinstance(term, Array) or later.location is term.memory:
-                    raise Stop("making one term of the sum may change another")
+                    raise GraphBreak("making one term of the sum may change another")
         return [term for term, _ in made]
 
     def _ListComp(self, node: ast.ListComp) -> list[Value]:
@@ -230,7 +230,7 @@ class Expressions:
         scope = self.scope.nested(names_bound(generator.target for generator in node.generators), {})
         for count, _ in enumerate(self._bindings(node.generators, self.of(node.generators[0].iter), scope)):
             if count == MOST_UNROLLED:
-                raise Stop(f"the comprehension has more than {MOST_UNROLLED} items")
+                raise GraphBreak(f"the comprehension has more than {MOST_UNROLLED} items")
             yield self.calls.evaluator(scope).of(node.elt)
 
     def _bindings(self, generators: Sequence[ast.comprehension], iterable: Value, scope: Scope) -> Iterator[None]:

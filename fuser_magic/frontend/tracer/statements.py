@@ -11,7 +11,7 @@ from types import ModuleType
 from fuser_magic.frontend.source.steps import steps_of
 from fuser_magic.frontend.trace.places import Place
 from fuser_magic.frontend.trace.trace import is_shorter
-from fuser_magic.frontend.trace.values import Foreseen, Guarded, Stop, Trivial, Value, kind_of
+from fuser_magic.frontend.trace.values import ExpectedError, GraphBreak, Guarded, ScalarBreak, Value, kind_of
 from fuser_magic.frontend.tracer.attributes import load_attribute, place_of_attribute
 from fuser_magic.frontend.tracer.calls import Returned
 from fuser_magic.frontend.tracer.expressions import MOST_UNROLLED, Expressions
@@ -41,12 +41,12 @@ class Evaluator(Expressions):
             case ast.Tuple(targets) | ast.List(targets):
                 items = self.t.items(value)
                 if len(items) != len(targets) or any(isinstance(part, ast.Starred) for part in targets):
-                    raise Stop("the values do not pair up with the names")
+                    raise GraphBreak("the values do not pair up with the names")
                 for part, item in zip(targets, items):
                     self.assign(part, item)
             case ast.Attribute(holder, name):
                 if not isinstance(owner := self.of(holder), Guarded):
-                    raise Stop(f"it sets the attribute `{name}` of an array")
+                    raise GraphBreak(f"it sets the attribute `{name}` of an array")
                 self.t.name(value, ast.unparse(target))
                 self.places.store(place_of_attribute(self.places, owner, name, ast.unparse(target)), value)
             case ast.Subscript(holder, key):
@@ -66,14 +66,14 @@ class Evaluator(Expressions):
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         if isinstance(node.target, ast.Name) and node.target.id not in (*self.scope.own, *self.scope.cells):
-            raise Stop("Python records the annotation")
+            raise GraphBreak("Python records the annotation")
         if node.value:
             self.assign(node.target, self.of(node.value))
 
     def _Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
             if not isinstance(target, ast.Name):
-                raise Stop("it deletes part of an object")
+                raise GraphBreak("it deletes part of an object")
             self.scope.delete(target.id)
 
     def _Expr(self, node: ast.stmt) -> None:
@@ -83,7 +83,7 @@ class Evaluator(Expressions):
 
     def _Assert(self, node: ast.Assert) -> None:
         if __debug__ and not self.truth(self.of(node.test)):
-            raise Foreseen("the assertion fails")
+            raise ExpectedError("the assertion fails")
 
     def _Import(self, node: ast.Import) -> None:
         for alias in node.names:
@@ -93,7 +93,7 @@ class Evaluator(Expressions):
 
     def _ImportFrom(self, node: ast.ImportFrom) -> None:
         if node.level or node.module in (None, "__future__"):
-            raise Stop("Python runs this import")
+            raise GraphBreak("Python runs this import")
         for alias in node.names:
             found = load_attribute(self.places, self._module(str(node.module)), alias.name, alias.name)
             self.scope.store(alias.asname or alias.name, found)
@@ -101,22 +101,22 @@ class Evaluator(Expressions):
     def _module(self, name: str) -> Guarded:
         place = Place(self.t.host.load(getattr, sys, "modules"), name, name)
         if not self.places.holds_a_value(place) or kind_of(module := self.places.load(place)) is not ModuleType:
-            raise Stop(f"`{name}` is not imported yet")
+            raise GraphBreak(f"`{name}` is not imported yet")
         found: Guarded = module
         return found
 
     def _FunctionDef(self, node: ast.FunctionDef) -> None:
         if node.name not in self.scope.own or node.decorator_list or _has_annotations(node):
-            raise Stop("Python defines the function")
+            raise GraphBreak("Python defines the function")
         self.scope.store(node.name, self._Lambda(node))
 
     def _Return(self, node: ast.Return) -> None:
         if self.scope.is_running:
-            raise Trivial("it returns")
+            raise ScalarBreak("it returns")
         raise Returned(self.of(node.value) if node.value else None)
 
     def _Break(self, node: ast.Break | ast.Continue) -> None:
-        raise _Jump(node) if self.calls.loops else Trivial("it ends the turn")
+        raise _Jump(node) if self.calls.loops else ScalarBreak("it ends the turn")
 
     _Continue = _Break
 
@@ -130,10 +130,10 @@ class Evaluator(Expressions):
             and isinstance(sequence, Guarded | range)
             and not self.t.host.ask(is_shorter, sequence, MOST_UNROLLED + 1)
         ):
-            raise Stop("the loop is too long to unroll")  # before its length is guarded
+            raise GraphBreak("the loop is too long to unroll")  # before its length is guarded
         items, before = self.t.items(self.of(node.iter)), len(self.t.builder)
         if len(items) > MOST_UNROLLED:
-            raise Stop("the loop is too long to unroll")
+            raise GraphBreak("the loop is too long to unroll")
         self.calls.loops += 1
         try:
             for item in items:
@@ -145,7 +145,7 @@ class Evaluator(Expressions):
                     if jump.leaves_loop:
                         return
                 if len(self.t.builder) - before > _MOST_UNROLLED_NODES:
-                    raise Stop("the loop is too large to unroll")
+                    raise GraphBreak("the loop is too large to unroll")
         finally:
             self.calls.loops -= 1
         self.execute(node.orelse)

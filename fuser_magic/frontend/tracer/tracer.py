@@ -15,7 +15,7 @@ from fuser_magic.frontend.trace.effects import Action
 from fuser_magic.frontend.trace.places import Places, Scope
 from fuser_magic.frontend.trace.region import Ending, Region, Unneeded, region_of
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Boundary, Escape, Foreseen, Stop, Trivial
+from fuser_magic.frontend.trace.values import EscapingValue, ExpectedError, GraphBreak, ResumableBreak, ScalarBreak
 from fuser_magic.frontend.tracer.calls import Calls
 from fuser_magic.frontend.tracer.statements import Evaluator
 
@@ -27,7 +27,7 @@ class Tracer:
     namespace: dict[str, Any]
     cells: Mapping[str, CellType]
     values: Mapping[int, Any]  # of the steps before `start`
-    unneeded_at: Callable[[Statement, int, Scope, type[Stop]], Unneeded]
+    unneeded_at: Callable[[Statement, int, Scope, type[GraphBreak]], Unneeded]
     empty: Container[str] = ()  # the variables that hold nothing yet, on any run
     tried: dict[str, set[Any]] = field(default_factory=dict)
     dry: bool = False
@@ -35,7 +35,7 @@ class Tracer:
     def region(self) -> tuple[Region, Ending | None]:
         """The caller releases the ending's places."""
         self._limit = self.statements[-1].end
-        self._stop: type[Stop] = Trivial  # why the region ends
+        self._stop: type[GraphBreak] = ScalarBreak  # why the region ends
         self._nothing: Region | None = None  # what to say if there is no array work, so that later runs need not trace
         while True:
             scope, found = self._new_scope(), None
@@ -46,7 +46,7 @@ class Tracer:
                     self._nothing = region_of(scope.places.host, self._limit)
                     self._nothing.clear_until = self._limit
                 return self._nothing, None
-            except Stop as stop:
+            except GraphBreak as stop:
                 self._cut(stop, scope.places.trace)
             finally:
                 if not found:
@@ -58,18 +58,18 @@ class Tracer:
         places = Places(t, set(cells.values()), {cell for name, cell in cells.items() if name in self.empty})
         return Scope(places, t.host.parameter("namespace", self.namespace), cells, is_running=True)
 
-    def _cut(self, stop: Stop, t: Trace) -> None:
-        limit = stop.step if isinstance(stop, Escape) else t.step
-        if isinstance(stop, Boundary):
+    def _cut(self, stop: GraphBreak, t: Trace) -> None:
+        limit = stop.step if isinstance(stop, EscapingValue) else t.step
+        if isinstance(stop, ResumableBreak):
             # What comes after the last write does better in the next region, with the work that uses it.
             starts = [statement.start for statement in self.statements if self.start < statement.start <= t.step]
             last_write = max((write.step for write in t.log.latest(Action.WRITE).values()), default=math.inf)
             after_writes = (start for start in starts if start > last_write)
             limit = next(after_writes, starts[-1] if starts else t.step)
-        is_stuck = not isinstance(stop, Boundary) or limit == self.start
+        is_stuck = not isinstance(stop, ResumableBreak) or limit == self.start
         self._limit, self._stop, self._nothing = limit, type(stop), region_of(t.host, limit + is_stuck)
-        self._nothing.reason, self._nothing.clear_until = str(stop), limit + isinstance(stop, Trivial)
-        self._nothing.foresees_error = isinstance(stop, Foreseen)
+        self._nothing.reason, self._nothing.clear_until = str(stop), limit + isinstance(stop, ScalarBreak)
+        self._nothing.expects_error = isinstance(stop, ExpectedError)
 
     def _evaluate(self, scope: Scope) -> tuple[Statement, Evaluator]:
         """Goes as far as the limit, and returns the statement that it got to."""
@@ -91,9 +91,9 @@ class Tracer:
         t.log.step, position, size = step.index, len(t.log), (len(t.performed), len(t.builder))
         try:
             evaluator.visit(step.node)
-        except Stop as stop:
+        except GraphBreak as stop:
             has_effects = any(effect.action is not Action.LOAD for effect in t.log.since(position))
-            if has_effects or size != (len(t.performed), len(t.builder)) or isinstance(stop, Boundary):
+            if has_effects or size != (len(t.performed), len(t.builder)) or isinstance(stop, ResumableBreak):
                 raise
             self._cut(stop, t)  # the step has changed nothing, so there is no need to start over
 

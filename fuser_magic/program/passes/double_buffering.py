@@ -43,7 +43,7 @@ class DoubleBuffering:
         moved |= {write.operands[0]: moved[write] for write in copies}
         return DoubleBuffering(kept, {**placements, **moved}, spares, sum(w.size * w.dtype.itemsize for w in copies))
 
-    def suits(self, arrays: Sequence[Any], turns: int, swaps: Sequence[tuple[int, int]]) -> bool:
+    def suits(self, arrays: Sequence[Any], iterations: int, swaps: Sequence[tuple[int, int]]) -> bool:
         """A spare stands in for an array only if it has the same layout, and nothing else leads to that memory."""
         size = 0
         for position in self.spares:
@@ -52,15 +52,15 @@ class DoubleBuffering:
                 return False
             size += array.nbytes
         is_swapped = any(position in self.spares for pair in swaps for position in pair)
-        return not is_swapped and turns * self.saved_bytes >= _PAYBACK * size
+        return not is_swapped and iterations * self.saved_bytes >= _PAYBACK * size
 
-    def with_spares(self, arrays: Sequence[Any], turns: int) -> tuple[Any, ...]:
+    def with_spares(self, arrays: Sequence[Any], iterations: int) -> tuple[Any, ...]:
         """The first turn reads whichever of the two makes the last turn write the user's own array."""
         extended = list(arrays[: min(self.spares.values())])
         for position in self.spares:
             own, spare = arrays[position], arrays[position].copy(order="K")
-            extended[position] = spare if turns % 2 else own
-            extended.append(own if turns % 2 else spare)
+            extended[position] = spare if iterations % 2 else own
+            extended.append(own if iterations % 2 else spare)
         return tuple(extended)
 
     def copy_back(self, arrays: Sequence[Any], extended: Sequence[Any]) -> None:

@@ -44,5 +44,7 @@ def _is_read_as_made(space: LoopSpace, source: Node, result: Node | None) -> boo
     """Whether each element of `source` is read where the same element of `result` was made, a turn before."""
     if result is None or len({(n.shape, n.dtype, space.strides[n]) for n in (source, result)}) > 1:
         return False
-    reads = ((stage, links) for stage in space.dims for node, links in space.reach[stage].reads if node is source)
-    return all(space.is_in_step(stage, result, links) for stage, links in reads)
+    reads = (
+        (stage, index_map) for stage in space.dims for node, index_map in space.reach[stage].reads if node is source
+    )
+    return all(space.has_zero_distance(stage, result, index_map) for stage, index_map in reads)

@@ -34,7 +34,7 @@ def schedule_for_cpu(group: Group, vector_bytes: int) -> Schedule:
         apply_tiling(propagator, space, tiling)
     for space, tiling in zip(group.sections, tilings):
         for stage in space.dims:
-            if tiling.sweeps and tiling.pieces[0].run[0] in space.kept(stage):
+            if tiling.splits_reduction and tiling.pieces[0].run[0] in space.kept(stage):
                 _share_chunks(schedule.by_node[stage])
             if schedule.by_node[stage].is_reduction:
                 _reduce_in_levels(schedule.by_node[stage], tiling)
@@ -111,7 +111,7 @@ def _reduce_in_levels(tensor: Tensor, tiling: Tiling) -> None:
         if places and len(places) < len(reduced(levels[-1])):
             levels.append(levels[-1].rfactor(places))
 
-    chunked = tiling.sweeps and reduced(tensor)[0] == 0
+    chunked = tiling.splits_reduction and reduced(tensor)[0] == 0
     if chunked:
         stage_first(reduced(tensor)[1:])
     stage_first([place for place in reduced(levels[-1]) if kind(levels[-1], place) is not Parallel.VECTOR])
@@ -136,7 +136,7 @@ def _choose_buffers(schedule: Schedule, space: LoopSpace, tiling: Tiling) -> Non
     for node in schedule.group.nodes if repeated else ():
         if node in computed and not from_stages.isdisjoint(node.operands):
             from_stages.add(node)
-    rows = space.volume(space.outer) if space.revisited else 0
+    rows = space.volume(space.outer) if space.persistent_dims else 0
     for node in computed:
         tensor, size = schedule.by_node[node], node.size * node.dtype.itemsize
         ahead = node in repeated and node not in from_stages and size <= CACHED_BYTES
@@ -152,8 +152,8 @@ def _varies_by_lane(node: Node, space: LoopSpace, tiling: Tiling) -> bool:
     """Along a vector axis that has a loop, out of which nothing could then hoist it."""
     vector = tiling.pieces[-1].run
     return space.volume(vector) > TINY and any(
-        link and dims[link.axis] in vector
+        axis_index and dims[axis_index.axis] in vector
         for stage, dims in space.dims.items()
-        for links in space.reach[stage].inlined.get(node, ())
-        for link in links
+        for index_map in space.reach[stage].inlined.get(node, ())
+        for axis_index in index_map
     )

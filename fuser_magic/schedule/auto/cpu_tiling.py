@@ -25,7 +25,7 @@ _MOST_UNROLLED_COST = 700
 _COST_OF_TOTALS = 12
 _MANY_ACCESSES = 12
 _STRIP_BYTES = 8192  # of the columns whose totals stay in the first-level cache
-_REVISITED_BYTES = 1 << 19
+_PERSISTENT_BYTES = 1 << 19
 _CROSSWISE_ROWS = 8
 _TILE_ROWS, _TILE_COLUMNS = 128, 512
 
@@ -44,7 +44,7 @@ class Tiling:
     family: str
     pieces: tuple[Piece, ...]  # outermost first
     threaded: int  # how many leading pieces merge into the axis that threads divide
-    sweeps: bool  # that axis cuts a reduction into chunks, whose totals a second phase combines
+    splits_reduction: bool  # that axis cuts a reduction into chunks, whose totals a second phase combines
     tasks: Parallel = Parallel.THREADS  # the type of that axis
 
 
@@ -86,7 +86,7 @@ class _Chooser:
 
     def tiling(self) -> Tiling:
         if not self.runs:
-            return Tiling("pointwise", (), 0, sweeps=False)
+            return Tiling("pointwise", (), 0, splits_reduction=False)
         vector = min(reversed(self.runs), key=self._cost_of_vectorising) if self.runs[1:] else self.runs[0]
         crosswise = self._crosswise_run(vector)
         if crosswise and not self.reductions and self._is_outer(crosswise) and self._is_outer(vector):
@@ -96,26 +96,26 @@ class _Chooser:
         crosswise = None if unrolled else crosswise
         lanes = min(self.register_lanes, 16) if crosswise else self._lanes(vector, unrolled)
         strip = self._strip(vector, order, lanes)
-        swept = self._swept_run(order, vector, lanes * strip)
+        split_dims = self._swept_run(order, vector, lanes * strip)
 
         factors: dict[Run, list[int]] = {run: [] for run in self.runs}
         for run in self._blocked_runs(order, vector, lanes):
             factors[run] = [BLOCK]
-        if swept:
-            factors[swept] = self._chunk_of(swept, order, vector, lanes)
+        if split_dims:
+            factors[split_dims] = self._chunk_of(split_dims, order, vector, lanes)
         if crosswise:  # a few of its rows go inside the vector loop, and use up each cache line of a transposed array
             factors[crosswise].append(_CROSSWISE_ROWS)
-        is_one_strip = swept and self._extent(vector) <= strip * lanes
+        is_one_strip = split_dims and self._extent(vector) <= strip * lanes
         factors[vector] += [strip, lanes] if strip > 1 and not is_one_strip else [lanes]
         pieces = {run: _pieces(run, factors[run]) for run in self.runs}
         lane = pieces[vector].pop()._replace(parallel=Parallel.VECTOR)
         within_strip = [pieces[vector].pop()] if strip > 1 else []
         together = [pieces[crosswise].pop()] if crosswise else [pieces[run][0] for run in unrolled]
-        chunks = [pieces[swept].pop(0)] if swept else []
+        chunks = [pieces[split_dims].pop(0)] if split_dims else []
         loops = [*chunks, *(piece for run in order for piece in pieces[run]), *within_strip]
         loops += [piece._replace(parallel=Parallel.UNROLL) for piece in together]
-        threaded = 1 if swept else self._threaded(order, vector, strip)
-        return Tiling(family_of(self.space, self.runs), (*loops, lane), threaded, sweeps=bool(swept))
+        threaded = 1 if split_dims else self._threaded(order, vector, strip)
+        return Tiling(family_of(self.space, self.runs), (*loops, lane), threaded, splits_reduction=bool(split_dims))
 
     def _extent(self, run: Run) -> int:
         return self.space.volume(run)
@@ -156,7 +156,9 @@ class _Chooser:
 
     def _rank(self, run: Run) -> int:
         """The more stages iterate a run, the further out it goes, so that what they hand on stays small."""
-        body = [stage for stage in self.stages if self.space.outer or self.space.swept <= self.space.all_dims(stage)]
+        body = [
+            stage for stage in self.stages if self.space.outer or self.space.split_dims <= self.space.all_dims(stage)
+        ]
         present = sum(run[0] in self.space.all_dims(stage) for stage in body)
         return -present - sum(run[0] in self.space.kept(stage) for stage in body)
 
@@ -217,7 +219,7 @@ class _Chooser:
         outer = [piece for piece in others if self._is_outer(piece.run)]
         square = down[2]._replace(parallel=Parallel.UNROLL), across[2]._replace(parallel=Parallel.VECTOR)
         pieces = (*outer, down[0], across[0], *others[len(outer) :], down[1], across[1], *square)
-        return Tiling("transpose", pieces, len(outer) + 1, sweeps=False)
+        return Tiling("transpose", pieces, len(outer) + 1, splits_reduction=False)
 
     def _strip(self, vector: Run, order: Sequence[Run], lanes: int) -> int:
         """How many vectors wide the strip of columns is that the inner loops stream through."""
@@ -231,29 +233,29 @@ class _Chooser:
         few_long_rows = 1 < outside < _ENOUGH_TASKS // 4 and self._extent(vector) > 1 << 16
         if not (streams or few_long_rows):
             return 1
-        rows = self.space.volume(self.space.revisited)
-        strip_bytes = 256 if rows * _STRIP_BYTES > _REVISITED_BYTES * 8 else 1024 if rows > 64 else _STRIP_BYTES
+        rows = self.space.volume(self.space.persistent_dims)
+        strip_bytes = 256 if rows * _STRIP_BYTES > _PERSISTENT_BYTES * 8 else 1024 if rows > 64 else _STRIP_BYTES
         return max(1, strip_bytes // (lanes * self.itemsize))
 
     def _swept_run(self, order: Sequence[Run], vector: Run, width: int) -> Run | None:
         """The reduced run to cut into chunks, where the results alone are too few to keep threads busy."""
-        swept = [run for run in order if run[0] in self.space.swept]
-        if not swept:
+        split_dims = [run for run in order if run[0] in self.space.split_dims]
+        if not split_dims:
             return None
-        longest = max(swept, key=self._extent) if self._extent(swept[0]) < _ENOUGH_TASKS else swept[0]
+        longest = max(split_dims, key=self._extent) if self._extent(split_dims[0]) < _ENOUGH_TASKS else split_dims[0]
         if not self.space.outer:
             return None if self._is_tiny(longest) else longest
         tasks = self.space.volume(self.space.outer) / (width if self._is_outer(vector) else 1)
         chunk = BLOCK * (_CHUNK * width if longest == vector else _CHUNK_OF_ROWS)
         return longest if tasks < _ENOUGH_TASKS and self._extent(longest) > 2 * chunk * max(1, tasks / 8) else None
 
-    def _chunk_of(self, swept: Run, order: Sequence[Run], vector: Run, lanes: int) -> list[int]:
+    def _chunk_of(self, split_dims: Run, order: Sequence[Run], vector: Run, lanes: int) -> list[int]:
         """The more work lies behind each term, the fewer make a task."""
-        within = [run for run in order if run != swept and not self._is_outer(run)]
+        within = [run for run in order if run != split_dims and not self._is_outer(run)]
         vectors = math.prod(map(self._extent, within)) / (lanes if vector in within else 1)
         if vectors >= _CHUNK_OF_ROWS * BLOCK:
             return []
-        return [BLOCK] if vectors >= _CHUNK_OF_ROWS else [_CHUNK if swept == vector else _CHUNK_OF_ROWS, BLOCK]
+        return [BLOCK] if vectors >= _CHUNK_OF_ROWS else [_CHUNK if split_dims == vector else _CHUNK_OF_ROWS, BLOCK]
 
     def _blocked_runs(self, order: Sequence[Run], vector: Run, lanes: int) -> Iterable[Run]:
         for stage in filter(is_float_sum, self.reductions):

@@ -16,7 +16,7 @@ def family_of(space: LoopSpace, runs: Sequence[tuple[Dim, ...]]) -> str:
         return "stencil" if any(_reads_neighbours(space.reach[stage]) for stage in space.dims) else "pointwise"
     if any(_reduces_a_result(space, stage) for stage in reductions):
         return "nested reduction"
-    if space.revisited:
+    if space.persistent_dims:
         return "persistent"
     if not space.outer:
         return "full reduction"
@@ -25,7 +25,10 @@ def family_of(space: LoopSpace, runs: Sequence[tuple[Dim, ...]]) -> str:
 
 def _reads_neighbours(reach: Reach) -> bool:
     ways = Counter(node for node, _ in reach.reads)
-    return any(ways[node] > 1 and any(link and not link.whole for link in links) for node, links in reach.reads)
+    return any(
+        ways[node] > 1 and any(axis_index and not axis_index.whole for axis_index in index_map)
+        for node, index_map in reach.reads
+    )
 
 
 def _reduces_a_result(space: LoopSpace, stage: Node) -> bool:

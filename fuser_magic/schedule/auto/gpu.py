@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fuser_magic.domains import IterDomain, Parallel, TensorDomain
 from fuser_magic.fusion.groups import Group
 from fuser_magic.fusion.space import Dim, LoopSpace
-from fuser_magic.graph.index_maps import Link
+from fuser_magic.graph.index_maps import AxisIndex
 from fuser_magic.graph.nodes import Elementwise, Node, View
 from fuser_magic.schedule.auto.cpu import apply_tiling
 from fuser_magic.schedule.auto.gpu_tiling import THREADS, TILE, GpuTiling, choose_gpu_tiling
@@ -33,7 +33,7 @@ def schedule_for_gpu(group: Group) -> Schedule:
     propagator = Propagator(schedule)
     for space, chosen in zip(group.sections, tilings):
         apply_tiling(propagator, space, chosen.tiling)
-    if tilings[0].tiling.sweeps:
+    if tilings[0].tiling.splits_reduction:
         for stage in group.space.dims:
             _sweep_in_blocks(schedule.by_node[stage], group.space, tilings[0])
     return schedule
@@ -93,7 +93,7 @@ def _strides_in_memory(node: Node, group: Group) -> tuple[int, ...]:
         return group.strides[node]
     if not (isinstance(node, View) and node.operands[0] in group.sources):
         return ()
-    picked = list(zip(node.picks, group.strides[node.operands[0]]))
+    picked = list(zip(node.view_map, group.strides[node.operands[0]]))
     return tuple(sum(p.step * stride for p, stride in picked if p.axis == axis) for axis in range(len(node.shape)))
 
 
@@ -102,9 +102,12 @@ def _whole_and_read_one_way(space: LoopSpace) -> Iterator[tuple[Node, tuple[Dim 
     ways: dict[Node, set[tuple[Dim | None, ...]]] = {}
     for stage, dims in space.dims.items():
         reach = space.reach[stage]
-        for node, links in (*reach.reads, *((n, links) for n, paths in reach.inlined.items() for links in paths)):
+        for node, index_map in (
+            *reach.reads,
+            *((n, index_map) for n, paths in reach.inlined.items() for index_map in paths),
+        ):
             if node not in space.dims:
-                ways.setdefault(node, set()).add(tuple(dims[k.axis] if k and k.whole else None for k in links))
+                ways.setdefault(node, set()).add(tuple(dims[k.axis] if k and k.whole else None for k in index_map))
     for node, (way, *others) in ways.items():
         real = [dim for dim, extent in zip(way, node.shape) if extent > 1]
         if not others and len(real) == len(space.extents) and set(real) == set(range(len(real))):
@@ -118,8 +121,10 @@ def _cached(tensor: Tensor, suffix: str) -> Tensor:
     domain = TensorDomain.of([IterDomain(axis.extent, axis.kind) for axis in tensor.result])
     copy = schedule.by_node[node] = Tensor(schedule, node, schedule.unused_name(f"{tensor.name}_{suffix}"), domain)
     for consumer in schedule.tensors:
-        consumer.operands = [(copy if operand is tensor else operand, links) for operand, links in consumer.operands]
-    copy.operands = [(tensor, tuple(None if a.is_broadcast else Link(n) for n, a in enumerate(copy.axes)))]
+        consumer.operands = [
+            (copy if operand is tensor else operand, index_map) for operand, index_map in consumer.operands
+        ]
+    copy.operands = [(tensor, tuple(None if a.is_broadcast else AxisIndex(n) for n, a in enumerate(copy.axes)))]
     schedule.tensors.insert(schedule.tensors.index(tensor) + 1, copy)
     return copy
 

@@ -34,7 +34,7 @@ def choose_gpu_tiling(space: LoopSpace, *, flat: bool, may_transpose: bool) -> G
     """`flat` tilings all have one shape of block, so that any number can share a kernel."""
     chooser = _Chooser(space)
     if not chooser.runs:
-        return GpuTiling(Tiling("pointwise", (), 0, sweeps=False), ())
+        return GpuTiling(Tiling("pointwise", (), 0, splits_reduction=False), ())
     if not chooser.reductions and space.outer == set(range(len(space.extents))):
         if may_transpose and not flat and (tiling := chooser.transposed()):
             return tiling
@@ -99,12 +99,12 @@ class _Chooser:
 
         rolled = sorted((run for run in self.runs if run not in unrolled), key=self._rank)
         blocks = math.prod(turns(run) for run in rolled if self._is_outer(run))
-        swept = max((run for run in rolled if run[0] in space.swept), key=turns, default=None)
-        if swept and blocks < _ENOUGH_BLOCKS // 2 and turns(swept) > 16:
-            chunk = _power_of_two(turns(swept) * blocks / (2 * _ENOUGH_BLOCKS), 8, 64)
-            factors[swept].insert(0, (chunk, Parallel.SERIAL))
+        split_dims = max((run for run in rolled if run[0] in space.split_dims), key=turns, default=None)
+        if split_dims and blocks < _ENOUGH_BLOCKS // 2 and turns(split_dims) > 16:
+            chunk = _power_of_two(turns(split_dims) * blocks / (2 * _ENOUGH_BLOCKS), 8, 64)
+            factors[split_dims].insert(0, (chunk, Parallel.SERIAL))
         else:
-            swept = None
+            split_dims = None
             if self._is_outer(x) and len(rolled) == 1 + bool(y) and lanes == 1 and not unrolled and not self.reductions:
                 several = y if y and turns(x) < 8 else x  # narrow loads must be many, to keep the memory busy
                 if self._is_outer(several) and blocks >= 4 * _ENOUGH_BLOCKS and turns(several) >= 8 and self.cost < 60:
@@ -112,20 +112,25 @@ class _Chooser:
 
         pieces = {run: _cut(run, *factors[run]) for run in self.runs}
         lane = [pieces[x].pop()] if lanes > 1 else []
-        grid = [pieces[run].pop(0) for run in ([swept] if swept else []) + list(filter(self._is_outer, rolled))]
+        grid = [
+            pieces[run].pop(0) for run in ([split_dims] if split_dims else []) + list(filter(self._is_outer, rolled))
+        ]
         inner = [piece for run in rolled for piece in pieces[run]]
         inner += [pieces[run][0]._replace(parallel=Parallel.UNROLL) for run in unrolled]
         family = family_of(space, self.runs)
-        found = self._finished(family, grid, inner + lane, sweeps=bool(swept))
+        found = self._finished(family, grid, inner + lane, splits_reduction=bool(split_dims))
         inside = {dim for dim in range(len(space.extents)) if dim not in space.outer}
-        if space.revisited == inside == set(x) and not swept and turns(x) <= _MOST_VECTORS_PER_THREAD:
+        if space.persistent_dims == inside == set(x) and not split_dims and turns(x) <= _MOST_VECTORS_PER_THREAD:
             return GpuTiling(found.tiling, found.grid, x, turns(x) * lanes * math.prod(map(space.volume, unrolled)))
         return found
 
     @staticmethod
-    def _finished(family: str, grid: list[Piece], inner: list[Piece], *, sweeps: bool = False) -> GpuTiling:
+    def _finished(family: str, grid: list[Piece], inner: list[Piece], *, splits_reduction: bool = False) -> GpuTiling:
         """A sweep's pieces merge only after rfactor, which turns its chunks into an iteration axis."""
-        return GpuTiling(Tiling(family, (*grid, *inner), 0 if sweeps else len(grid), sweeps, Parallel.BLOCK), (*grid,))
+        return GpuTiling(
+            Tiling(family, (*grid, *inner), 0 if splits_reduction else len(grid), splits_reduction, Parallel.BLOCK),
+            (*grid,),
+        )
 
     def _across_the_warp(self) -> Run:
         """The run along which most of the traffic is nearest to contiguous."""
@@ -161,7 +166,7 @@ class _Chooser:
         if not self._is_outer(x):
             rows = self.space.volume(self.space.outer)
             each = _VECTORS_PER_THREAD if rows >= _ENOUGH_BLOCKS else 1
-            must_grow = self.space.revisited and vectors > THREADS * _VECTORS_PER_THREAD
+            must_grow = self.space.persistent_dims and vectors > THREADS * _VECTORS_PER_THREAD
             return _power_of_two(vectors / each, 8 if y else WARP, _MOST_THREADS if must_grow else THREADS)
         if y is None:
             return THREADS
@@ -179,11 +184,11 @@ class _Chooser:
         lanes = min(lanes, 4) if self.cost > 40 or self.reductions else lanes
         steps = [stride for access in moving for dim, stride in access.strides.items() if dim not in x]
         shifts = [
-            link.start
+            axis_index.start
             for stage, dims in self.space.dims.items()
-            for _, links in self.space.reach[stage].reads
-            for link in links
-            if link and dims[link.axis] == x[-1]
+            for _, index_map in self.space.reach[stage].reads
+            for axis_index in index_map
+            if axis_index and dims[axis_index.axis] == x[-1]
         ]
         return math.gcd(lanes, *steps, *shifts)
 
@@ -200,7 +205,7 @@ class _Chooser:
     def _rank(self, run: Run) -> int:
         """The more stages iterate a run, the further out it goes, so that what they hand on stays small."""
         space = self.space
-        body = [stage for stage in space.dims if space.outer or space.swept <= space.all_dims(stage)]
+        body = [stage for stage in space.dims if space.outer or space.split_dims <= space.all_dims(stage)]
         return -sum((run[0] in space.all_dims(stage)) + (run[0] in space.kept(stage)) for stage in body)
 
 

@@ -7,7 +7,7 @@ import math
 from fuser_magic.domains import Parallel
 from fuser_magic.fusion.costs import cost_behind
 from fuser_magic.fusion.space import LoopSpace
-from fuser_magic.graph.index_maps import Links
+from fuser_magic.graph.index_maps import IndexMap
 from fuser_magic.graph.nodes import TINY, Elementwise, Node, View
 from fuser_magic.schedule.auto.cpu_tiling import Tiling
 from fuser_magic.schedule.core.propagation import Propagator
@@ -25,7 +25,7 @@ def rows_worth_keeping(space: LoopSpace, tiling: Tiling) -> list[Node]:
     if others or tiling.family != "stencil" or not _has_long_rows(space, stage, tiling):
         return []
     inlined = space.reach[stage].inlined
-    if any(pick.step != 1 for node in inlined if isinstance(node, View) for pick in node.picks):
+    if any(view_index.step != 1 for node in inlined if isinstance(node, View) for view_index in node.view_map):
         return []
     above: dict[Node, int] = {}  # the most copies that any one consumer has
     for node, ways in inlined.items():
@@ -46,8 +46,11 @@ def _has_long_rows(space: LoopSpace, stage: Node, tiling: Tiling) -> bool:
     return None not in dims and lane.run[-1] == dims[-1] and stage.shape[-1] >= max(2 * (lane.extent or 1), TINY + 1)
 
 
-def _is_small_shift(links: Links) -> bool:
-    return all(link and link.exact and link.axis == axis and link.start <= TINY for axis, link in enumerate(links))
+def _is_small_shift(index_map: IndexMap) -> bool:
+    return all(
+        axis_index and axis_index.exact and axis_index.axis == axis and axis_index.start <= TINY
+        for axis, axis_index in enumerate(index_map)
+    )
 
 
 def keep_rows(schedule: Schedule, kept: list[Node], tiling: Tiling) -> None:

@@ -9,12 +9,12 @@ from fuser_magic.domains import IterDomain, Kind, Parallel, Split
 from fuser_magic.domains.axes import leaves_after, sources_of, steps_leading_to
 from fuser_magic.domains.replay import replay_as
 from fuser_magic.errors import ScheduleError
-from fuser_magic.graph.index_maps import Links
+from fuser_magic.graph.index_maps import IndexMap
 from fuser_magic.schedule.core.stages import Halo, Stage
 from fuser_magic.schedule.core.tensor import Anchor
 
 
-def pin_stages(stages: Sequence[Stage]) -> None:
+def apply_compute_at(stages: Sequence[Stage]) -> None:
     by_tensor = {stage.tensor: stage for stage in stages}
     anchors = {stage: stage.tensor.computed_at for stage in stages}
     for stage in stages:  # what lies between a pinned stage and its consumer is inside those loops too
@@ -36,7 +36,7 @@ def pin_stages(stages: Sequence[Stage]) -> None:
 
     for stage in reversed(stages):
         if anchor := anchors[stage]:
-            _pin(stage, by_tensor[anchor.consumer], depth_of(anchor))
+            _compute_at(stage, by_tensor[anchor.consumer], depth_of(anchor))
         if stored_at := stage.tensor.stored_at:
             _store_further_out(stage, stored_at, depth_of)
 
@@ -52,15 +52,15 @@ def _real_loops_inside(anchor: Anchor, stage: Stage) -> int:
     return sum(not (a.is_broadcast or domain.parallel_type(a).is_within_block) for a in domain.loop[: anchor.position])
 
 
-def _pin(stage: Stage, consumer: Stage, depth: int) -> None:
-    host, links = next(read for read in stage.readers if read[0] is consumer or consumer in read[0].downstream)
+def _compute_at(stage: Stage, consumer: Stage, depth: int) -> None:
+    host, index_map = next(read for read in stage.readers if read[0] is consumer or consumer in read[0].downstream)
     refusal = f"`{stage.tensor.name}` cannot be computed at {depth} in {consumer.tensor}"
     if depth > host.shareable:
         raise ScheduleError(f"{refusal}: {host.tensor} lies between, and can share only {host.shareable} loops")
-    _adopt_loops(stage, host, links, depth, refusal)
-    stage.pinned, stage.position = True, depth
-    for reader, reader_links in stage.readers:
-        if (matched := stage.match(reader, reader_links)[0]) < depth:
+    _adopt_loops(stage, host, index_map, depth, refusal)
+    stage.has_compute_at, stage.position = True, depth
+    for reader, reader_map in stage.readers:
+        if (matched := stage.match(reader, reader_map)[0]) < depth:
             again = any(other.downstream & {reader} and other.tensor.is_reduction for other, _ in stage.readers)
             rule = "needs it again after a reduction over" if again else "also reads it, and does not match"
             raise ScheduleError(
@@ -70,12 +70,12 @@ def _pin(stage: Stage, consumer: Stage, depth: int) -> None:
     _update_extents(stage)
 
 
-def _adopt_loops(stage: Stage, host: Stage, links: Links, depth: int, refusal: str) -> None:
+def _adopt_loops(stage: Stage, host: Stage, index_map: IndexMap, depth: int, refusal: str) -> None:
     """Replays the host's first loops, which then run over the host's extents even where ours differ."""
     tensor, wanted = stage.tensor, host.loops[:depth]
     used = sources_of(wanted, host.tensor.domain.history)
     borrowed_by_host = [axis for axis in host.tensor.domain.root if axis.is_broadcast and axis not in host.tensor.axes]
-    axis_map = host.tensor.axis_map(tensor, links)
+    axis_map = host.tensor.axis_map(tensor, index_map)
     lacking = [axis for axis in (*host.tensor.axes, *borrowed_by_host) if axis in used and axis not in axis_map]
     borrowed = tuple(IterDomain(1, Kind.BROADCAST) for _ in lacking)
     axis_map.update(zip(lacking, borrowed))
@@ -126,11 +126,11 @@ def _add_halos(stage: Stage, refusal: str) -> None:
         if axis not in cut_up or axis.is_broadcast:
             continue
         reached = []
-        for reader, links in stage.readers:
-            link = links[place]
-            assert link, "the reader matched this axis"
-            low, high, _ = reader.halos.get(reader.tensor.axes[link.axis], (0, 0, None))
-            reached += [link.start + low, link.start + high]
+        for reader, index_map in stage.readers:
+            axis_index = index_map[place]
+            assert axis_index, "the reader matched this axis"
+            low, high, _ = reader.halos.get(reader.tensor.axes[axis_index.axis], (0, 0, None))
+            reached += [axis_index.start + low, axis_index.start + high]
         width = max(reached) - min(reached)
         window = _widen(stage, axis, width, refusal) if width else None
         stage.halos[axis] = Halo(min(reached), max(reached), window)

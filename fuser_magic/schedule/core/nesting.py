@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fuser_magic.domains import Parallel
 from fuser_magic.errors import ScheduleError
-from fuser_magic.schedule.core.compute_at import pin_stages
+from fuser_magic.schedule.core.compute_at import apply_compute_at
 from fuser_magic.schedule.core.rules import check_parallel_axes
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.stages import Stage, find_stages
@@ -15,19 +15,19 @@ from fuser_magic.schedule.core.tensor import Tensor
 
 
 @dataclass(eq=False)
-class Loop:
+class SharedLoop:
     """One loop, which is `stage.loops[depth]` for each of its stages."""
 
     depth: int
     stages: list[Stage]
-    body: list[Loop | Stage]
+    body: list[SharedLoop | Stage]
 
 
 @dataclass(frozen=True)
 class Nest:
     schedule: Schedule
     stages: list[Stage]
-    body: list[Loop | Stage]
+    body: list[SharedLoop | Stage]
 
     def inlined_at(self, tensor: Tensor) -> int:
         """How many of the tensor's loop axes it shares with its consumers."""
@@ -40,7 +40,7 @@ class Nest:
 
 def nest(schedule: Schedule) -> Nest:
     stages = find_stages(schedule)
-    pin_stages(stages)
+    apply_compute_at(stages)
     check_parallel_axes(stages)
     return Nest(schedule, stages, _Nesting(stages).arrange(stages, 0))
 
@@ -50,25 +50,27 @@ class _Nesting:
         # For each stage, those that must run after it, and how many loops it may share with each of them.
         self.followers: dict[Stage, dict[Stage, int]] = {stage: {} for stage in stages}
         for stage in stages:
-            for reader, links in stage.readers:
-                self._order(stage, reader, stage.position if stage.pinned else stage.match(reader, links)[0])
-            for reader, old_links in stage.waits_for:
-                in_step = old_links is not None and not any(halo.low or halo.high for halo in reader.halos.values())
-                self._order(reader, stage, stage.match(reader, old_links or ())[0] if in_step else 0)
+            for reader, index_map in stage.readers:
+                self._order(
+                    stage, reader, stage.position if stage.has_compute_at else stage.match(reader, index_map)[0]
+                )
+            for reader, old_map in stage.waits_for:
+                zero_distance = old_map is not None and not any(halo.low or halo.high for halo in reader.halos.values())
+                self._order(reader, stage, stage.match(reader, old_map or ())[0] if zero_distance else 0)
 
     def _order(self, first: Stage, second: Stage, shared: int) -> None:
         self.followers[first][second] = min(shared, self.followers[first].get(second, shared))
 
-    def arrange(self, stages: list[Stage], depth: int) -> list[Loop | Stage]:
-        body: list[Loop | Stage] = []
+    def arrange(self, stages: list[Stage], depth: int) -> list[SharedLoop | Stage]:
+        body: list[SharedLoop | Stage] = []
         for cluster in self._clusters(stages, depth):
             if depth == len(cluster[0].loops):
                 body.append(cluster[0])
                 continue
             for stage in cluster:
-                if stage.readers and all(reader in cluster for reader, _ in stage.readers) and not stage.pinned:
+                if stage.readers and all(reader in cluster for reader, _ in stage.readers) and not stage.has_compute_at:
                     stage.position = depth + 1
-            body.append(Loop(depth, cluster, self.arrange(cluster, depth + 1)))
+            body.append(SharedLoop(depth, cluster, self.arrange(cluster, depth + 1)))
         return body
 
     def _clusters(self, stages: list[Stage], depth: int) -> list[list[Stage]]:
@@ -88,8 +90,10 @@ class _Nesting:
             if not home[stage]:
                 clusters.insert(limit, home[stage])
             home[stage].insert(0, stage)
-            if stage.pinned and stage.position > depth:
-                _check_pinned(stage, [reader for reader, _ in stage.readers if home[reader] is not home[stage]], depth)
+            if stage.has_compute_at and stage.position > depth:
+                _check_compute_at(
+                    stage, [reader for reader, _ in stage.readers if home[reader] is not home[stage]], depth
+                )
         return clusters
 
 
@@ -100,7 +104,7 @@ def _same_loop(stage: Stage, other: Stage, depth: int) -> bool:
     return stage.size(ours) == other.size(theirs) and stage.parallel_type(ours) is other.parallel_type(theirs)
 
 
-def _check_pinned(stage: Stage, readers_apart: Sequence[Stage], depth: int) -> None:
+def _check_compute_at(stage: Stage, readers_apart: Sequence[Stage], depth: int) -> None:
     if readers_apart:
         raise ScheduleError(
             f"`{stage.tensor.name}` cannot share axis {depth} with {readers_apart[0].tensor}: one of them needs a "

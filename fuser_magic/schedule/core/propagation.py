@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from fuser_magic.domains import IterDomain, Parallel, Replayed, consumer_as_producer, producer_as_consumer
 from fuser_magic.graph.nodes import Elementwise
-from fuser_magic.schedule.core.record import Step
+from fuser_magic.schedule.core.record import ScheduleStep
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.tensor import Tensor
 
@@ -61,7 +61,7 @@ def _replay(tensor: Tensor, target: Tensor, axis_map: Mapping[IterDomain, IterDo
     replayed = replay(tensor.domain, target.domain, None, axis_map)
     parallel = dict(_parallel_types(target, replayed.axis_map, replayed.domain.loop))
     replayed = Replayed(replace(replayed.domain, parallel=parallel), *replayed[1:])
-    tensor.schedule.record.append(Step.of_replay(tensor, replay.__name__.replace("_", " "), target, replayed))
+    tensor.schedule.record.append(ScheduleStep.of_replay(tensor, replay.__name__.replace("_", " "), target, replayed))
     tensor.domain = replayed.domain
 
 
@@ -81,10 +81,10 @@ def _parallel_types(
 def _edges(schedule: Schedule) -> dict[Tensor, list[_Edge]]:
     edges: dict[Tensor, list[_Edge]] = {tensor: [] for tensor in schedule.tensors}
     for consumer in schedule.tensors:
-        for place, (producer, links) in enumerate(consumer.operands):
+        for place, (producer, index_map) in enumerate(consumer.operands):
             if isinstance(consumer.node, Elementwise):
-                links = consumer.node.links(place)  # with the broadcast axes, which replay transforms too
-            axis_map = consumer.axis_map(producer, links)
+                index_map = consumer.node.index_map(place)  # with the broadcast axes, which replay transforms too
+            axis_map = consumer.axis_map(producer, index_map)
             edges[consumer].append((producer, axis_map, True))
             edges[producer].append((consumer, {ours: theirs for theirs, ours in axis_map.items()}, False))
     return edges

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Step:
+class ScheduleStep:
     """A transform that a scheduler asked for, or one replay of a neighbour, the target."""
 
     tensor: str
@@ -27,9 +27,11 @@ class Step:
     axis_map: Mapping[IterDomain, IterDomain] = field(default_factory=dict)
 
     @staticmethod
-    def of_replay(tensor: Tensor, action: str, target: Tensor, replayed: Replayed) -> Step:
+    def of_replay(tensor: Tensor, action: str, target: Tensor, replayed: Replayed) -> ScheduleStep:
         domain, position, axis_map, events = replayed
-        return Step(tensor.name, action, tensor.domain, domain, target.name, target.domain, position, events, axis_map)
+        return ScheduleStep(
+            tensor.name, action, tensor.domain, domain, target.name, target.domain, position, events, axis_map
+        )
 
 
 class PlainData:
@@ -63,7 +65,7 @@ class PlainData:
             ],
         }
 
-    def step(self, step: Step) -> list[dict[str, Any]]:
+    def step(self, step: ScheduleStep) -> list[dict[str, Any]]:
         """One entry for each transform that the step made or replayed."""
         common = {
             "tensor": step.tensor,

@@ -8,9 +8,22 @@ from fuser_magic.domains import IterDomain, Kind, TensorDomain
 from fuser_magic.errors import ScheduleError
 from fuser_magic.fusion.groups import Group
 from fuser_magic.fusion.writes import Hazards
-from fuser_magic.graph.index_maps import Links
-from fuser_magic.graph.nodes import TINY, Constant, Join, Lookup, Node, Part, Reduce, Reshape, Roll, Scalar, View, Write
-from fuser_magic.schedule.core.record import Step
+from fuser_magic.graph.index_maps import IndexMap
+from fuser_magic.graph.nodes import (
+    TINY,
+    Concat,
+    Constant,
+    Gather,
+    Node,
+    Part,
+    Reduce,
+    Reshape,
+    Roll,
+    Scalar,
+    View,
+    Write,
+)
+from fuser_magic.schedule.core.record import ScheduleStep
 from fuser_magic.schedule.core.sizes import Sizes
 from fuser_magic.schedule.core.tensor import Tensor
 from fuser_magic.schedule.core.view_domains import reshaped, sliced
@@ -22,7 +35,7 @@ class Schedule:
         self.group = group
         self.scheduler = "manual"
         self.tensors: list[Tensor] = []  # producers first
-        self.record: list[Step] = []
+        self.record: list[ScheduleStep] = []
         self.by_node: dict[Node, Tensor] = {}
         self._sizes = Sizes(group, fixed_dims)
         self._taken = {name for names in group.names.values() for name in names}
@@ -78,13 +91,13 @@ class Schedule:
         tensor = Tensor(self, node, name, domain)
         tensor.is_source = is_source
         if not is_source:
-            tensor.operands = [(self.by_node[operand], _known(links)) for operand, links in node.reads]
+            tensor.operands = [(self.by_node[operand], _known(index_map)) for operand, index_map in node.reads]
             tensor.starts = [self._sizes.number(start, "start") for start in _starts(node)]
         if array in self.group.strides:
             tensor.strides = self._sizes.strides(self.group.strides[array], [axis.extent for axis in tensor.result])
         if isinstance(node, Part):
             tensor.offset = self._sizes.offset(node, self.group.strides[array])
-        if isinstance(node, Lookup) and not is_source:
+        if isinstance(node, Gather) and not is_source:
             tensor.operands[0][0].has_own_loops = True
         return tensor
 
@@ -98,10 +111,12 @@ class Schedule:
 
 def _starts(node: Node) -> list[int]:
     if isinstance(node, View):
-        return [pick.start for pick in node.picks]
-    return node.starts if isinstance(node, Join) else [node.shift] if isinstance(node, Roll) else []
+        return [view_index.start for view_index in node.view_map]
+    return node.starts if isinstance(node, Concat) else [node.shift] if isinstance(node, Roll) else []
 
 
-def _known(links: Links) -> Links:
+def _known(index_map: IndexMap) -> IndexMap:
     """Loops can be shared across a shift only if the kernel has it compiled in."""
-    return tuple(link if link and link.exact and link.start <= TINY else None for link in links)
+    return tuple(
+        axis_index if axis_index and axis_index.exact and axis_index.start <= TINY else None for axis_index in index_map
+    )

@@ -24,10 +24,10 @@ class Sizes:
         self._numbers: dict[tuple[str, int], Index] = {}
         self._count = itertools.count()
         for node in group.nodes:
-            for operand, links in () if node in self._sources else node.reads:
-                for position, link in zip(self._result_axes(operand), links):
-                    if link and link.whole:
-                        self._equal.join((operand, position), (node, link.axis))
+            for operand, index_map in () if node in self._sources else node.reads:
+                for position, axis_index in zip(self._result_axes(operand), index_map):
+                    if axis_index and axis_index.whole:
+                        self._equal.join((operand, position), (node, axis_index.axis))
         for section, space in enumerate(group.sections):
             for stage, dims in space.dims.items():
                 for position, dim in enumerate(dims):

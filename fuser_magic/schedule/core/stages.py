@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fuser_magic.domains import IterDomain, Merge, Parallel
-from fuser_magic.graph.index_maps import Link, Links, compose
+from fuser_magic.graph.index_maps import AxisIndex, IndexMap, compose
 from fuser_magic.graph.nodes import Write
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.tensor import Tensor
@@ -26,15 +26,15 @@ class Halo(NamedTuple):
 @dataclass(eq=False)
 class Stage:
     tensor: Tensor
-    readers: list[tuple[Stage, Links]]
+    readers: list[tuple[Stage, IndexMap]]
     inlined: list[Tensor] = field(default_factory=list)  # consumers first, down to what it loads
     loops: list[IterDomain] = field(default_factory=list)  # outermost first; the vector axis is apart
     lane: IterDomain | None = None
     threads: list[IterDomain] = field(default_factory=list)  # those of a GPU block are apart too; x comes last
     shareable: int = 0  # how many leading loops it may share with other stages
     position: int = 0  # how many it shares with all its readers; its buffer holds one pass of the rest
-    waits_for: list[tuple[Stage, Links | None]] = field(default_factory=list)  # readers of what it overwrites
-    pinned: bool = False  # compute_at fixed the position
+    waits_for: list[tuple[Stage, IndexMap | None]] = field(default_factory=list)  # readers of what it overwrites
+    has_compute_at: bool = False  # compute_at fixed the position
     rolls: bool = False  # store_at lets the buffer outlive the innermost shared loop
     extents: dict[IterDomain, Index] = field(default_factory=dict)  # as the loops run, which a host may dictate
     widening: dict[IterDomain, int] = field(default_factory=dict)
@@ -70,12 +70,14 @@ class Stage:
         self.loops = [axis for axis in axes if axis is not self.lane]
         self.shareable = axes.index(self.lane) if self.lane else len(axes)
 
-    def match(self, reader: Stage, links: Links, most: int | None = None) -> tuple[int, dict[IterDomain, IterDomain]]:
+    def match(
+        self, reader: Stage, index_map: IndexMap, most: int | None = None
+    ) -> tuple[int, dict[IterDomain, IterDomain]]:
         """How many leading loops mean the same here and in `reader`, and which of its axes ours then are."""
         linked = {
-            axis: reader.tensor.axes[link.axis]
-            for axis, link in zip(self.tensor.result, links)
-            if link and link.step == 1 and (link.whole or self.pinned)
+            axis: reader.tensor.axes[axis_index.axis]
+            for axis, axis_index in zip(self.tensor.result, index_map)
+            if axis_index and axis_index.step == 1 and (axis_index.whole or self.has_compute_at)
         }
         pairs: dict[IterDomain, IterDomain] = {}
 
@@ -111,12 +113,12 @@ class Stage:
     def crosses_threads(self) -> bool:
         """Whether one thread of a block may read what another computed."""
         owning = [axis for axis in self.threads if not axis.is_reduction]
-        for reader, links in self.readers if owning else ():
-            pairs = self.match(reader, links, self.position)[1]
+        for reader, index_map in self.readers if owning else ():
+            pairs = self.match(reader, index_map, self.position)[1]
             sides = {theirs: reader.parallel_type(theirs) for theirs in reader.threads}
             if not all(axis in pairs and sides.get(pairs[axis]) is self.parallel_type(axis) for axis in owning):
                 return True
-            if any(link and not link.whole for link in links):
+            if any(axis_index and not axis_index.whole for axis_index in index_map):
                 return True
         return False
 
@@ -131,7 +133,7 @@ class Stage:
 
 def find_stages(schedule: Schedule) -> list[Stage]:
     """The stages, producers first, with their loops as their own domains give them."""
-    uses: dict[Tensor, dict[tuple[Stage, Links], None]] = {tensor: {} for tensor in schedule.tensors}
+    uses: dict[Tensor, dict[tuple[Stage, IndexMap], None]] = {tensor: {} for tensor in schedule.tensors}
     stages = []
     for tensor in reversed(schedule.tensors):
         readers = list(uses[tensor])
@@ -141,25 +143,26 @@ def find_stages(schedule: Schedule) -> list[Stage]:
         if not tensor.is_source and (needs_loops or _is_needed_again(tensor, readers)):
             stages.append(Stage(tensor, readers))
             stages[-1].take_loops()
-            readers = [(stages[-1], tuple(map(Link, range(len(tensor.axes)))))]
-        for operand, links in tensor.operands:
-            uses[operand].update(((reader, compose(outer, links)), None) for reader, outer in readers)
+            readers = [(stages[-1], tuple(map(AxisIndex, range(len(tensor.axes)))))]
+        for operand, index_map in tensor.operands:
+            uses[operand].update(((reader, compose(outer, index_map)), None) for reader, outer in readers)
     for stage in stages:
         if isinstance(write := stage.tensor.node, Write):
             for array in write.clobbers:
                 reads = uses[schedule.by_node[array]] if array in schedule.by_node else ()
                 stage.waits_for += [
-                    (r, links if array is write.replaces else None) for r, links in reads if r is not stage
+                    (r, index_map if array is write.replaces else None) for r, index_map in reads if r is not stage
                 ]
     return stages[::-1]
 
 
-def _is_needed_again(tensor: Tensor, readers: list[tuple[Stage, Links]]) -> bool:
+def _is_needed_again(tensor: Tensor, readers: list[tuple[Stage, IndexMap]]) -> bool:
     """Whether it is read once more after a reduction over one of its axes, which makes it a persistent buffer."""
     if not tensor.may_persist or not tensor.operands or len(readers) < 2:
         return False
     stages = {reader for reader, _ in readers}
     return any(
-        any(link and reader.tensor.axes[link.axis].is_reduction for link in links) and reader.downstream & stages
-        for reader, links in readers
+        any(axis_index and reader.tensor.axes[axis_index.axis].is_reduction for axis_index in index_map)
+        and reader.downstream & stages
+        for reader, index_map in readers
     )

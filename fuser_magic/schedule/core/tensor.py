@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fuser_magic.domains import IterDomain, Parallel, TensorDomain, producer_as_consumer
 from fuser_magic.errors import ScheduleError
-from fuser_magic.graph.index_maps import Link, Links, compose
+from fuser_magic.graph.index_maps import AxisIndex, IndexMap, compose
 from fuser_magic.graph.nodes import Node, View
-from fuser_magic.schedule.core.record import Step
+from fuser_magic.schedule.core.record import ScheduleStep
 from fuser_magic.symbolic import ZERO, Index
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Tensor:
         self.domain = domain
         self.axes = domain.logical  # the axes that its definition is written in
         self.result = domain.result  # the axes that its consumers index
-        self.operands: list[tuple[Tensor, Links]] = []
+        self.operands: list[tuple[Tensor, IndexMap]] = []
         self.starts: Sequence[Index] = ()  # of a view along each axis, of a join's pieces, or a roll's shift
         self.strides: Sequence[Index] | None = None  # if it lives in one of the kernel's arguments
         self.offset = ZERO  # of its first element there
@@ -92,20 +92,20 @@ class Tensor:
         partial = Tensor(self.schedule, self.node, self.schedule.unused_name(f"{self.name}_rf"), first)
         partial.axes, partial.operands = first.root, self.operands
         self.axes, self.result = self.domain.logical, self.domain.result
-        self.operands = [(partial, tuple(None if a.is_broadcast else Link(n) for n, a in enumerate(self.axes)))]
+        self.operands = [(partial, tuple(None if a.is_broadcast else AxisIndex(n) for n, a in enumerate(self.axes)))]
         self.transformed = partial.transformed = True
         self.schedule.tensors.insert(self.schedule.tensors.index(self), partial)
-        self.schedule.record += [Step(t.name, action, before, t.domain) for t in (partial, self)]
+        self.schedule.record += [ScheduleStep(t.name, action, before, t.domain) for t in (partial, self)]
         return partial
 
     def compute_at(self, consumer: Tensor, position: int) -> Tensor:
         """Shares the first `position` loops of `consumer`, and keeps only what those iterations need."""
         self.computed_at = anchor = self._anchor("compute_at", consumer, position)
-        links = consumer.links_to(self) or ()
-        axis_map = consumer.axis_map(self, links)
+        index_map = consumer.index_map_to(self) or ()
+        axis_map = consumer.axis_map(self, index_map)
         replayed = producer_as_consumer(self.domain, consumer.domain, anchor.position, axis_map)
         action = f"compute_at({consumer.name}, {anchor.position})"
-        self.schedule.record.append(Step.of_replay(self, action, consumer, replayed))
+        self.schedule.record.append(ScheduleStep.of_replay(self, action, consumer, replayed))
         self.domain, self.has_own_loops, consumer.has_own_loops = replayed.domain, True, True
         return self
 
@@ -113,19 +113,23 @@ class Tensor:
         """Keeps the storage inside only the first `position` loops, so that rows computed earlier are reused."""
         self.stored_at, self.has_own_loops = self._anchor("store_at", consumer, position), True
         action = f"store_at({consumer.name}, {self.stored_at.position})"
-        self.schedule.record.append(Step(self.name, action, self.domain, self.domain))
+        self.schedule.record.append(ScheduleStep(self.name, action, self.domain, self.domain))
         return self
 
-    def axis_map(self, producer: Tensor, links: Links) -> dict[IterDomain, IterDomain]:
+    def axis_map(self, producer: Tensor, index_map: IndexMap) -> dict[IterDomain, IterDomain]:
         """Our axes that run in step with axes of `producer`, perhaps shifted."""
-        return {self.axes[link.axis]: axis for axis, link in zip(producer.result, links) if link and link.step == 1}
+        return {
+            self.axes[axis_index.axis]: axis
+            for axis, axis_index in zip(producer.result, index_map)
+            if axis_index and axis_index.step == 1
+        }
 
-    def links_to(self, producer: Tensor) -> Links | None:
+    def index_map_to(self, producer: Tensor) -> IndexMap | None:
         """How we read `producer`, along the first path that leads to it."""
-        paths: dict[Tensor, Links] = {self: tuple(map(Link, range(len(self.axes))))}
+        paths: dict[Tensor, IndexMap] = {self: tuple(map(AxisIndex, range(len(self.axes))))}
         for tensor in reversed(self.schedule.tensors):
-            for operand, links in tensor.operands if tensor in paths else ():
-                composed = compose(paths[tensor], links)
+            for operand, index_map in tensor.operands if tensor in paths else ():
+                composed = compose(paths[tensor], index_map)
                 if operand is producer:
                     return composed
                 by_axis = dict(zip(operand.result, composed))
@@ -134,8 +138,8 @@ class Tensor:
 
     def _anchor(self, verb: str, consumer: Tensor, position: int) -> Anchor:
         with self._blamed():
-            if not isinstance(consumer, Tensor) or consumer.links_to(self) is None:
-                users = [t.name for t in self.schedule.tensors if t.links_to(self) is not None]
+            if not isinstance(consumer, Tensor) or consumer.index_map_to(self) is None:
+                users = [t.name for t in self.schedule.tensors if t.index_map_to(self) is not None]
                 given = getattr(consumer, "name", repr(consumer))
                 raise ScheduleError(f"{verb} needs a tensor that uses it, not {given}: {', '.join(users) or 'none do'}")
             rank = len(consumer.domain.loop)
@@ -148,7 +152,7 @@ class Tensor:
         with self._blamed():
             self.domain = change()
         self.transformed = self.has_own_loops = True
-        self.schedule.record.append(Step(self.name, action, before, self.domain))
+        self.schedule.record.append(ScheduleStep(self.name, action, before, self.domain))
         return self
 
     @contextlib.contextmanager

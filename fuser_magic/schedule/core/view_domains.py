@@ -10,7 +10,7 @@ from fuser_magic.graph.nodes import Reshape, View
 
 def sliced(view: View, sources: Sequence[IterDomain], axes: Sequence[IterDomain]) -> TensorDomain:
     root, logical, steps = list(axes), list(axes), []
-    for source, (axis, start, step) in zip(sources, view.picks):
+    for source, (axis, start, step) in zip(sources, view.view_map):
         if axis is not None and step == 1 and 1 < view.shape[axis] < source.extent.value:
             root[axis] = IterDomain(source.extent)
             steps.append(Resize((root[axis],), -start, start + view.shape[axis] - source.extent.value))

@@ -53,8 +53,8 @@ def erfc(x: Value) -> Value:
         return in_double(erfc, x)
     size = at_most(magnitude(x), 28)
     square, square_error = exact_product(size, size)
-    bend = SQRT_PI[8][1] - polynomial(size, ERFC_P) / polynomial(size, ERFC_Q)
-    tail = precise_exp(-square, -square_error) / muladd(size, SQRT_PI[8][0], muladd(size, bend, 1))
+    jump = SQRT_PI[8][1] - polynomial(size, ERFC_P) / polynomial(size, ERFC_Q)
+    tail = precise_exp(-square, -square_error) / muladd(size, SQRT_PI[8][0], muladd(size, jump, 1))
     return (x < 0).select(2 - tail, tail)
 
 

@@ -6,7 +6,7 @@ It is entered with the GIL, and lets go of it unless the work is over sooner tha
 from __future__ import annotations
 
 from fuser_magic.backends.cpu.builder import INDEX, Function, Module, Operand, Value
-from fuser_magic.backends.cpu.native.pool import JOB, SEAT, define_pool
+from fuser_magic.backends.cpu.native.pool import JOB, WORKER_SLOT, define_pool
 from fuser_magic.backends.cpu.native.records import (
     ARENA_SLOT,
     CACHE_LINE,
@@ -15,10 +15,10 @@ from fuser_magic.backends.cpu.native.records import (
     ZERO_SLOT,
     Account,
     Interrupts,
-    Plan,
+    PhaseRecord,
     Record,
     Request,
-    Step,
+    TableHeader,
 )
 from fuser_magic.backends.cpu.native.system import atomic_load, call, now
 from fuser_magic.backends.cpu.pointers import Pointer
@@ -46,16 +46,16 @@ def _least(a: Value, b: Operand) -> Value:
     return (a < b).select(a, b)
 
 
-def _turns_in_round(turns: Value, nanoseconds: Value) -> Value:
-    """How many turns all tiles can take in `_LONGEST_ROUND`, if `turns` took so long. Only then can a loop stop."""
-    return (turns * _LONGEST_ROUND).truncated_quotient(nanoseconds + 1) + 1
+def _iterations_in_round(iterations: Value, nanoseconds: Value) -> Value:
+    """How many iterations all tiles can take in `_LONGEST_ROUND`, if so many took so long. A loop stops only then."""
+    return (iterations * _LONGEST_ROUND).truncated_quotient(nanoseconds + 1) + 1
 
 
 class _Driver:
     def __init__(self, function: Function) -> None:
         self.function, self.zero = function, function.constant(0, INDEX)
         self.request = Record(Request._fields, function.parameter("request"))
-        self.plan = Record(Plan._fields, self.request["plan"])
+        self.plan = Record(TableHeader._fields, self.request["plan"])
         self.job = Record(JOB, Pointer.on_stack(function, INDEX, len(JOB)).address)
         self.slots = self._words(self.plan["scalars"] + self.request["array_count"] + FIRST_SCALAR_SLOT)
         self.frame, self.odd_frame = (self._words(self.plan["longest_frame"]) for _ in range(2))
@@ -66,30 +66,32 @@ class _Driver:
         return Pointer(self.function, self.function.assign(f"alloca i64, {count}"), INDEX)
 
     def define(self) -> None:
-        function, job, turns = self.function, self.job, self.request["turns"]
+        function, job, iterations = self.function, self.job, self.request["iterations"]
         self._fill_slots()
         job["frame"], job["odd_frame"] = self.frame.address, self.odd_frame.address
-        job["seats"] = Pointer.on_stack(function, INDEX, len(SEAT)).address
+        job["worker_slots"] = Pointer.on_stack(function, INDEX, len(WORKER_SLOT)).address
         job["workspaces"] = (self.slots + ARENA_SLOT).load() + self.plan["workspaces"]
         job["workspace_bytes"] = self.plan["workspace_bytes"]
         job["interrupts"] = self.plan["interrupts"]
         job["cancelled"] = job["has_raised"] = job["thread_state"] = job["next_signal_check"] = 0
-        with function.when((self.plan["nanoseconds"] > _TINY) | (turns > 1)):
+        with function.when((self.plan["nanoseconds"] > _TINY) | (iterations > 1)):
             job["thread_state"] = call(function, "PyEval_SaveThread")
 
-        turn, interrupts = function.variable(self.zero), Record(Interrupts._fields, self.plan["interrupts"])
-        in_round = function.variable(_turns_in_round(self.zero.like(1), self.plan["nanoseconds"]))
-        with function.loop_while(lambda: (turn.get() < turns) & self.halted.get().equals(0)):
-            share = (turn.get() > 0).select(self.zero.like(_SHARE_IN_LOOP), _SHARE)
-            at_once = _least(_least(turns - turn.get(), self._step(self.zero)["tile_turns"]), in_round.get())
+        iteration, interrupts = function.variable(self.zero), Record(Interrupts._fields, self.plan["interrupts"])
+        in_round = function.variable(_iterations_in_round(self.zero.like(1), self.plan["nanoseconds"]))
+        with function.loop_while(lambda: (iteration.get() < iterations) & self.halted.get().equals(0)):
+            share = (iteration.get() > 0).select(self.zero.like(_SHARE_IN_LOOP), _SHARE)
+            at_once = _least(
+                _least(iterations - iteration.get(), self._step(self.zero)["tile_iterations"]), in_round.get()
+            )
             started = self.clock.get()
-            job["turns"] = self.request["in_tiles"].differs(0).select(at_once, 1)
+            job["iterations"] = self.request["in_tiles"].differs(0).select(at_once, 1)
             with function.count(self.zero, self.plan["steps"]) as number, function.when(self.halted.get().equals(0)):
                 self._launch(self._step(number), share)
-            with function.when((job["turns"] & 1).differs(0)):
+            with function.when((job["iterations"] & 1).differs(0)):
                 self._swap_slots()
-            turn.set(turn.get() + job["turns"])
-            in_round.set(_turns_in_round(job["turns"], self.clock.get() - started))
+            iteration.set(iteration.get() + job["iterations"])
+            in_round.set(_iterations_in_round(job["iterations"], self.clock.get() - started))
             self.halted.set(self.halted.get() | job["has_raised"] | atomic_load(interrupts.pointer("arrived")))
 
         with function.when(job["thread_state"].differs(0)):
@@ -115,7 +117,7 @@ class _Driver:
             second.store(held)
 
     def _step(self, number: Value) -> Record:
-        return Record(Step._fields, self.plan.end.address + number * len(Step._fields) * WORD)
+        return Record(PhaseRecord._fields, self.plan.end.address + number * len(PhaseRecord._fields) * WORD)
 
     def _fill(self, frame: Pointer, step: Record) -> None:
         recipe = Pointer.at(step.address + step["frame"])
@@ -128,21 +130,21 @@ class _Driver:
         self._fill(self.frame, step)
         job["step"], job["chunk"], job["status"] = step.address, step["chunk"], 0
         job["can_cancel"] = step["can_cancel"] & self.request["can_cancel"]
-        with function.when(job["turns"] > 1):
+        with function.when(job["iterations"] > 1):
             job["chunk"] = step["tile"]
             self._swap_slots()
             self._fill(self.odd_frame, step)
             self._swap_slots()
-        worthwhile = (step["nanoseconds"] * job["turns"]).truncated_quotient(share)
+        worthwhile = (step["nanoseconds"] * job["iterations"]).truncated_quotient(share)
         job["threads"] = _least(_least(self.request["threads"], step["tasks"]), worthwhile)
         call(function, "run_job", job.address)
 
         account, time, status = (
-            Record(Account._fields, self.request["tally"] + step["account"]),
+            Record(Account._fields, self.request["counters"] + step["account"]),
             now(function),
             job["status"],
         )
-        account["launches"] += step["launches"] * job["turns"]
+        account["launches"] += step["launches"] * job["iterations"]
         account["nanoseconds"] += time - self.clock.get()
         account["status"] |= status
         self.clock.set(time)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from fuser_magic.backends.cpu.builder import INDEX, Function, Module, Operand, Value
-from fuser_magic.backends.cpu.native.records import Interrupts, Record, Step
+from fuser_magic.backends.cpu.native.records import Interrupts, PhaseRecord, Record
 from fuser_magic.backends.cpu.native.system import (
     GIVE_WAY,
     atomic,
@@ -25,14 +25,14 @@ from fuser_magic.backends.cpu.pointers import Pointer
 MOST_THREADS = 256
 
 JOB = (
-    *("step", "chunk", "turns", "frame", "odd_frame", "workspaces", "workspace_bytes", "seats", "threads"),
+    *("step", "chunk", "iterations", "frame", "odd_frame", "workspaces", "workspace_bytes", "worker_slots", "threads"),
     *("status", "can_cancel", "cancelled", "has_raised", "interrupts", "thread_state", "next_signal_check"),
 )
 POLL = ("function", "job", "number")  # a kernel calls the first word with the address of the three
-SEAT = ("next", "stop", "state", "job", "alarm_clock", "number")
-SEAT_BYTES = 128  # two cache lines, which processors fetch together
+WORKER_SLOT = ("next", "stop", "state", "job", "alarm_clock", "number")
+WORKER_SLOT_BYTES = 128  # two cache lines, which processors fetch together
 _POOL = ("busy", "helpers", "locked")  # it takes the room of one seat, and the seats follow it
-POOL_BYTES = SEAT_BYTES * (1 + MOST_THREADS)
+POOL_BYTES = WORKER_SLOT_BYTES * (1 + MOST_THREADS)
 
 _IDLE, _ASLEEP, _INVITED, _WORKING = range(4)
 _SPIN = 100_000  # nanoseconds that a thread waits before it sleeps
@@ -42,15 +42,15 @@ _BETWEEN_SIGNAL_CHECKS = 40_000_000
 
 
 def define_pool(module: Module) -> None:
-    """Defines `run_job(job)`, for a job whose `seats` is one seat of its own, and whose `threads` is a wish."""
-    module.globals["pool"] = f"@pool = global [{POOL_BYTES} x i8] zeroinitializer, align {SEAT_BYTES}"
-    module.globals.update(dict.fromkeys(("work", "hire", "run_job", "check_signals", "poll_job"), ""))
+    """Defines `run_job(job)`, for a job whose `slots` is one seat of its own, and whose `threads` is a wish."""
+    module.globals["pool"] = f"@pool = global [{POOL_BYTES} x i8] zeroinitializer, align {WORKER_SLOT_BYTES}"
+    module.globals.update(dict.fromkeys(("work", "spawn", "run_job", "check_signals", "poll_job"), ""))
     for symbol, parameters, define in (
         ("check_signals", "i64 %job", _check_signals),
         ("poll_job", "i64 %poll", _poll_job),
         ("work", "i64 %job, i64 %number", _work),
-        ("serve", "i64 %seat", _serve),
-        ("hire", "i64 %wanted", _hire),
+        ("serve", "i64 %slot", _serve),
+        ("spawn", "i64 %wanted", _spawn),
         ("run_job", "i64 %job", _run_job),
     ):
         function = module.function(f"internal i64 @{symbol}({parameters})")
@@ -62,8 +62,8 @@ def _pool(function: Function) -> Record:
     return Record(_POOL, function.value(f"ptrtoint [{POOL_BYTES} x i8]* @pool to i64", INDEX))
 
 
-def _seat(seats: Value, number: Operand) -> Record:
-    return Record(SEAT, seats + number * SEAT_BYTES)
+def _slot(slots: Value, number: Operand) -> Record:
+    return Record(WORKER_SLOT, slots + number * WORKER_SLOT_BYTES)
 
 
 def _check_signals(function: Function) -> None:
@@ -88,7 +88,7 @@ def _poll_job(function: Function) -> Value:
 
 def _work(function: Function) -> None:
     job, number = Record(JOB, function.parameter("job")), function.parameter("number")
-    step, threads = Record(Step._fields, job["step"]), job["threads"]
+    step, threads = Record(PhaseRecord._fields, job["step"]), job["threads"]
     phase = function.assign(f"inttoptr {step['function']} to i64 (i64, i64, i64, i64, i64)*")
     poll = Record(POLL, Pointer.on_stack(function, INDEX, len(POLL)).address)
     poll["function"] = function.value("ptrtoint i64 (i64)* @poll_job to i64", INDEX)
@@ -96,17 +96,17 @@ def _work(function: Function) -> None:
     workspace, chunk = job["workspaces"] + number * job["workspace_bytes"], job["chunk"]
     begin, status = function.variable(number), function.variable(number.like(0))
     with function.count(number, number + threads) as share:
-        seat = _seat(job["seats"], (share < threads).select(share, share - threads))
+        slot = _slot(job["worker_slots"], (share < threads).select(share, share - threads))
 
         def has_taken_tasks() -> Value:
-            begin.set(atomic("add", seat.pointer("next"), chunk))
-            return (begin.get() < seat["stop"]) & atomic_load(job.pointer("cancelled")).equals(0)
+            begin.set(atomic("add", slot.pointer("next"), chunk))
+            return (begin.get() < slot["stop"]) & atomic_load(job.pointer("cancelled")).equals(0)
 
         with function.loop_while(has_taken_tasks):
             first = begin.get()
-            end = (first + chunk < seat["stop"]).select(first + chunk, seat["stop"])
-            with function.count(number.like(0), job["turns"]) as turn:
-                frame = (turn & 1).equals(0).select(job["frame"], job["odd_frame"])
+            end = (first + chunk < slot["stop"]).select(first + chunk, slot["stop"])
+            with function.count(number.like(0), job["iterations"]) as iteration:
+                frame = (iteration & 1).equals(0).select(job["frame"], job["odd_frame"])
                 arguments = f"{frame}, {first}, {end}, {workspace}, {poll.address}"
                 status.set(function.value(f"call i64 {phase}({arguments})", INDEX) | status.get())
             call(function, "poll_job", poll.address)
@@ -116,17 +116,17 @@ def _work(function: Function) -> None:
 
 def _serve(function: Function) -> None:
     """The life of a helper thread."""
-    seat = Record(SEAT, function.parameter("seat"))
-    state = seat.pointer("state")
+    slot = Record(WORKER_SLOT, function.parameter("slot"))
+    state = slot.pointer("state")
     with function.loop_while(lambda: function.constant(1, bool)):
         bedtime = now(function) + _SPIN
         with function.loop_while(lambda: atomic_load(state).equals(_IDLE) & (now(function) < bedtime)):
             is_early = now(function) < bedtime - (_SPIN - _SPIN_GREEDILY)
             function.either(is_early, lambda: pause(function), lambda: call(function, GIVE_WAY))
         with function.when(now(function) >= bedtime), function.when(replace_if(state, _IDLE, _ASLEEP)):
-            call(function, "PyThread_acquire_lock_timed", seat["alarm_clock"], -1, 0)
+            call(function, "PyThread_acquire_lock_timed", slot["alarm_clock"], -1, 0)
         with function.when(replace_if(state, _INVITED, _WORKING)):
-            call(function, "work", seat["job"], seat["number"])
+            call(function, "work", slot["job"], slot["number"])
             atomic("xchg", state, _IDLE)
 
 
@@ -138,52 +138,52 @@ def _held_lock(function: Function) -> Value:
     return lock
 
 
-def _hire(function: Function) -> None:
+def _spawn(function: Function) -> None:
     """Starts helpers until there are as many as wanted, or the system refuses."""
     pool = _pool(function)
     serve = function.value("ptrtoint i64 (i64)* @serve to i64", INDEX)
     with function.count(pool["helpers"], function.parameter("wanted")):
-        seat = _seat(pool.address + SEAT_BYTES, pool["helpers"] + 1)
-        seat["number"] = pool["helpers"] + 1
-        with function.when(seat["alarm_clock"].equals(0)):
-            seat["alarm_clock"] = _held_lock(function)
+        slot = _slot(pool.address + WORKER_SLOT_BYTES, pool["helpers"] + 1)
+        slot["number"] = pool["helpers"] + 1
+        with function.when(slot["alarm_clock"].equals(0)):
+            slot["alarm_clock"] = _held_lock(function)
         with function.when(pool["locked"].equals(0)):
             pool["locked"] = _held_lock(function)
-        with function.when(seat["alarm_clock"].differs(0) & pool["locked"].differs(0)):
-            thread = call(function, "PyThread_start_new_thread", serve, seat.address)
+        with function.when(slot["alarm_clock"].differs(0) & pool["locked"].differs(0)):
+            thread = call(function, "PyThread_start_new_thread", serve, slot.address)
             pool["helpers"] += thread.convert(np.int32).differs(-1).convert(INDEX)
 
 
 def _run_job(function: Function) -> None:
     job, pool = Record(JOB, function.parameter("job")), _pool(function)
-    own_seat, wanted, has_pool = job["seats"], job["threads"], function.variable(function.constant(0, bool))
+    own_slot, wanted, has_pool = job["worker_slots"], job["threads"], function.variable(function.constant(0, bool))
     job["threads"] = 1
     with function.when(wanted > 1), function.when(replace_if(pool.pointer("busy"), 0, 1)):
         has_pool.set(function.constant(1, bool))
-        call(function, "hire", wanted - 1)
+        call(function, "spawn", wanted - 1)
         job["threads"] = (pool["helpers"] < wanted).select(pool["helpers"] + 1, wanted)
-        job["seats"] = pool.address + SEAT_BYTES
-    seats, threads, tasks = job["seats"], job["threads"], Record(Step._fields, job["step"])["tasks"]
+        job["worker_slots"] = pool.address + WORKER_SLOT_BYTES
+    slots, threads, tasks = job["worker_slots"], job["threads"], Record(PhaseRecord._fields, job["step"])["tasks"]
     with function.count(threads.like(0), threads) as number:
-        seat = _seat(seats, number)
-        seat["next"] = (tasks * number).truncated_quotient(threads)
-        seat["stop"] = (tasks * (number + 1)).truncated_quotient(threads)
-        seat["job"] = job.address
+        slot = _slot(slots, number)
+        slot["next"] = (tasks * number).truncated_quotient(threads)
+        slot["stop"] = (tasks * (number + 1)).truncated_quotient(threads)
+        slot["job"] = job.address
     with function.count(threads.like(1), threads) as number:
-        seat = _seat(seats, number)
-        with function.when(atomic("xchg", seat.pointer("state"), _INVITED).equals(_ASLEEP)):
-            call(function, "PyThread_release_lock", seat["alarm_clock"])
+        slot = _slot(slots, number)
+        with function.when(atomic("xchg", slot.pointer("state"), _INVITED).equals(_ASLEEP)):
+            call(function, "PyThread_release_lock", slot["alarm_clock"])
     call(function, "work", job.address, 0)
     with function.count(threads.like(1), threads) as number:
-        _dismiss(_seat(seats, number), pool)
+        _join(_slot(slots, number), pool)
     with function.when(has_pool.get()):
-        job["seats"] = own_seat
+        job["worker_slots"] = own_slot
         atomic("xchg", pool.pointer("busy"), 0)
 
 
-def _dismiss(seat: Record, pool: Record) -> None:
+def _join(slot: Record, pool: Record) -> None:
     """Withdraws the invitation, or waits for the helper's last chunk: asleep in the end, in case it needs our core."""
-    function, state = seat.address.function, seat.pointer("state")
+    function, state = slot.address.function, slot.pointer("state")
     replace_if(state, _INVITED, _IDLE)
     patience = now(function) + _SPIN
     with function.loop_while(lambda: atomic_load(state).equals(_WORKING)):

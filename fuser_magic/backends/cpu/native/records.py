@@ -19,16 +19,16 @@ class Request(NamedTuple):
     arrays: int  # the id of a tuple of arrays
     array_count: int
     arena: int  # the id of the array that holds intermediates, scratch and workspaces
-    tally: int
+    counters: int
     threads: int
     alarm: int  # the status bit that ends the run, if any
     can_cancel: int  # 1 for a single run, which an interrupt may abandon before it writes in place
-    turns: int
+    iterations: int
     in_tiles: int  # 1 if the plan has one step, whose tasks can take their turns apart
     swapped: int  # how many slots are exchanged after each turn, in pairs
 
 
-class Plan(NamedTuple):
+class TableHeader(NamedTuple):
     """A program. Its steps follow it. Its slots hold zero, the arena's address, the scalars, and array addresses."""
 
     steps: int
@@ -40,14 +40,14 @@ class Plan(NamedTuple):
     workspace_bytes: int
 
 
-class Step(NamedTuple):
+class PhaseRecord(NamedTuple):
     """One phase of a kernel."""
 
     function: int
     tasks: int
     chunk: int  # how many tasks a thread takes at a time
     tile: int  # the same, if it takes them through many turns
-    tile_turns: int  # and through how many
+    tile_iterations: int  # and through how many
     nanoseconds: int
     frame: int  # where its recipe is, in bytes from the step: for each word, a slot and what to add to it
     frame_words: int
