@@ -38,7 +38,7 @@ def hide_our_frames(error: BaseException) -> None:
     line = None  # of a transparent frame, for the frame that called it
     for kept in reversed(entries):
         code = kept.tb_frame.f_code
-        if code.co_name == "<lambda>" and code in TRANSPARENT_CODE:
+        if code in TRANSPARENT_CODE:
             line = line or kept.tb_lineno
         elif not code.co_filename.startswith(_PACKAGE):
             entry, line = TracebackType(entry, kept.tb_frame, kept.tb_lasti, line or kept.tb_lineno or 0), None

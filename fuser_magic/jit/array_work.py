@@ -68,12 +68,13 @@ def is_array(value: Any) -> bool:
     kind = class_of(value)
     if library_of(kind) not in ARRAY_LIBRARIES:
         return issubclass(kind, np.ndarray)
-    return getattr(kind, "__array_ufunc__", None) is not None and getattr(value, "ndim", 1) > 0
+    return getattr(kind, "__array_ufunc__", None) is not None and _rank_of(value) != 0
 
 
-def _rank_of(array: Any) -> int:
-    rank: int = vars(np.ndarray)["ndim"].__get__(array) if issubclass(type(array), np.ndarray) else array.ndim
-    return rank
+def _rank_of(array: Any) -> int | None:
+    if issubclass(type(array), np.ndarray):
+        return int(vars(np.ndarray)["ndim"].__get__(array))
+    return array.ndim if defines(class_of(array), "ndim") else None
 
 
 def _is_labelled(array: Any) -> bool:

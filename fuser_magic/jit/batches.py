@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fuser_magic.frontend.trace.classes import class_of
+from fuser_magic.frontend.trace.classes import class_of, is_immutable
 
 if TYPE_CHECKING:
     from fuser_magic.jit.session import Session
@@ -34,7 +34,10 @@ class LoopBatches:
         self._is_endless = iterable is ENDLESS
         self._range = iter(iterable) if type(iterable) is range else None
         self._length = _length_of(iterable)
-        self._items = itertools.chain(self._range or iterable, self._note_the_end())
+        items = () if self._is_endless else self._range or iter(iterable)
+        if not is_immutable(type(items)):  # `chain` would call the iterator's own `__iter__`, which `for` does not
+            items = map(next, itertools.repeat(items))  # type: ignore[arg-type]
+        self._items = itertools.chain(items, self._note_the_end())
         self._ticks: list[None] = []
         self._iterations = self._size = 0
         self._rest, self._launches, self._started = _FIRST_REST, 0, 0.0

@@ -113,6 +113,9 @@ class Frame:
         if isinstance(self.code_unit.steps[self._step].node, ast.expr):
             self.values[self._step] = value
 
+    def defers(self, number: int, variables: FunctionType) -> bool:
+        return self.code_unit.defers(number, variables)
+
     def deferred(self, number: int, part: FunctionType) -> FunctionType:
         return self.code_unit.deferred(number, part)
 

@@ -6,9 +6,10 @@ import ast
 import bisect
 import functools
 import linecache
+import sys
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fuser_magic.errors import TRANSPARENT_CODE
@@ -22,8 +23,10 @@ if TYPE_CHECKING:
     from fuser_magic.jit.inline_cache import InlineCache
     from fuser_magic.jit.session import Session
 
-PLACEHOLDER = "<the frame>"
+PLACEHOLDER = "\0frame\0"
 """A constant in rewritten code that `with_constant` replaces, so that no name of ours enters the user's namespace."""
+
+_EMPTY = CellType()
 
 RUNNING: ContextVar[Session] = ContextVar("session")
 
@@ -53,8 +56,13 @@ class InstrumentedCode:
         return liveness.Liveness(self.block, frozenset())
 
     @functools.cached_property
+    def read_by_sums(self) -> frozenset[str]:
+        """What generators that are given to `sum` read. Only the built-in one is sure to use them up at once."""
+        return liveness.names_read_indirectly(self._body, False) - self._read_indirectly
+
+    @functools.cached_property
     def _read_indirectly(self) -> frozenset[str]:
-        names = liveness.names_read_indirectly(self._body)
+        names = liveness.names_read_indirectly(self._body, True)
         return self.droppable if liveness.REFLECTIVE.intersection(liveness.names_read(self._body)) else names
 
     def enclosing(self, index: int) -> list[Statement]:
@@ -79,15 +87,23 @@ class InstrumentedCode:
         calls = liveness.CALL in live
         return self.droppable - live - (self._read_indirectly if calls or self.source.function else frozenset()), calls
 
-    def deferred(self, number: int, part: FunctionType) -> FunctionType:
-        """A part of an expression that the rewriter has made a function of: instrumented, if it is to be watched."""
+    def defers(self, number: int, variables: FunctionType) -> bool:
+        """Whether to run this part of an expression as a function, which fuses inside. Its variables must be bound."""
         session = RUNNING.get(None)
-        if session is None or not session.is_open_here or not session.policy.watches((self, number)):
-            return part
+        is_bound = all(cell != _EMPTY for cell in variables.__closure__ or ())
+        return bool(session and session.is_open_here and is_bound and session.policy.watches((self, number)))
+
+    def deferred(self, number: int, part: FunctionType) -> FunctionType:
         if number not in self._deferred:
-            inner = InstrumentedFunction(self.rewriter.deferred[number], part.__code__, self.source.lines)
-            self._deferred[number] = inner.instrumented()
-            TRANSPARENT_CODE.update((part.__code__, self._deferred[number].code))
+            inner = InstrumentedFunction(
+                self.rewriter.deferred[number], part.__code__, self.source.lines
+            ).instrumented()
+            around = sys._getframe(
+                1 + (not self.source.function)
+            ).f_code  # logging names the frame that it is called in
+            code = inner.code.replace(co_name=around.co_name, co_qualname=around.co_qualname)
+            self._deferred[number] = inner._replace(code=code)
+            TRANSPARENT_CODE.add(code)
         return self._deferred[number].like(part)
 
 
@@ -118,7 +134,8 @@ class InstrumentedFunction(InstrumentedCode):
     def __init__(self, definition: Definition, code: CodeType, lines: tuple[str, ...]) -> None:
         is_lambda = isinstance(definition, ast.Lambda)
         body: Any = [ast.copy_location(ast.Return(definition.body), definition.body)] if is_lambda else definition.body  # type: ignore[arg-type]
-        own = frozenset((*code.co_varnames, *code.co_cellvars))
+        declared = liveness.names_declared(definition, ast.Global, ast.Nonlocal)
+        own = frozenset((*code.co_varnames, *code.co_cellvars)) - declared  # from 3.12, comprehensions add theirs
         variables = sorted(name for name in (*own, *code.co_freevars) if name.isidentifier())
         rewriter = Rewriter(PLACEHOLDER, code.co_name, variables)
         super().__init__(body, Source(code.co_filename, lines, code.co_name), own, rewriter)

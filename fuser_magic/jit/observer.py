@@ -58,7 +58,10 @@ class Observer:
         if entered and not isinstance(entered, str):
             values[indices[0]] = entered
             return
-        self._step, self._suspect = index, suspect(step, operands, is_foreign=bool(entered))
+        try:
+            self._step, self._suspect = index, suspect(step, operands, is_foreign=bool(entered))
+        except Exception as error:  # the report's bookkeeping must never fail the user's code
+            self._session.excuse(error)
         if self._suspect and self._suspect.is_certain and self._session.options.strict and not self._expects_error:
             self._note(self._suspect, 0.0)
         self._started = perf_counter()

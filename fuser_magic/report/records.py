@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from fuser_magic.program.kernels import PlannedKernel
     from fuser_magic.graph.nodes import Graph, Origin
+    from fuser_magic.program.kernels import PlannedKernel
 
 
 class Source(NamedTuple):

@@ -161,3 +161,11 @@ def test_timing_and_dry_runs_change_nothing(notebook):
     notebook.run(IMPORTS + SETUP)
     assert len(notebook.fuse("--dry-run", "unbound = s * df.a + 1")["kernels"]) == 1
     assert "unbound" not in notebook.names
+
+
+def test_the_report_asks_no_axes_of_what_has_none(notebook):
+    notebook.run("import pandas as pd, xarray as xr\nds = xr.Dataset({'v': ('x', np.ones(9))}, attrs={'ndim': '3D'})")
+    assert notebook.fuse("", "ds[0] = ds.v * 2 + 1\ntwice = ds * 2\nw = pd.col('v') if hasattr(pd, 'col') else 0")[
+        "kernels"
+    ]
+    assert float(notebook["twice"][0][0]) == 6

@@ -48,7 +48,7 @@ def test_warm_calls_keep_the_promise():
         return np.sqrt(v0 * counters - values) + run + count, v0
 
     x, scaled = X.copy(), fuse(plain)
-    for count, more in enumerate([{}] * 9 + [{"tally": 3}, {"run": 0.5}]):  # noqa: B007
+    for count, more in enumerate([{}] * 9 + [{"counters": 3}, {"run": 0.5}]):  # noqa: B007
         result, same = scaled(x, 0, **more)
         np.testing.assert_array_equal(result, plain(x, 0, **more)[0])
         assert same is x and [kernel["launches"] for kernel in kernels()] == [1]

@@ -118,6 +118,60 @@ CASES = {
         "cell": "t = x * 2\nu = t + 1\ny = peek(chr(116))",
         "keep": ["y"],
     },
+    "a lambda that returns a lambda": {
+        "before": "k, scale = 3, lambda k: lambda v: v * k",
+        "cell": "f = scale(x)\ny = scale(2)(x) + f(x)",
+    },
+    "a callee that reads a comprehension's variable": {
+        "before": "k = 0\ndef peek(v): return v * sys._getframe(1).f_locals['k']",
+        "cell": "y = [peek(x + 1) for k in (1, 2)]",
+    },
+    "an unbound variable in a branch": {
+        "before": "def f(v):\n    u = v * 2 + 1\n    try: return t + 1 if u is not v else 0\n"
+        "    except UnboundLocalError: t = u\n    return t",
+        "cell": "y = f(x)",
+    },
+    "a variable that only `del` makes local": {
+        "before": "k = 2\ndef f(v, c=0):\n    u = v * k\n    if c: del k\n    return u",
+        "cell": "z = x * 2 + 1\ntry: y = f(x)\nexcept UnboundLocalError: y = None",
+    },
+    "a global that a comprehension also names": {
+        "before": "def f(v):\n    global g\n    print([g for g in 'ab'])\n    g = v * 2\n    return g + 1",
+        "cell": "y = f(x)",
+    },
+    "a library's object that holds a callback": {
+        "before": "shifted = np.vectorize(lambda v: v + t[0, 0])",
+        "cell": "t = x * 2 + 1\ny = shifted(x)",
+        "keep": ["y"],
+    },
+    "a library's function that looks at its caller": {
+        "cell": "t = x * 2 + 1\ny = np.array(np.bmat('t t'))",
+        "keep": ["y"],
+    },
+    "an iterable whose `__iter__` stops, and an iterator with none": {
+        "before": "class Stops:\n    def __iter__(self): raise StopIteration\n"
+        "class Once:\n    def __next__(self): return next(m.items)\n"
+        "class Many:\n    def __iter__(self): m.items = iter('ab'); return Once()",
+        "cell": "y = x * 2 + 1\nfor c in Many(): log.append(c)\ndel m\ntry:\n    for c in Stops(): pass\n"
+        "except StopIteration: log.append('stopped')",
+    },
+    "a class as a key": {
+        "before": "class Key(float):\n    def __init__(self, v): log.append(v)\np = 2",
+        "cell": "y = x * max(p, 3, key=Key) + 1",
+    },
+    "a callable that cannot be hashed": {"cell": "y = np.poly1d([1, 2])(x * 2) + 1"},
+    "a `sum` of the user's": {
+        "before": "sum = iter\ndef f(v):\n    t = v * 2\n"
+        "    g = sum(t[i] for i in range(2))\n    t = v * 3\n    return g",
+        "cell": "y = list(f(x))",
+    },
+    "the order of a call's arguments, and of formatting": {
+        "before": "class Text(str):\n    def __format__(self, spec): log.append(spec); return self\n"
+        "def items():\n    yield log.append('items')",
+        "cell": "y = x * 2 + 1\nprint(*items(), end=log.append('end'))\n"
+        "print(f'{Text(1)}{np.sort(y)[0]}', '<the frame>')",
+    },
+    "an annotation of an attribute": {"cell": "y = x * 2 + 1\nm.w: log.append(1) = y * 2"},
     "an object that only a dead variable keeps": {
         "before": "class F:\n    def __del__(self): log.append('gone')\n"
         "def f(v):\n    kept = F()\n    w = v * 2 + 1\n    log.append('used')\n    return w",

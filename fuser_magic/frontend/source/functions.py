@@ -21,6 +21,7 @@ from fuser_magic.frontend.source.liveness import REFLECTIVE
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
 FUTURE_FLAGS = __future__.annotations.compiler_flag
+_UNUSED_LINE = 1 << 24
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -31,7 +32,11 @@ def _library_folders() -> tuple[str, ...]:
 
 
 def is_users(code: CodeType) -> bool:
-    return not code.co_filename.startswith(_library_folders()) and "site-packages" not in code.co_filename
+    return is_users_file(code.co_filename)
+
+
+def is_users_file(path: str) -> bool:
+    return not path.startswith(_library_folders()) and "site-packages" not in path
 
 
 class Decorated:
@@ -81,24 +86,35 @@ def _find(code: CodeType, text: str) -> Definition | None:
                 node for node in module.body if _first_line(node) <= code.co_firstlineno <= (node.end_lineno or 0)
             ]
             # A module is compiled whole, and a notebook's cell one statement at a time.
-            if not any(_holds(body, code) for body in (holders, module.body)):
+            body = next((body for body in (holders, module.body) if code in _compiled(body, code)), None)
+            if body is None:
                 return None
+            candidates = [
+                node
+                for holder in holders
+                for node in ast.walk(holder)
+                if isinstance(node, Definition) and _first_line(node) == code.co_firstlineno
+                if getattr(node, "name", "<lambda>") == code.co_name
+            ]
+            return _among(candidates, body, code) if len(candidates) > 1 else next(iter(candidates), None)
     except SyntaxError:
         return None
-    candidates = [
-        node
-        for holder in holders
-        for node in ast.walk(holder)
-        if isinstance(node, Definition) and _first_line(node) == code.co_firstlineno
-        if getattr(node, "name", "<lambda>") == code.co_name
-        and (isinstance(node, ast.FunctionDef) or _spans(node, code))
-    ]
-    return candidates[-1] if candidates else None
 
 
-def _holds(body: list[ast.stmt], code: CodeType) -> bool:
-    flags = code.co_flags & FUTURE_FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    return code in nested_code(compile(ast.Module(body, []), code.co_filename, "exec", flags, dont_inherit=True))
+def _compiled(body: list[ast.stmt], like: CodeType) -> list[CodeType]:
+    flags = like.co_flags & FUTURE_FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    return list(nested_code(compile(ast.Module(body, []), like.co_filename, "exec", flags, dont_inherit=True)))
+
+
+def _among(lambdas: list[Definition], body: list[ast.stmt], code: CodeType) -> Definition | None:
+    """Tells apart the lambdas of one line, by compiling again with a line number of its own for each."""
+    before, lines = _compiled(body, code), [(node.lineno, node.end_lineno) for node in lambdas]
+    for number, node in enumerate(lambdas):
+        node.lineno = node.end_lineno = _UNUSED_LINE + number
+    after = _compiled(body, code)
+    for node, own in zip(lambdas, lines):
+        node.lineno, node.end_lineno = own
+    return lambdas[after[before.index(code)].co_firstlineno - _UNUSED_LINE] if len(after) == len(before) else None
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -110,13 +126,3 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
 
 def _first_line(node: ast.stmt | ast.expr) -> int:
     return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-
-
-def _spans(node: ast.Lambda, code: CodeType) -> bool:
-    """Tells apart the lambdas of one line, by the columns of their instructions."""
-    body = node.body
-    return (body.lineno, body.end_lineno, body.col_offset, body.end_col_offset) in set(code.co_positions()) or all(
-        (body.lineno, body.col_offset) <= (line, column) and (end_line, end) <= (body.end_lineno, body.end_col_offset)
-        for line, end_line, column, end in code.co_positions()
-        if line and end_line and end and column is not None and (line, column) != (node.lineno, node.col_offset)
-    )

@@ -148,7 +148,17 @@ def names_defined(roots: Iterable[ast.AST]) -> Names:
 def local_names(function: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef) -> Names:
     body: list[ast.AST] = [function.body] if isinstance(function, ast.Lambda) else [*function.body]
     parameters = {node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)}
-    return (names_bound(body) | names_defined(body) | parameters) - names_declared(function, ast.Global, ast.Nonlocal)
+    others = {name for node in _in_scope(body) if (name := _name_bound_otherwise(node))}
+    return (names_bound(body) | names_defined(body) | parameters | others) - names_declared(
+        function, ast.Global, ast.Nonlocal
+    )
+
+
+def _name_bound_otherwise(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(name, ast.Del()) | ast.ExceptHandler(name=name) | ast.MatchAs(name=name) | ast.MatchStar(name):
+            return name
+    return node.rest if isinstance(node, ast.MatchMapping) else None
 
 
 def names_declared(
@@ -158,12 +168,12 @@ def names_declared(
     return Names(name for node in _in_scope(body) if isinstance(node, kinds) for name in node.names)
 
 
-def names_read_indirectly(roots: Iterable[ast.AST]) -> Names:
+def names_read_indirectly(roots: Iterable[ast.AST], sum_is_builtin: bool) -> Names:
     """What a later call might read: the names in nested functions and generators."""
     found: set[str] = set()
     summed: set[ast.AST] = set()  # generators that are used up at once
     for node in (node for root in roots for node in ast.walk(root)):
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "sum":
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "sum" and sum_is_builtin:
             summed.update(node.args[:1])
         if isinstance(node, _SCOPES) and node not in summed:
             found.update(names_read([node]))

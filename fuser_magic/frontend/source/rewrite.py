@@ -19,7 +19,7 @@ import ast
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, cast
 
-from fuser_magic.frontend.source.liveness import REFLECTIVE
+from fuser_magic.frontend.source.liveness import REFLECTIVE, names_bound, names_read
 from fuser_magic.frontend.source.steps import Block, InPlace, Leave, Reread, Statement, Step, bodies_of
 
 N = TypeVar("N", bound=ast.AST)
@@ -69,7 +69,7 @@ class Rewriter:
             vars(node).update(at := {"lineno": line, "end_lineno": line, "col_offset": 0, "end_col_offset": 0})
         self._at = at
         attempt, choice = cast(list[Any], module.body)
-        attempt.body[0].value.args[0].body = self._all_variables()
+        attempt.body[0].value.args[0].body = self._listed(self._variables)
         _, plainly, under_frame = choice.cases
         under_frame.body[0].body += rewritten
         if written is None:
@@ -114,10 +114,15 @@ class Rewriter:
         match step:  # in a chain of methods, Python names the line of each
             case Step(ast.Call(ast.Attribute(end_lineno=int(line)) as method), [_, *_]) if line > node.lineno:
                 node.lineno, node.col_offset = line, max((method.end_col_offset or 0) - len(method.attr), 0)
-        if isinstance(node, ast.expr):
-            body = [
-                self._do("gives", self._truth_of(node) if step.node is self._test else self._native_expression(node))
-            ]
+        if step.node is self._test:
+            body = [self._do("gives", self._truth_of(node))]  # type: ignore[arg-type]
+        elif isinstance(node, ast.expr):
+            is_only = (
+                any(isinstance(call, ast.Call) and call.args == [step.node] for call in indices)
+                if isinstance(node, ast.Starred)
+                else False
+            )
+            body = [self._do("gives", self._native_expression(node, is_only))]
         else:
             stores_item = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript)
             body = self._native_statement(node) + [self._do("gives", None)] * stores_item
@@ -135,12 +140,11 @@ class Rewriter:
             value: ast.expr = self._ask(method, indices[operand])
             if isinstance(operand, ast.Starred):
                 value = ast.Starred(value, ast.Load(), **self._at)
-            elif isinstance(step.node, ast.JoinedStr):
-                value = ast.FormattedValue(value, -1, None, **self._at)
             taken[id(operand)] = value
         return taken
 
-    def _native_expression(self, node: ast.expr) -> ast.expr:
+    def _native_expression(self, node: ast.expr, is_only_argument: bool) -> ast.expr:
+        """Python unpacks a call's only positional argument last, after it has evaluated the keywords."""
         match node:
             case InPlace():
                 return self._ask(f"in_place_{type(node.op).__name__}", node.left, node.right)
@@ -148,7 +152,12 @@ class Rewriter:
                 node.target.ctx = ast.Load()
                 return node.target
             case ast.Starred():
-                return ast.Tuple([node], ast.Load(), **self._at)
+                return node.value if is_only_argument else ast.Tuple([node], ast.Load(), **self._at)
+            case ast.JoinedStr([piece]):
+                return piece
+            case ast.JoinedStr(pieces):
+                join = ast.Attribute(self._constant(""), "join", ast.Load(), **self._at)
+                return ast.Call(join, [ast.List(pieces, ast.Load(), **self._at)], [], **self._at)
             case ast.FormattedValue():
                 return ast.JoinedStr([node], **self._at)
         return node
@@ -200,9 +209,10 @@ class Rewriter:
     def _deferring(self, step: Step) -> dict[int, Any]:
         """Parts that are evaluated only sometimes, or many times, become functions that are fused inside."""
         parts: list[ast.expr] = []
-        match node := step.node:
+        node = holder = step.node
+        match node:
             case ast.Call(_, [ast.GeneratorExp() as terms]) if terms not in step.operands:
-                parts = [terms.elt]
+                parts, holder = [terms.elt], terms
             case ast.BoolOp() | ast.IfExp():
                 parts = _branches_of(node)
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
@@ -214,15 +224,22 @@ class Rewriter:
             at, no_parameters = self._locate(part)._at, ast.arguments([], [], None, [], [], None, [])
             self.deferred.append(ast.Lambda(no_parameters, part, **at))
             body = part
-            if any(isinstance(node, ast.Call) for node in ast.walk(part)):  # the callee may look for any variable
-                body = ast.IfExp(self._constant(True), part, self._all_variables(), **at)
-            method = ast.Attribute(self._constant(self._placeholder), "deferred", ast.Load(), **at)
-            arguments = [self._constant(len(self.deferred) - 1), ast.Lambda(no_parameters, body, **at)]
-            wrapped[id(part)] = ast.Call(ast.Call(method, arguments, [], **at), [], [], **at)
+            if any(isinstance(each, ast.Call) for each in ast.walk(part)):  # the callee may look for any variable
+                targets = names_bound(generator.target for generator in getattr(holder, "generators", ()))
+                body = ast.IfExp(self._constant(True), part, self._listed([*self._variables, *sorted(targets)]), **at)
+            number, used = len(self.deferred) - 1, sorted({*names_read([part])}.intersection(self._variables))
+            is_wanted = self._ask_holder("defers", number, ast.Lambda(no_parameters, self._listed(used), **at))
+            deferred = self._ask_holder("deferred", number, ast.Lambda(no_parameters, body, **at))
+            wrapped[id(part)] = ast.IfExp(is_wanted, ast.Call(deferred, [], [], **at), part, **at)
         return wrapped
 
-    def _all_variables(self) -> ast.expr:
-        return ast.List([ast.Name(name, ast.Load(), **self._at) for name in self._variables], ast.Load(), **self._at)
+    def _listed(self, variables: Sequence[str]) -> ast.expr:
+        return ast.List([ast.Name(name, ast.Load(), **self._at) for name in variables], ast.Load(), **self._at)
+
+    def _ask_holder(self, method: str, *arguments: Any) -> ast.expr:
+        """A generator may run when its function's frame is gone, so these go to the constant itself."""
+        function = ast.Attribute(self._constant(self._placeholder), method, ast.Load(), **self._at)
+        return ast.Call(function, list(map(self._constant, arguments)), [], **self._at)
 
     def _locate(self, node: ast.AST) -> Rewriter:
         self._at = {name: getattr(node, name) for name in ("lineno", "col_offset", "end_lineno", "end_col_offset")}

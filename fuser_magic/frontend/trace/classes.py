@@ -98,7 +98,8 @@ def may_have_finalizer(value: Any) -> bool:
     """Whether letting go of it could run the user's code: `__del__` or a weak reference's callback, at any depth."""
     kind = class_of(value)
     if kind is np.ndarray:
-        return value.dtype.hasobject or any(ref.__callback__ for ref in getweakrefs(value))
+        runs_code = value.dtype.hasobject or any(ref.__callback__ for ref in getweakrefs(value))
+        return runs_code or (type(value.base) is np.ndarray and may_have_finalizer(value.base))
     if kind in _SAFE_TO_DROP:
         return False
     if kind in (tuple, list):

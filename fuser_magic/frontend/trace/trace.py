@@ -111,7 +111,7 @@ class Trace:
     def apply(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         if self.wrappers and (wrapper := wrapper_among((*args, *kwargs.values()))):
             return wrapper.operate(function, *args, **kwargs)
-        if function in PURE and _are_plain(function, (*args, *kwargs.values())):
+        if function in PURE and "key" not in kwargs and _are_plain(function, (*args, *kwargs.values())):
             return self.host.call(function, *args, **kwargs)
         if function not in TABLE:
             raise GraphBreak(f"`{name_of(function)}` is not among the operations that fuse")

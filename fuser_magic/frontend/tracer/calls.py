@@ -7,7 +7,6 @@ import functools
 import inspect
 import operator
 import types
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from fuser_magic.frontend.interop import Wrapper, declare_library_of, wrapped
 from fuser_magic.frontend.ops.elementwise import declare_scipy
 from fuser_magic.frontend.source.functions import Definition, definition_of, is_users, undecorated
 from fuser_magic.frontend.source.liveness import local_names, names_declared
-from fuser_magic.frontend.trace.classes import class_of, library_of
+from fuser_magic.frontend.trace.classes import class_attribute, class_of
 from fuser_magic.frontend.trace.devices import numpy_equivalent
 from fuser_magic.frontend.trace.instructions import Call
 from fuser_magic.frontend.trace.places import Place, Places, Scope
@@ -40,7 +39,6 @@ if TYPE_CHECKING:
     from fuser_magic.frontend.tracer.statements import Evaluator
 
 DEEPEST_INLINING = 12
-_KNOWN_MAKERS = "builtins", "numpy", "dask"  # hashing any other kind of callable could run its code
 
 
 class Returned(Exception):
@@ -130,11 +128,8 @@ def _method_in_table(method: Any) -> Method | None:
 def _is_operation(function: Any) -> bool:
     declare_scipy()
     function = numpy_equivalent(function)
-    if (
-        library_of(kind := class_of(function)) not in _KNOWN_MAKERS
-        or not callable(function)
-        or kind is weakref.CallableProxyType
-    ):
+    kind = class_of(function)
+    if kind is not types.BuiltinFunctionType and class_attribute(kind, "__hash__") is not object.__hash__:
         return False
     declare_library_of(function)
     return function in TABLE or function in PURE

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from fuser_magic.frontend.source.functions import nested_code
+from fuser_magic.frontend.source.functions import is_users_file, nested_code
 from fuser_magic.frontend.trace.classes import ARRAY_LIBRARIES, class_of, library_of, package_of
 
 _FARTHEST, _LONGEST = 6, 200
@@ -30,9 +31,15 @@ def _reachable(values: Iterable[Any], namespace: dict[str, Any]) -> Iterator[Any
                 opened.append((thing.__closure__, thing.__dict__, thing.__defaults__, *named))
             elif kind in (list, tuple, set) and len(thing) > _LONGEST:
                 opened.append([next(iter(thing))])
-            elif _module_of(thing) == dict.get(namespace, "__name__") or _is_container(thing):
+            elif _is_users(thing) or _is_container(thing):
                 opened.append(thing)
         level = gc.get_referents(*opened)
+
+
+def _is_users(thing: Any) -> bool:
+    """Whether it is a class of the user's, or an instance of one. A library's modules are under `site-packages`."""
+    path = vars(sys.modules.get(name := _module_of(thing), sys)).get("__file__")
+    return is_users_file(path) if type(path) is str else name not in sys.builtin_module_names
 
 
 def _is_container(thing: Any) -> bool:

@@ -31,8 +31,10 @@ from fuser_magic.frontend.tracer.calls import Closure
 Path: TypeAlias = tuple[str, ...]
 """The attributes that are taken of a variable, one after another."""
 
-_LIBRARIES = frozenset({*ARRAY_LIBRARIES, "matplotlib", "tqdm", "math", "time", "fuser_magic"})
-_METHODS_THAT_LOOK = "eval", "query"
+_LIBRARIES = frozenset({*ARRAY_LIBRARIES, "tqdm", "math", "time", "fuser_magic"})
+# The libraries' other objects, such as a solver or a Dask graph, may hold a function of the user's.
+_DATA = "ndarray", "Series", "DataFrame", "DataArray", "Generator", "RandomState", "_ArrayFunctionDispatcher"
+_FUNCTIONS_THAT_LOOK = "eval", "query", "bmat", "r_", "c_"
 _RUN_ANY_CODE = ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Await
 _END_IN_A_DEBUGGER = ast.Raise, ast.Assert
 _MOST_ITEMS, _DEEPEST = 32, 2
@@ -65,7 +67,7 @@ def _paths_in(roots: Iterable[ast.AST]) -> dict[str, dict[Path, None]] | None:
     pending: list[tuple[ast.AST, Path]] = [(root, ()) for root in roots]
     while pending:
         match pending.pop():
-            case ast.Attribute(value, name), path if name not in _METHODS_THAT_LOOK:
+            case ast.Attribute(value, name), path if name not in _FUNCTIONS_THAT_LOOK:
                 pending.append((value, (name, *path)))
             case (ast.Name(name, ast.Load()), path) | (ast.AugAssign(ast.Name(name)), path) as pair:
                 found.setdefault(name, {})[path] = None
@@ -106,5 +108,7 @@ def _is_inert(value: Any, depth: int = _DEEPEST) -> bool:
         items = (*value, *value.values()) if kind is dict and len(value) <= _MOST_ITEMS else value
         return depth > 0 and len(value) <= _MOST_ITEMS and all(_is_inert(item, depth - 1) for item in items)
     if kind is FunctionType or kind is BuiltinFunctionType:
-        return package_of(value.__module__) in _LIBRARIES
-    return is_plain(kind) or library_of(kind) in _LIBRARIES
+        return package_of(value.__module__) in _LIBRARIES and value.__name__ not in _FUNCTIONS_THAT_LOOK
+    if kind is np.ufunc:
+        return "vectorized" not in value.__name__  # as `np.frompyfunc` names its own
+    return is_plain(kind) or (library_of(kind) in _LIBRARIES and kind.__name__ in _DATA)

@@ -65,8 +65,8 @@ class Evaluator(Expressions):
             self.assign(target, self.of(node.value))
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
-        if isinstance(node.target, ast.Name) and node.target.id not in (*self.scope.own, *self.scope.cells):
-            raise GraphBreak("Python records the annotation")
+        if self.scope.is_running and not self.scope.cells:  # outside a function
+            raise GraphBreak("Python evaluates the annotation")
         if node.value:
             self.assign(node.target, self.of(node.value))
 
