@@ -48,6 +48,6 @@ def __getattr__(name: str) -> Any:
 
 def last_report() -> Report | None:
     """The report of the latest fused cell or call, or None if there has been none."""
-    sessions = sys.modules.get(f"{__name__}.jit.session")
-    report: Report | None = sessions.latest_report() if sessions else None
+    recorder = sys.modules.get(f"{__name__}.jit.recorder")
+    report: Report | None = recorder.latest_report() if recorder else None
     return report

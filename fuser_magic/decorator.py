@@ -14,7 +14,7 @@ from fuser_magic.frontend.trace.classes import name_of_callable
 from fuser_magic.jit.entry import Entry
 from fuser_magic.jit.instrumented import TOO_DEEP, Instrumented
 from fuser_magic.jit.options import Options
-from fuser_magic.jit.session import Session
+from fuser_magic.jit.recorder import Recorder
 from fuser_magic.report.records import Source
 
 P = ParamSpec("P")
@@ -67,16 +67,19 @@ def _instrumented(function: Any, options: Options) -> Instrumented | str:
         return "it is not a Python function of your own"
     if isinstance(definition := definition_of(code := undecorated(function.__code__)), str):
         return definition
+    kind = Entry
+    if options.time and not options.dry_run:
+        from fuser_magic.timing.whole import TimedEntry as kind  # it is slow to import
     try:
-        return Entry(definition, code, tuple(linecache.getlines(code.co_filename)), options).instrumented()
+        return kind(definition, code, tuple(linecache.getlines(code.co_filename)), options).instrumented()
     except (SyntaxError, RecursionError):
         return TOO_DEEP
 
 
 def _report_refusal(function: Any, reason: str, options: Options) -> None:
     """The function is given back unchanged, so this is the only time to say why."""
-    session = Session(dataclasses.replace(options, strict=options.strict or options.dry_run, device="auto"))
-    session.source = source = Source("", (), name_of_callable(function))
+    recorder = Recorder(dataclasses.replace(options, strict=options.strict or options.dry_run))
+    recorder.source = source = Source("", (), name_of_callable(function))
     line = function.__code__.co_firstlineno if type(function) is FunctionType else 0
-    session.note_unfused(None, source, line, source.function, f"the function runs as it is, since {reason}", 0.0)
-    session.end(0.0)
+    recorder.note_unfused(None, source, line, source.function, f"the function runs as it is, since {reason}", 0.0)
+    recorder.end(0.0)

@@ -1,1 +1,1 @@
-"""Runs Python code as it was written, except for the stretches of array work, which become graphs."""
+"""When to compile, and what to run: instrumented code, frames, inline caches and the policy."""

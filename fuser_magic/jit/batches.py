@@ -1,4 +1,4 @@
-"""Deals out the turns of a loop in batches. While watching finds nothing to fuse, ever longer ones run as written."""
+"""Runs a loop's iterations in batches. While the instrumented ones launch nothing, ever longer ones run as written."""
 
 from __future__ import annotations
 
@@ -6,14 +6,12 @@ import itertools
 import operator
 import time
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fuser_magic.frontend.trace.classes import class_of, is_immutable
-
-if TYPE_CHECKING:
-    from fuser_magic.jit.session import Session
+from fuser_magic.jit.recorder import Recorder
 
 ENDLESS = object()
 """What a `while` loop iterates over."""
@@ -22,15 +20,15 @@ _SIZED = range, list, tuple, dict, set, str
 _FIRST_LOOK, _FIRST_LOOK_IF_FORCED, _LATER_LOOK, _WHILE_USEFUL = 4, 256, 2, 64
 _FIRST_REST, _LONGEST_REST = 64, 1 << 16
 _SCALAR_ITERATION = 1e-6  # seconds; too short to hold array work
-_SLOW_ITERATION = 1e-3  # seconds; watching costs such a turn next to nothing
+_SLOW_ITERATION = 1e-3  # seconds; instrumenting costs such an iteration next to nothing
 
 
 class LoopBatches:
-    def __init__(self, session: Session, iterable: Any, is_instrumented: bool) -> None:
+    def __init__(self, recorder: Recorder, iterable: Any, is_instrumented: bool) -> None:
         self.is_instrumented, self.is_done = is_instrumented, False
         self.is_scalar = False
         self.batch: Iterable[Any] = ()
-        self._session = session
+        self._recorder = recorder
         self._is_endless = iterable is ENDLESS
         self._range = iter(iterable) if type(iterable) is range else None
         self._length = _length_of(iterable)
@@ -47,19 +45,19 @@ class LoopBatches:
         yield from ()
 
     def next_batch(self) -> None:
-        session, now = self._session, time.perf_counter()
+        options, now = self._recorder.options, time.perf_counter()
         self._iterations += self._size
         if not self._size:
-            first_look = _FIRST_LOOK_IF_FORCED if session.options.forces else _FIRST_LOOK
+            first_look = _FIRST_LOOK_IF_FORCED if options.forces else _FIRST_LOOK
             self._size = first_look if self.is_instrumented else _LONGEST_REST
         elif not self.is_instrumented:
             self.is_scalar = now - self._started < _SCALAR_ITERATION * self._size
             self.is_instrumented, self._size = True, _LATER_LOOK
-        elif self.has_launched or session.options.strict:
+        elif self.has_launched or options.strict:
             self._size = _WHILE_USEFUL
         elif now - self._started < _SLOW_ITERATION * self._size:
             self.is_instrumented, self._size, self._rest = False, self._rest, min(4 * self._rest, _LONGEST_REST)
-        self._launches, self._started = session.policy.launches, now
+        self._launches, self._started = self._recorder.launches, now
         if self._is_endless:
             self.batch = self._ticks = [None] * self._size
         else:
@@ -75,7 +73,7 @@ class LoopBatches:
 
     @property
     def has_launched(self) -> bool:
-        return self._session.policy.launches != self._launches
+        return self._recorder.launches != self._launches
 
     @property
     def expected_iterations(self) -> int:

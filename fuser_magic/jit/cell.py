@@ -12,11 +12,12 @@ from dataclasses import replace
 from types import CodeType
 from typing import Any
 
+from fuser_magic.frontend.source.body import Body
 from fuser_magic.frontend.source.liveness import names_bound, names_defined, names_read_first
 from fuser_magic.frontend.source.rewrite import Rewriter
 from fuser_magic.jit.dry_run import plan_without_running
 from fuser_magic.jit.frame import Frame
-from fuser_magic.jit.instrumented import PLACEHOLDER, RUNNING, InstrumentedCode, with_constant
+from fuser_magic.jit.instrumented import OUTERMOST, PLACEHOLDER, InstrumentedCode, with_constant
 from fuser_magic.jit.session import Session
 from fuser_magic.report.records import Source
 
@@ -32,12 +33,12 @@ class Cell(InstrumentedCode):
         self._state = others & names_read_first(body, set())
         if shows_value and body and isinstance(last := body[-1], ast.Expr):
             body[-1] = ast.copy_location(ast.Return(last.value), last)
-        super().__init__(body, source, others - self._state, Rewriter(PLACEHOLDER))
+        super().__init__(Body(body, others - self._state), source, Rewriter(PLACEHOLDER))
         self.refusal, self._flags = "", flags
         self._error: SyntaxError | None = None
         try:
             self._compiled(module.body)
-            self._codes = [self._compiled(self.rewriter.block(self.block))]
+            self._codes = [self._compiled(self.rewritten)]
         except (SyntaxError, RecursionError):
             self.refusal = "The cell ran as written: it nests too deeply, or does not compile as a whole."
             self._codes = self._compiled_apart(module.body, body)
@@ -58,51 +59,49 @@ class Cell(InstrumentedCode):
                 break
         return codes
 
-    def run(self, session: Session, namespace: dict[str, Any], filename: str) -> Any:
+    def frame(self, session: Session, namespace: dict[str, Any], filename: str, kind: type[Frame] = Frame) -> Frame:
+        session.root, frame = self, kind(session, self, namespace)
+        frame.source = session.recorder.source = self.source._replace(filename=filename)
+        return frame
+
+    def run(self, frame: Frame) -> Any:
         """Returns the value of the last expression."""
-        with self._running(session, namespace, filename) as frame:
-            for code in () if session.options.dry_run else self._codes:
-                exec(with_constant(code, frame, filename), namespace)
+        with self._running(frame) as codes:
+            for code in codes:
+                exec(code, frame.namespace)
         return vars(frame).pop("result", None)
 
-    async def run_async(self, session: Session, namespace: dict[str, Any], filename: str) -> Any:
-        with self._running(session, namespace, filename) as frame:
-            for code in () if session.options.dry_run else self._codes:
-                if running := eval(with_constant(code, frame, filename), namespace):
+    async def run_async(self, frame: Frame) -> Any:
+        with self._running(frame) as codes:
+            for code in codes:
+                if running := eval(code, frame.namespace):
                     await running
         return vars(frame).pop("result", None)
 
-    def _frame(self, session: Session, namespace: dict[str, Any], filename: str) -> Frame:
-        session.root = self
-        frame = Frame.metered_for(session)(session, self, namespace, (), ())
-        frame.source = session.source = self.source._replace(filename=filename)
-        return frame
-
-    def _plan(self, session: Session, namespace: dict[str, Any], filename: str, *, persist: bool = False) -> str:
-        return plan_without_running(self._frame(session, dict(namespace), filename), self.block, persist=persist)
+    def _plan(self, session: Session, like: Frame, *, persist: bool = False) -> str:
+        frame = self.frame(session, dict(like.namespace), like.filename)
+        return plan_without_running(frame, self.body.block, persist=persist)
 
     @contextlib.contextmanager
-    def _running(self, session: Session, namespace: dict[str, Any], filename: str) -> Iterator[Frame]:
-        options, started, session.note = session.options, time.perf_counter(), self.refusal
-        if options.dry_run:
-            session.note = self._plan(session, namespace, filename)
-        elif options.schedule:  # an illegal one must raise before anything has run
-            self._plan(
-                Session(replace(options, dry_run=True, time=False, strict=False)), namespace, filename, persist=True
-            )
-        if session.timing:
-            session.timing.own_seconds += time.perf_counter() - started
-        temporaries = () if options.dry_run else self.droppable | (self._state - namespace.keys())
-        token = RUNNING.set(session)
+    def _running(self, frame: Frame) -> Iterator[list[CodeType]]:
+        session, namespace, recorder = frame.session, frame.namespace, frame.session.recorder
+        options, started = session.options, time.perf_counter()
+        recorder.note = self._plan(session, frame) if options.dry_run else self.refusal
+        if options.schedule and not options.dry_run:  # an illegal one must raise before anything has run
+            self._plan(Session(replace(options, dry_run=True, time=False, strict=False)), frame, persist=True)
+        if recorder.timing:
+            recorder.timing.own_seconds += time.perf_counter() - started
+        temporaries = () if options.dry_run else self.body.droppable | (self._state - namespace.keys())
+        token = OUTERMOST.set(frame)
         try:
-            yield self._frame(session, namespace, filename)
+            yield [with_constant(code, frame, frame.filename) for code in self._codes if not options.dry_run]
             if self._error:
                 raise copy.copy(self._error)
         except BaseException:
-            self.sites.clear()  # their regions may end at a mistake that the user is about to mend
+            self.caches.clear()  # their regions may end at a mistake that the user is about to mend
             raise
         finally:
-            RUNNING.reset(token)
+            OUTERMOST.reset(token)
             for name in temporaries:
                 namespace.pop(name, None)
             session.end(time.perf_counter() - started)

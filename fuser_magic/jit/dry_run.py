@@ -18,15 +18,16 @@ def plan_without_running(frame: Frame, block: Block, *, persist: bool = False) -
         for step in statement.steps:
             if frame.next > step.index:
                 continue
-            plan = InlineCache(step.index).trace(frame)
-            plan.run(frame)
+            frame.run(traced := InlineCache(step.index).trace(frame, frame.source, False, True))
             if frame.next > step.index:
                 continue
             if step is not statement.steps[-1] or not _can_go_past(frame, statement):
                 if persist:
                     _forget(frame, statement)
                     break
-                return f"The dry run stopped at line {step.node.lineno}: {plan.refusal or plan.region.reason}."
+                return (
+                    f"The dry run stopped at line {step.node.lineno}: {traced.refusal or traced.region.ending.reason}."
+                )
             for nested in statement.blocks[:1]:
                 frame.values.clear()
                 if stopped := plan_without_running(frame, nested, persist=persist):
@@ -44,7 +45,7 @@ def _forget(frame: Frame, statement: Statement) -> None:
 def plan_call(frame: Frame) -> None:
     """On copies of the call's variables."""
     frame.namespace, frame.cells = dict(frame.namespace), list(map(_copy_of, frame.cells))
-    frame.session.note = plan_without_running(frame, frame.code_unit.block)
+    frame.session.recorder.note = plan_without_running(frame, frame.body.block)
 
 
 def _copy_of(cell: CellType) -> CellType:
@@ -55,13 +56,16 @@ def _copy_of(cell: CellType) -> CellType:
 
 
 def _can_go_past(frame: Frame, statement: Statement) -> bool:
-    """A loop's body is planned for its first turn, and a plain function is defined in the copy."""
+    """A loop's body is planned for its first iteration, and a plain function is defined in the copy."""
     match node := statement.node:
         case ast.For(ast.Name(name)):
             iterable = frame.values[statement.steps[-2].index]
             if type(iterable) not in (range, list, tuple) or not iterable:
                 return False
-            frame.bind(name, iterable[0])
+            if name in frame.variables:
+                frame.cells[frame.variables.index(name)].cell_contents = iterable[0]
+            else:
+                frame.namespace[name] = iterable[0]
             return True
         case ast.FunctionDef() if not node.decorator_list and not any(
             isinstance(n, ast.Call) for n in ast.walk(node.args)

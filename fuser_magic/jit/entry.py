@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import ast
 import sys
-from collections.abc import Callable
-from functools import partial
 from time import perf_counter
 from types import CodeType, FunctionType, TracebackType
 from typing import Any
@@ -13,91 +12,103 @@ from fuser_magic.errors import hide_our_frames
 from fuser_magic.frontend.source.functions import Decorated, Definition, definition_in
 from fuser_magic.jit.dry_run import plan_call
 from fuser_magic.jit.frame import Frame
-from fuser_magic.jit.instrumented import RUNNING, InstrumentedFunction
+from fuser_magic.jit.inline_cache import CompiledRegion
+from fuser_magic.jit.instrumented import OUTERMOST, InstrumentedFunction
 from fuser_magic.jit.options import Options
-from fuser_magic.jit.policy import has_stack_to_spare
+from fuser_magic.jit.policy import has_stack_left
+from fuser_magic.jit.recorder import Recorder
 from fuser_magic.jit.session import Session
-from fuser_magic.jit.shortcut import Shortcut, shortcut_after
+from fuser_magic.program.kernels import Executable
 
 _FRAMES_TO_COMPILE = 150
 
 
 class Entry(InstrumentedFunction, Decorated):
-    """It lies among the constants of the function's code, and so goes wherever that is pickled, copied or reloaded."""
+    """It lies among the constants of the function's code, and so goes wherever that is pickled, copied or reloaded.
+
+    A function that is one region from its first line to its `return` needs no frame and no session. The entry then
+    runs that region as its caller, which saves most of a small call's time.
+    """
 
     may_run_as_written = True
+    _whole: CompiledRegion | None = None
 
     def __init__(self, definition: Definition, code: CodeType, lines: tuple[str, ...], options: Options) -> None:
         super().__init__(definition, code, lines)
-        self.options = options
-        self._shortcut: Shortcut | None = None
-        self._calls = 0
+        self.options, self.threads, self.filename = options, options.threads, code.co_filename
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self.original, self.source.lines, self.options)
+        return _restored, (type(self), self.original, self.source.lines, self.options)
 
-    def start(self, variables: FunctionType) -> Frame | tuple[Any] | None:
-        """A frame to run under, or a tuple of the result, or None if the function is to run as it was written."""
+    def start(self, variables: FunctionType) -> Invocation | tuple[Any] | None:
+        """A context to run in, or a tuple of the result, or None if the function is to run as it was written."""
         try:
             if sys.gettrace() and not self.options.forces:
-                self._decline("The function ran as written, since a debugger or a tracer is watching it.")
-                return None
-            if self._shortcut and (done := self._shortcut(variables)):
-                return done  # type: ignore[no-any-return]
-            if not (self.options.dry_run or has_stack_to_spare(_FRAMES_TO_COMPILE)):
-                return None
-            frame = _OutermostFrame.of(self._session(), self, variables)
-            if frame.session.timing:
-                from fuser_magic.timing import whole  # it is slow to import
-
-                frame.after = partial(
-                    whole.after, frame.session, whole.before_call(self.options, self.original, variables)
+                recorder = Recorder(self.options)
+                recorder.source, recorder.note = (
+                    self.source,
+                    "The function ran as written, under a debugger or a tracer.",
                 )
+                recorder.end(0.0)
+                return None
+            values: dict[int, Any] = {}
+            if self._whole and self._whole.run(variables.__globals__, variables.__closure__, values, self) is True:
+                return values.popitem()[1:]
             if not self.options.dry_run:
-                return frame
-            with frame:
-                plan_call(frame)
+                return self.invocation(variables) if has_stack_left(_FRAMES_TO_COMPILE) else None
+            with (invocation := self.invocation(variables)):
+                plan_call(invocation.frame)
             return (None,)
         except BaseException as error:
             hide_our_frames(error)
             raise
 
-    def _session(self) -> Session:
-        session = Session(self.options)
-        session.root, session.source = self, self.source
-        return session
+    def invocation(self, variables: FunctionType) -> Invocation:
+        return Invocation(self, Frame.of_call(Session(self.options), self, variables))
 
-    def _decline(self, note: str) -> None:
-        session = self._session()
-        session.note = note
-        session.end(0.0)
+    def counters_for(self, executable: Executable) -> Any:
+        counters, whole = executable.new_counters(), self._whole
+        if whole and whole.compiled and whole.compiled.executable is executable:  # another thread may have replaced it
+            Recorder.last = self.options, whole, counters
+        return counters
 
-    def returned(self, session: Session) -> None:
-        self._calls += 1
-        if self._calls > 1 and not self._calls & (self._calls - 1):
-            self._shortcut = shortcut_after(session, self) or self._shortcut
+    def returned(self, recorder: Recorder) -> None:
+        last = self.body.block[-1]
+        if len(recorder.counters) == 1 and not (recorder.unfused or recorder.deferred or self.options.dry_run):
+            (only,) = recorder.counters
+            returns_value = isinstance(last.node, ast.Return) and len(last.steps) > 1
+            if (
+                returns_value
+                and only.source is self.source
+                and (only.start, only.region.ending.step) == (0, last.end - 1)
+            ):
+                self._whole = only
 
 
-class _OutermostFrame(Frame):
-    code_unit: Entry
-    after: Callable[[], None] | None = None  # for a call that returns
+class Invocation:
+    def __init__(self, entry: Entry, frame: Frame) -> None:
+        self.entry, self.frame = entry, frame
+        frame.session.root, frame.session.recorder.source = entry, entry.source
 
     def __enter__(self) -> None:
-        self._outer, self._started = RUNNING.set(self.session), perf_counter()
-        super().__enter__()
+        self._outer, self._started = OUTERMOST.set(self.frame), perf_counter()
+        self.frame.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        super().__exit__(kind, error, traceback)
-        RUNNING.reset(self._outer)
-        self.session.end(perf_counter() - self._started)
+        self.frame.__exit__(kind, error, traceback)
+        OUTERMOST.reset(self._outer)
+        self.frame.session.end(perf_counter() - self._started)
         if error is None:
-            self.code_unit.returned(self.session)
-            if self.after:
-                self.after()
+            self.returned()
+
+    def returned(self) -> None:
+        self.entry.returned(self.frame.session.recorder)
 
 
-def _restored(code: CodeType, lines: tuple[str, ...], options: Options) -> Entry:
+def _restored(kind: type[Entry], code: CodeType, lines: tuple[str, ...], options: Options) -> Entry:
     """The source travels along, since another process cannot read a notebook's cells."""
     definition = definition_in("".join(lines), code)
     assert not isinstance(definition, str), definition
-    return Entry(definition, code, lines, options)
+    entry = kind(definition, code, lines, options)
+    _ = entry.rewritten  # which lists the deferred parts that the code refers to
+    return entry

@@ -1,106 +1,66 @@
-"""A cell or a function, prepared to run under a frame."""
+"""A cell or a function, rewritten to run under a frame."""
 
 from __future__ import annotations
 
 import ast
-import bisect
 import functools
 import linecache
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from contextvars import ContextVar
 from types import CellType, CodeType, FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from fuser_magic.dump import dump
 from fuser_magic.errors import TRANSPARENT_CODE
 from fuser_magic.frontend.source import liveness
+from fuser_magic.frontend.source.body import Body
 from fuser_magic.frontend.source.functions import FUTURE_FLAGS, Definition, definition_of, nested_code
 from fuser_magic.frontend.source.rewrite import Rewriter
-from fuser_magic.frontend.source.steps import Block, Statement, outline, statements_in
+from fuser_magic.jit.inline_cache import InlineCache
 from fuser_magic.report.records import Source
-
-if TYPE_CHECKING:
-    from fuser_magic.jit.inline_cache import InlineCache
-    from fuser_magic.jit.session import Session
 
 PLACEHOLDER = "\0frame\0"
 """A constant in rewritten code that `with_constant` replaces, so that no name of ours enters the user's namespace."""
 
 _EMPTY = CellType()
 
-RUNNING: ContextVar[Session] = ContextVar("session")
+
+class Outermost(Protocol):
+    """The frame of the cell, or of the `@fuse` function, that is running."""
+
+    def for_call(self, function: InstrumentedFunction, variables: FunctionType) -> Any: ...
+
+    def instruments(self, place: Hashable) -> bool: ...
+
+
+OUTERMOST: ContextVar[Outermost] = ContextVar("outermost")
 
 
 class InstrumentedCode:
-    unbound_at_start: frozenset[str] = frozenset()
-
-    def __init__(self, body: Sequence[ast.stmt], source: Source, droppable: frozenset[str], rewriter: Rewriter) -> None:
-        """The variables in `droppable` need not hold anything when the code ends."""
-        self.source, self.droppable = source, droppable
-        self.block = outline(body)
-        self.homes: dict[int, tuple[Block, int]] = {}  # of each step: its statement's block, and the place there
-        for block, place in statements_in(self.block):
-            self.homes.update((step.index, (block, place)) for step in block[place].steps)
-        self.steps = {step.index: step for block, place in statements_in(self.block) for step in block[place].steps}
-        self.sites: dict[Hashable, dict[int, InlineCache]] = {}  # for each `Options.plan_key`
-        self.rewriter = rewriter
-        self._body = body
+    def __init__(self, body: Body, source: Source, rewriter: Rewriter) -> None:
+        self.body, self.source, self.rewriter = body, source, rewriter
+        self.caches: dict[Hashable, dict[int, InlineCache]] = {}  # for each `Options.cache_key`, by step
         self._deferred: dict[int, Instrumented] = {}
 
-    def statement(self, index: int) -> Statement:
-        block, place = self.homes[index]
-        return block[place]
-
     @functools.cached_property
-    def _liveness(self) -> liveness.Liveness:
-        return liveness.Liveness(self.block, frozenset())
-
-    @functools.cached_property
-    def read_by_sums(self) -> frozenset[str]:
-        """What generators that are given to `sum` read. Only the built-in one is sure to use them up at once."""
-        return liveness.names_read_indirectly(self._body, False) - self._read_indirectly
-
-    @functools.cached_property
-    def _read_indirectly(self) -> frozenset[str]:
-        names = liveness.names_read_indirectly(self._body, True)
-        return self.droppable if liveness.REFLECTIVE.intersection(liveness.names_read(self._body)) else names
-
-    def enclosing(self, index: int) -> list[Statement]:
-        """The compound statements that hold a step in one of their blocks, from the outermost in."""
-        found, block = [], self.block
-        while (statement := block[bisect.bisect(block, index, key=lambda each: each.start) - 1]).steps[
-            -1
-        ].index < index:
-            found.append(statement)
-            block = next(nested for nested in reversed(statement.blocks) if nested and nested[0].start <= index)
-        return found
-
-    def dead_at(self, statement: Statement, index: int) -> tuple[frozenset[str], bool]:
-        """The variables that nothing reads from step `index` on, and whether some function is yet to be called."""
-        if not self.droppable:
-            return frozenset(), False
-        before, after = self._liveness.before[statement], self._liveness.after[statement]
-        live = after if index >= statement.end else before | after
-        if statement.start < index < statement.end and not statement.blocks:
-            rest = [step for step in statement.steps if step.index >= index]
-            live = after.union(liveness.names_read_by_steps(rest))
-        calls = liveness.CALL in live
-        return self.droppable - live - (self._read_indirectly if calls or self.source.function else frozenset()), calls
+    def rewritten(self) -> list[ast.stmt]:
+        nodes = self.rewriter.block(self.body.block)
+        dump("steps", self.body)
+        dump("instrumented", lambda: "\n".join(map(ast.unparse, nodes)).replace(repr(PLACEHOLDER), "F"))
+        return nodes
 
     def defers(self, number: int, variables: FunctionType) -> bool:
         """Whether to run this part of an expression as a function, which fuses inside. Its variables must be bound."""
-        session = RUNNING.get(None)
-        is_bound = all(cell != _EMPTY for cell in variables.__closure__ or ())
-        return bool(session and session.is_open_here and is_bound and session.policy.watches((self, number)))
+        frame, is_bound = OUTERMOST.get(None), all(cell != _EMPTY for cell in variables.__closure__ or ())
+        return bool(frame and is_bound and frame.instruments((self, number)))
 
     def deferred(self, number: int, part: FunctionType) -> FunctionType:
         if number not in self._deferred:
             inner = InstrumentedFunction(
                 self.rewriter.deferred[number], part.__code__, self.source.lines
             ).instrumented()
-            around = sys._getframe(
-                1 + (not self.source.function)
-            ).f_code  # logging names the frame that it is called in
+            around = sys._getframe(1 if self.body.is_function else 2).f_code  # whose name `logging` is to report
             code = inner.code.replace(co_name=around.co_name, co_qualname=around.co_qualname)
             self._deferred[number] = inner._replace(code=code)
             TRANSPARENT_CODE.add(code)
@@ -108,22 +68,22 @@ class InstrumentedCode:
 
 
 class Instrumented(NamedTuple):
-    """A function's rewritten code. Its routine does not hold it, since no cycle through code is ever collected."""
+    """A function's rewritten code. `function` does not hold it, since no cycle through code is ever collected."""
 
-    code_unit: InstrumentedFunction
+    function: InstrumentedFunction
     code: CodeType
     cells: list[int]  # for each of its free variables, the place in the original closure
 
     def like(self, function: FunctionType) -> FunctionType:
         closure = function.__closure__ or ()
         cells = tuple(closure[place] for place in self.cells)
-        twin = FunctionType(self.code, function.__globals__, function.__name__, function.__defaults__, cells)
-        twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
-        return twin
+        copy = FunctionType(self.code, function.__globals__, function.__name__, function.__defaults__, cells)
+        copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
+        return copy
 
 
 class InstrumentedFunction(InstrumentedCode):
-    """Its variables all become closure cells, through which a plan can read and set them.
+    """Its variables all become closure cells, through which a program can read and set them.
 
     The frame is found through a context variable, so that a debugger or a callee sees only the user's own variables.
     """
@@ -138,18 +98,17 @@ class InstrumentedFunction(InstrumentedCode):
         own = frozenset((*code.co_varnames, *code.co_cellvars)) - declared  # from 3.12, comprehensions add theirs
         variables = sorted(name for name in (*own, *code.co_freevars) if name.isidentifier())
         rewriter = Rewriter(PLACEHOLDER, code.co_name, variables)
-        super().__init__(body, Source(code.co_filename, lines, code.co_name), own, rewriter)
+        self._parameters = _bare(definition.args)
+        parameters = frozenset(node.arg for node in ast.walk(self._parameters) if isinstance(node, ast.arg))
+        super().__init__(Body(body, own, parameters), Source(code.co_filename, lines, code.co_name), rewriter)
         self.original, self.running = code, ContextVar[Any]("frame")
         self.frame = self.running.get
-        self._parameters = _bare(definition.args)
-        self._rewritten = rewriter.block(self.block)
-        self.unbound_at_start = own - {node.arg for node in ast.walk(self._parameters) if isinstance(node, ast.arg)}
 
     def instrumented(self) -> Instrumented:
         code = self.original
-        declarations = [node for node in self._body if isinstance(node, ast.Global | ast.Nonlocal)]
+        declarations = [node for node in self.body.nodes if isinstance(node, ast.Global | ast.Nonlocal)]
         written, rewritten = (
-            [node for node in body if node not in declarations] for body in (self._body, self._rewritten)
+            [node for node in body if node not in declarations] for body in (self.body.nodes, self.rewritten)
         )
         module = ast.parse(f"def outer({', '.join(code.co_freevars)}):\n def inner(): pass")
         inner: Any = module.body[0].body[0]  # type: ignore[attr-defined]
@@ -164,7 +123,7 @@ class InstrumentedFunction(InstrumentedCode):
 
     def start(self, variables: FunctionType) -> Any:
         """The first thing that a call does: it gets a frame."""
-        return RUNNING.get().frame_for(self, variables)
+        return OUTERMOST.get().for_call(self, variables)
 
 
 TOO_DEEP = "it nests too deeply, or declares a name global inside a block"

@@ -1,4 +1,4 @@
-"""Watches the steps that Python takes: it notes array work for the report, and enters the user's functions."""
+"""Observes the steps that Python takes: it notes array work for the report, and enters the user's functions."""
 
 from __future__ import annotations
 
@@ -7,22 +7,21 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fuser_magic.frontend.source.body import Body
 from fuser_magic.frontend.source.functions import is_users, undecorated
 from fuser_magic.frontend.source.steps import Statement
 from fuser_magic.graph.nodes import Origin
 from fuser_magic.jit.array_work import Suspect, suspect
-from fuser_magic.jit.instrumented import InstrumentedCode, function_of
+from fuser_magic.jit.instrumented import function_of
+from fuser_magic.jit.session import Session
 from fuser_magic.report.records import Source
-
-if TYPE_CHECKING:
-    from fuser_magic.jit.session import Session
 
 
 class Observer:
-    def __init__(self, session: Session, code_unit: InstrumentedCode, source: Source) -> None:
-        self._session, self._code_unit, self._source = session, code_unit, source
+    def __init__(self, session: Session, body: Body, source: Source) -> None:
+        self._session, self._body, self._source = session, body, source
         self._reason, self._expects_error, self._started = "", False, 0.0
         self._declined: Sequence[Origin] = ()
         self._statement: Statement | None = None
@@ -33,7 +32,7 @@ class Observer:
         """Why the coming steps are Python's. `declined` is array work among them that could have been fused."""
         self._reason, self._declined, self._expects_error = reason, declined, expects_error
         if declined and self._session.options.strict and not expects_error:
-            self._session.note_unfused(None, self._source, declined[0].line, declined[0].op, reason, 0.0)
+            self._session.recorder.note_unfused(None, self._source, declined[0].line, declined[0].op, reason, 0.0)
 
     def before_statement(self, statement: Statement) -> None:
         self._statement, self._started = statement, perf_counter()
@@ -42,17 +41,17 @@ class Observer:
         if not (self._declined and (statement := self._statement)):
             return
         seconds, node, op = perf_counter() - self._started, statement.node, ""
-        if statement not in self._session.unfused:
+        if statement not in self._session.recorder.unfused:
             first, last = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
             if not (op := ", ".join(dict.fromkeys(work.op for work in self._declined if first <= work[:2] <= last))):
                 return
-        self._session.note_unfused(statement, self._source, node.lineno, op, self._reason, seconds)
+        self._session.recorder.note_unfused(statement, self._source, node.lineno, op, self._reason, seconds)
 
-    def before_step(self, index: int, values: dict[int, Any], is_clear: bool) -> None:
-        self._suspect, step = None, self._code_unit.steps[index]
-        if (is_clear and not self._declined) or not step.operands:
+    def before_step(self, index: int, values: dict[int, Any], is_understood: bool) -> None:
+        self._suspect, step = None, self._body.steps[index]
+        if (is_understood and not self._declined) or not step.operands:
             return
-        indices = list(map(self._code_unit.statement(index).indices.__getitem__, step.operands))
+        indices = list(map(self._body.statement(index).indices.__getitem__, step.operands))
         operands = [values[place] for place in indices]
         entered = self._entered(operands[0]) if isinstance(step.node, ast.Call) else None
         if entered and not isinstance(entered, str):
@@ -73,8 +72,8 @@ class Observer:
                 self._note(self._suspect, seconds)
 
     def _note(self, found: Suspect, seconds: float) -> None:
-        step = self._code_unit.steps[self._step]
-        self._session.note_unfused(step, self._source, step.node.lineno, found.op, self._reason, seconds)
+        step = self._body.steps[self._step]
+        self._session.recorder.note_unfused(step, self._source, step.node.lineno, found.op, self._reason, seconds)
 
     def _entered(self, function: Any) -> Callable[..., Any] | str | None:
         """The instrumented form of a function of the user's, which fuses inside, or why it has none."""
@@ -87,7 +86,7 @@ class Observer:
             return partial(inner, *function.args, **function.keywords)
         if type(function) is not FunctionType or not is_users(function.__code__):
             return None
-        if not self._session.policy.watches(code := undecorated(function.__code__)):
+        if not self._session.policy.instruments(code := undecorated(function.__code__)):
             return None
         prepared = function_of(code)
         return prepared if isinstance(prepared, str) else prepared.like(function)

@@ -22,7 +22,7 @@ class Options:
     force: bool = False
     strict: bool = False
     only_where_it_pays: bool = False  # even straight-line code must earn its compilation
-    replans: bool = False  # no plan of an earlier run is used
+    recompiles: bool = False  # no region of an earlier run is used
 
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
@@ -33,9 +33,9 @@ class Options:
             raise ValueError(f"a schedule is a function, not a {type(self.schedule).__name__}")
 
     @cached_property
-    def plan_key(self) -> Hashable:
-        """Runs that agree on this share their plans. None if this run's are its own."""
-        if self.replans or self.dry_run:
+    def cache_key(self) -> Hashable:
+        """Runs that agree on this share their inline caches. None if this run's are its own."""
+        if self.recompiles or self.dry_run:
             return None
         return self.device, self.fast_math, self.strict
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from fuser_magic.backends import prepare
 from fuser_magic.notebook.arguments import option_names
 from fuser_magic.notebook.automatic import MAGICS, awaits
 from fuser_magic.notebook.magics import FuserMagics
+from fuser_magic.program.kernels import backend_for
 
 _CELL_MAGIC_CALL = "get_ipython().run_cell_magic('fuse', "
 _COMPLETED = "%fuse", "%%fuse"
@@ -21,7 +21,7 @@ def load_ipython_extension(shell: Any) -> None:
     shell.input_transformers_post.append(_allow_await)
     for command in _COMPLETED:
         shell.set_hook("complete_command", _complete, str_key=command)
-    prepare()
+    backend_for("cpu").prepare()
 
 
 def unload_ipython_extension(shell: Any) -> None:

@@ -13,6 +13,7 @@ from IPython.core.error import UsageError
 from fuser_magic.errors import DeviceError
 from fuser_magic.frontend.source.functions import FUTURE_FLAGS
 from fuser_magic.jit.cell import Cell
+from fuser_magic.jit.frame import Frame
 from fuser_magic.jit.instrumented import forget_functions
 from fuser_magic.jit.options import Options
 from fuser_magic.jit.session import Session
@@ -34,39 +35,41 @@ class Run(NamedTuple):
     settings: Mapping[str, Any]
 
     def now(self) -> Any:
-        with self._timed():
-            value = self.cell.run(self.session, self.namespace, self.filename)
+        with self._frame() as frame:
+            value = self.cell.run(frame)
         return self._reported(value)
 
     async def awaited(self) -> Any:
-        with self._timed():
-            value = await self.cell.run_async(self.session, self.namespace, self.filename)
+        with self._frame() as frame:
+            value = await self.cell.run_async(frame)
         return self._reported(value)
 
-    def _timed(self) -> contextlib.AbstractContextManager[None]:
-        return self._timing() if self.session.timing else contextlib.nullcontext()
+    def _frame(self) -> contextlib.AbstractContextManager[Frame]:
+        if self.session.recorder.timing:
+            return self._timed_frame()
+        return contextlib.nullcontext(self.cell.frame(self.session, self.namespace, self.filename))
 
     @contextlib.contextmanager
-    def _timing(self) -> Iterator[None]:
+    def _timed_frame(self) -> Iterator[Frame]:
         from fuser_magic.timing import whole
 
         with contextlib.ExitStack() as stack:
             if not self.settings["quiet"]:
                 from fuser_magic.display.progress import Progress
 
-                self.session.on_timing = stack.enter_context(Progress())
+                self.session.recorder.on_timing = stack.enter_context(Progress())
             snapshot = whole.before_cell(
                 self.session.options, self.cell, self.module, self.flags, self.namespace, self.filename
             )
-            yield
-            whole.after(self.session, snapshot)
+            yield self.cell.frame(self.session, self.namespace, self.filename, whole.TimedFrame)
+            whole.after(self.session.recorder, snapshot)
 
     def _reported(self, value: Any) -> Any:
         is_automatic = self.session.options.only_where_it_pays
-        if not self.settings["quiet"] and (self.session.counters or not is_automatic):
+        if not self.settings["quiet"] and (self.session.recorder.counters or not is_automatic):
             from fuser_magic.display.show import show  # it is slow to import, and -q has no need of it
 
-            show(self.session.report(), static=self.settings["static"], brief=is_automatic)
+            show(self.session.recorder.report(), static=self.settings["static"], brief=is_automatic)
         return value
 
 
@@ -86,7 +89,7 @@ class CellRunner:
         if name := chosen.get("schedule"):
             if not callable(namespace.get(name)):
                 raise UsageError(f"%%fuse: --schedule {name}: no function of that name is defined.")
-            chosen |= {"schedule": namespace[name], "replans": True}
+            chosen |= {"schedule": namespace[name], "recompiles": True}
         try:
             options = Options(**chosen) if name else self._options(**chosen)
         except ValueError as error:

@@ -1,22 +1,51 @@
-"""From a graph to its kernels as loop IR, for any device."""
+"""From a graph to its kernels as loop IR, and what a back end must provide to run them."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+import importlib
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
 
+from fuser_magic.dump import dump
 from fuser_magic.fusion.groups import Group, single_group
-from fuser_magic.graph.nodes import Graph, Node, Shape, Write
+from fuser_magic.graph.nodes import Graph, Node, Scalar, Shape, Write
 from fuser_magic.loops.faults import with_checks
-from fuser_magic.loops.ir import Kernel
+from fuser_magic.loops.ir import Fault, Kernel
 from fuser_magic.loops.printer import print_kernel
-from fuser_magic.program.backend import Placement, ProgramOptions, backend_for
 from fuser_magic.program.traffic import bytes_moved
 from fuser_magic.runtime.collector import collector_paused
 from fuser_magic.schedule.core.manual import schedule_by_hand
 from fuser_magic.schedule.core.nesting import Nest, nest
+from fuser_magic.schedule.core.schedule import Schedule
+
+
+class Placement(NamedTuple):
+    """Where a node's first element is."""
+
+    array: Hashable  # in a program, a variable
+    offset: int  # in bytes, from that array's data pointer
+
+
+def arrays_of(placements: Mapping[Node, Placement]) -> list[Any]:
+    """In the order in which an executable takes them."""
+    return list(dict.fromkeys(array for array, _ in placements.values()))
+
+
+def numbered(placements: Mapping[Node, Placement]) -> dict[Node, tuple[int, int]]:
+    """With each array's position in `arrays_of`."""
+    positions = {array: position for position, array in enumerate(arrays_of(placements))}
+    return {node: (positions[array], offset) for node, (array, offset) in placements.items()}
+
+
+@dataclass(frozen=True)
+class KernelOptions:
+    device: str = "cpu"
+    fast_math: bool = False
+    schedule: Callable[[Any], object] | None = None
+    elsewhere: Collection[str] = ()  # names that `schedule` may use, and that belong to other regions of the cell
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +67,7 @@ class PlannedKernel:
     group: Group
     nest: Nest
     kernel: Kernel
-    options: ProgramOptions
+    options: KernelOptions
     can_rerun: bool  # when it ends, the program has not yet overwritten anything
     placements: Mapping[Node, Placement]
 
@@ -48,7 +77,7 @@ class PlannedKernel:
 
     @cached_property
     def checked(self) -> Variant:
-        """One that could have watched is needed only once the data has shown infinity or NaN, and expects more."""
+        """Where the fast variant runs first, this one is compiled lazily, after that reports a non-finite value."""
         checked = with_checks(self.kernel, checked=True, screen=self.can_rerun)
         return Variant(checked, self.group.strides, self.options.fast_math)
 
@@ -76,10 +105,72 @@ class PlannedKernel:
         return backend_for(self.device).assembly(self)
 
 
+class Repeated(NamedTuple):
+    faults: Sequence[Fault]
+    iterations: int  # how many were taken, each of them whole
+
+
+class Executable(Protocol):
+    """Adjacent launches on one device, for arrays of fixed layouts. Any number of threads may run it.
+
+    `run(arrays, scalars, counters, threads, quiet)` returns the faults that the data raised. With `quiet` only an
+    "error" is looked for. An error ends the run after the kernel that finds it.
+    `repeat(..., iterations, swaps, is_interchanged)` runs a program's `For`, with pairs of positions in `swaps`.
+    """
+
+    @property
+    def kernels(self) -> Sequence[PlannedKernel]: ...
+
+    @property
+    def run(self) -> Callable[..., Sequence[Fault]]: ...
+
+    @property
+    def repeat(self) -> Callable[..., Repeated]: ...
+
+    def load(self) -> None:
+        """Compiles the kernels, or finds them in the cache."""
+
+    def new_counters(self) -> Any: ...
+
+    def read(self, counters: Any) -> list[tuple[int, float]]:
+        """The launches and the seconds of each kernel, over the runs that had these counters."""
+
+
+class Backend(Protocol):
+    def prepare(self) -> None:
+        """Does ahead of time what the first kernel would have to, or raises `DeviceError`."""
+
+    def groups(self, graph: Graph, placements: Mapping[Node, Placement]) -> list[Group]: ...
+
+    def schedule(self, group: Group) -> Schedule: ...
+
+    def lower(self, nest: Nest) -> Kernel: ...
+
+    def source(self, planned: PlannedKernel) -> str: ...
+
+    def assembly(self, planned: PlannedKernel) -> str: ...
+
+    def executable(
+        self, scalars: Sequence[Scalar], kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]
+    ) -> Executable: ...
+
+
+def backend_for(device: str) -> Backend:
+    backend: Backend = importlib.import_module(f"fuser_magic.backends.{device}.backend").BACKEND
+    return backend
+
+
+def swapped(arrays: tuple[Any, ...], swaps: Sequence[tuple[int, int]]) -> tuple[Any, ...]:
+    places = {here: there for pair in swaps for here, there in (pair, pair[::-1])}
+    return tuple(arrays[places.get(place, place)] for place in range(len(arrays)))
+
+
 @collector_paused()
 def plan_kernels(
-    graph: Graph, options: ProgramOptions, placements: Mapping[Node, Placement] = {}
+    graph: Graph, options: KernelOptions, placements: Mapping[Node, Placement] = {}
 ) -> list[PlannedKernel]:
+    """Raises `ScheduleError` for an illegal schedule."""
+    dump("graph", graph)
     backend, kernels, can_rerun = backend_for(options.device), [], True
     for group in [single_group(graph)] if options.schedule else backend.groups(graph, placements):
         by_hand = options.schedule
@@ -87,4 +178,14 @@ def plan_kernels(
         kernel = backend.lower(nested)
         can_rerun = can_rerun and not any(isinstance(buffer.node, Write) for buffer in kernel.arrays)
         kernels.append(PlannedKernel(group, nested, kernel, options, can_rerun, placements))
+        dump("group", group)
+        dump("schedule", nested.schedule)
+        dump("nest", nested)
+        dump("loops", partial(print_kernel, kernel))
+        dump("source", kernels[-1].source)
     return kernels
+
+
+def executable_for(graph: Graph, placements: Mapping[Node, Placement], options: KernelOptions) -> Executable:
+    """For a graph by itself, with no program around it."""
+    return backend_for(options.device).executable(graph.scalars, plan_kernels(graph, options, placements), placements)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from fuser_magic.graph.nodes import Input, Node
 from fuser_magic.loops.ir import Kernel
-from fuser_magic.program.backend import Placement
 
 
-def bytes_moved(kernel: Kernel, placements: Mapping[Node, Placement]) -> int:
+def bytes_moved(kernel: Kernel, placements: Mapping[Node, tuple[Hashable, int]]) -> int:
     total = 0
-    views: dict[int | Node, list[tuple[Input, int]]] = {}  # of each array, with their offsets
+    views: dict[Hashable, list[tuple[Input, int]]] = {}  # of each array, with their offsets
     for node in (buffer.node for buffer in kernel.arrays if buffer.node):
         if isinstance(node, Input):
             array, offset = placements.get(node) or (node, 0)

@@ -22,6 +22,9 @@ class FloatMode(NamedTuple):
     interrupts: bool  # some fault does more than warn
     watches_underflow: bool
 
+    def may_raise(self) -> bool:
+        return not self.is_quiet and (self.interrupts or warnings_raise())
+
 
 def _numpys_variable() -> contextvars.ContextVar[Any]:
     """`np.geterr` is too slow to call before every launch, so find where NumPy keeps its settings."""

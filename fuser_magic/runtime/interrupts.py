@@ -11,11 +11,16 @@ import ctypes
 import threading
 import traceback
 from types import FrameType
-from typing import Any
-
-from fuser_magic.backends.cpu.native.records import Interrupts
+from typing import Any, NamedTuple
 
 _SIGNALS = [getattr(_signal, name) for name in ("SIGINT", "SIGALRM", "SIGTERM") if hasattr(_signal, name)]
+
+
+class Interrupts(NamedTuple):
+    """The words that the native driver shares with the handler below."""
+
+    arrived: int  # an interrupt is being held back, so a loop is to end after this iteration
+    may_cancel: int  # the driver is running the handlers, and can abandon its work if one raises
 
 
 class _Flags(ctypes.Structure):

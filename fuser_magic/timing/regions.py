@@ -6,23 +6,23 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fuser_magic.frontend.trace.devices import clock_for, meta_of
-from fuser_magic.frontend.trace.storage import Existing
+from fuser_magic.frontend.trace.outputs import Outputs
+from fuser_magic.frontend.trace.region import Region
 from fuser_magic.frontend.trace.trace import Performed
-from fuser_magic.frontend.trace.values import Array, Guarded, Symbolic, Value, leaves
+from fuser_magic.frontend.trace.values import Array, Existing, Guarded, Symbolic, Value, leaves
+from fuser_magic.frontend.tracer.tracer import Tracer
+from fuser_magic.jit.frame import Frame
+from fuser_magic.jit.inline_cache import CompiledRegion
+from fuser_magic.jit.recorder import Recorder
+from fuser_magic.program.python import empty_on_gpu
 from fuser_magic.report.records import Timing
 from fuser_magic.timing.arrays import MOST_BYTES, ArrayCopier, largest_difference, root_of, span_of
 from fuser_magic.timing.clock import now
-
-if TYPE_CHECKING:
-    from fuser_magic.frontend.trace.region import Ending
-    from fuser_magic.jit.compiled_region import CompiledRegion
-    from fuser_magic.jit.frame import Frame
-    from fuser_magic.jit.session import Session
 
 BUDGET = 3.0  # seconds for all the regions of a run
 _SAMPLING = 0.1  # of the budget, for repeating the first region; later ones get less
@@ -30,43 +30,47 @@ _ENOUGH_RUNS, _MOST_RUNS = 4, 100  # the first is cold, and counts only if it is
 _LARGEST_TEMPORARY = 4 * MOST_BYTES
 
 
-def time_region(frame: Frame, plan: CompiledRegion, arrays: tuple[Any, ...], scalars: tuple[Any, ...]) -> Timing:
-    """Call it just before a launch. It traces the region again, since the plan may have been made on other arrays."""
-    session, started, timing, ending = frame.session, now(), None, None
-    assert session.timing
-    deadline = started + BUDGET - session.timing.replay_seconds
+def time_region(frame: Frame, timed: CompiledRegion) -> Timing:
+    """Call it just before a launch. It traces the region again, since that may have been made on other arrays."""
+    recorder, started, timing, outputs = frame.session.recorder, now(), None, None
+    assert recorder.timing
+    deadline = started + BUDGET - recorder.timing.replay_seconds
     try:
         if started < deadline:
-            region, ending = next(site for site in frame.sites.values() if plan in site.plans).retrace(frame)
-            if ending and (region.end, region.arrays) == (plan.region.end, plan.region.arrays):
+            tried = copy.deepcopy(frame.caches[timed.start].tried) if frame.is_repeated else {}
+            region, outputs = Tracer(frame, timed.start, tried).region()
+            if outputs and (region.ending, len(region.program.body)) == (
+                timed.region.ending,
+                len(timed.region.program.body),
+            ):
                 with np.errstate(all="ignore"):
-                    timing = _measure(plan, ending, arrays, scalars, session, deadline)
+                    timing = _measure(timed, region, outputs, recorder, deadline)
     except (ArithmeticError, LookupError, MemoryError, ValueError):
         pass  # an error in the data, which the real run is about to meet, or too little memory for NumPy's way
     except Exception as error:
-        session.excuse(error)
+        frame.session.excuse(error)
     finally:
-        if ending:
-            ending.places.release()
-        session.timing.replay_seconds += (spent := now() - started)
-        session.seconds -= spent
-    return timing or Timing((), (plan.region.unfused_seconds,), None)
+        if outputs:
+            outputs.places.release()
+        recorder.timing.replay_seconds += (spent := now() - started)
+        recorder.seconds -= spent
+    return timing or Timing((), (timed.region.estimate.unfused_seconds,), None)
 
 
 def _measure(
-    plan: CompiledRegion,
-    ending: Ending,
-    arrays: tuple[Any, ...],
-    scalars: tuple[Any, ...],
-    session: Session,
-    deadline: float,
+    timed: CompiledRegion, region: Region, outputs: Outputs, recorder: Recorder, deadline: float
 ) -> Timing | None:
     """None where not even one of NumPy's operations could be timed."""
-    program, performed = plan.program, ending.t.performed
-    assert program
+    assert timed.compiled
+    executable, performed, sample = timed.compiled.executable, outputs.t.performed, outputs.guards.sample
     counters, written = (
-        program.new_counters(),
-        [ending.host.sample(write.target.memory.host) for write in ending.t.accesses.writes],
+        executable.new_counters(),
+        [sample(write.target.memory.host) for write in outputs.t.accesses.writes],
+    )
+    scalars = tuple(
+        sample(value)
+        for (value, _), node in outputs.t.scalars.nodes.items()
+        if region.graph and node in region.graph.scalars
     )
     made = [leaf.meta.nbytes for each in performed if each.is_work for leaf in _arrays_in(each.result)]
     if max([*made, *map(span_of, written), 0]) > _LARGEST_TEMPORARY:
@@ -77,23 +81,27 @@ def _measure(
             return array
         return copier.copy(array, array if span_of(root_of(array)) > _LARGEST_TEMPORARY else None)
 
-    def run_fused() -> tuple[float, list[Any]]:
+    def allocated(array: Array) -> Any:
+        empty = empty_on_gpu if region.program.on_gpu else np.ndarray
+        return empty(array.shape, array.dtype, None, 0, array.meta.strides)
+
+    def run_fused() -> tuple[float, dict[Any, Any]]:
         copier, clock = ArrayCopier(), clock_for(counters)
-        given = [protected(a, copier) if isinstance(h, Existing) else None for h, a in zip(ending.positions, arrays)]
+        given = {each: protected(sample(each.host), copier) for each in outputs.arrays if isinstance(each, Existing)}
         started = clock()
-        own = [np.empty_like(model) if array is None else array for array, model in zip(given, arrays)]
-        program.run(tuple(own), scalars, counters, session.options.threads, True)
+        own = {each: given[each] if isinstance(each, Existing) else allocated(each) for each in outputs.arrays}
+        executable.run(tuple(own.values()), scalars, counters, recorder.options.threads, True)
         return clock() - started, own
 
-    started, share = now(), _SAMPLING * BUDGET / (1 + len(session.timings))
+    started, share = now(), _SAMPLING * BUDGET / (1 + len(recorder.timings))
     fused, baseline, difference = list[float](), list[float](), 0.0
     while len(fused) < _MOST_RUNS:
         until = (started + deadline) / 2 if len(fused) < _ENOUGH_RUNS else min(started + share, deadline)
         if fused and now() + fused[-1] + baseline[-1] > until:
             break
-        session.on_timing("Timing the fused parts", min(1.0, (now() - started) / share))
-        replay = _Replay(ending, protected)
-        seconds, done = replay.run(math.inf if fused else deadline, plan.region.on_gpu)
+        recorder.on_timing("Timing the fused parts", min(1.0, (now() - started) / share))
+        replay = _Replay(outputs, protected)
+        seconds, done = replay.run(math.inf if fused else deadline, region.program.on_gpu)
         if done < 1:
             return Timing((), (seconds / done,), None) if done else None
         baseline.append(seconds)
@@ -101,8 +109,8 @@ def _measure(
         del replay
         seconds, ours = run_fused()
         fused.append(seconds)
-        for holder in theirs.keys() & ending.positions.keys():
-            difference = max(difference, largest_difference(ours[ending.positions[holder]], theirs[holder]))
+        for holder in theirs.keys() & ours.keys():
+            difference = max(difference, largest_difference(ours[holder], theirs[holder]))
         del ours, theirs
     return Timing(fused[1:] or fused, baseline[1:] or baseline, difference)
 
@@ -118,9 +126,9 @@ def _bytes_touched(operation: Performed) -> int:
 class _Replay:
     """The region's operations on real arrays. Each value is let go at its last use, as a temporary would be."""
 
-    def __init__(self, ending: Ending, protected: Callable[[Any, ArrayCopier], Any]) -> None:
-        self._performed, self._results = ending.t.performed, set(ending.results)
-        self._sample = ending.host.sample
+    def __init__(self, outputs: Outputs, protected: Callable[[Any, ArrayCopier], Any]) -> None:
+        self._performed, self._results = outputs.t.performed, set(outputs.results)
+        self._sample = outputs.guards.sample
         self._values: dict[Any, Any] = {}
         self._roots: dict[Existing, Any] = {}
         self._last_use: dict[Any, int] = {}

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fuser_magic.backends.cpu.threads import default_threads
+from fuser_magic.frontend.interop import blocks
 from fuser_magic.report.records import Tasks, Timing
 from fuser_magic.timing.arrays import is_array, largest_difference
 from fuser_magic.timing.clock import now
@@ -71,3 +72,6 @@ def _measured(kind: _Kind, deadline: float) -> Tasks:
     difference = largest_difference(ours, theirs) if is_array(ours) and ours.dtype.kind in "biufc" else None
     in_a_row = len(kind.threads) / min(len(set(kind.threads)), default_threads())
     return Tasks(in_a_row, Timing(fused, baseline, difference), max(0.0, kind.slowest - max(fused)))
+
+
+blocks.OBSERVERS.append(logged)

@@ -2,7 +2,7 @@
 
 snapshot = before_cell(...)  # or before_call(...)
 ...                          # the real run, under `session`
-after(session, snapshot)
+after(session.recorder, snapshot)
 """
 
 from __future__ import annotations
@@ -21,14 +21,18 @@ import numpy as np
 
 from fuser_magic.frontend.source.liveness import names_bound, names_read_first
 from fuser_magic.jit.cell import Cell
-from fuser_magic.jit.instrumented import RUNNING, function_of
+from fuser_magic.jit.entry import Entry, Invocation
+from fuser_magic.jit.frame import Frame
+from fuser_magic.jit.instrumented import OUTERMOST, function_of
 from fuser_magic.jit.options import Options
+from fuser_magic.jit.recorder import Recorder
 from fuser_magic.jit.session import Session
 from fuser_magic.report.comparison import estimate
 from fuser_magic.report.records import RunTiming
 from fuser_magic.timing.arrays import MOST_BYTES
 from fuser_magic.timing.clock import now
 from fuser_magic.timing.copies import NotRepeatable
+from fuser_magic.timing.frame import TimedFrame as TimedFrame
 from fuser_magic.timing.isolation import OverBudget, silence, time_limit
 from fuser_magic.timing.results import checksums, difference_between, results_in
 from fuser_magic.timing.sandbox import Sandbox
@@ -70,7 +74,7 @@ def before_cell(
             exec(code, own)
             return own.pop(_VALUE, None)
 
-        return _Reruns(sandbox, None, plain, lambda _, session: cell.run(session, own, filename))
+        return _Reruns(sandbox, None, plain, lambda _, session: cell.run(cell.frame(session, own, filename)))
 
     return Snapshot(_prepared(prepare, options), TaskLog())
 
@@ -91,15 +95,30 @@ def before_call(options: Options, code: CodeType, variables: FunctionType) -> Sn
         rewritten = instrumented.like(copied)
 
         def fused(given: Any, session: Session) -> Any:
-            token, session.root = RUNNING.set(session), instrumented.code_unit
+            session.root = instrumented.function
+            token = OUTERMOST.set(Frame(session, instrumented.function, {}))
             try:
                 return rewritten(*given[0], **given[1])
             finally:
-                RUNNING.reset(token)
+                OUTERMOST.reset(token)
 
         return _Reruns(sandbox, sandbox.copy((args, kwargs)), lambda given: copied(*given[0], **given[1]), fused)
 
     return Snapshot(_prepared(prepare, options), TaskLog())
+
+
+class TimedEntry(Entry):
+    def invocation(self, variables: FunctionType) -> Invocation:
+        invocation = _TimedInvocation(self, TimedFrame.of_call(Session(self.options), self, variables))
+        invocation.snapshot = before_call(self.options, self.original, variables)
+        return invocation
+
+
+class _TimedInvocation(Invocation):
+    snapshot: Snapshot
+
+    def returned(self) -> None:
+        after(self.frame.session.recorder, self.snapshot)
 
 
 def _prepared(prepare: Callable[[Sandbox], _Reruns], options: Options) -> _Reruns | str:
@@ -119,32 +138,32 @@ def _prepared(prepare: Callable[[Sandbox], _Reruns], options: Options) -> _Rerun
         now()  # the real run must not pay for work that is still queued on the GPU
 
 
-def after(session: Session, snapshot: Snapshot) -> None:
-    """Call it as soon as the real run has ended without an error. It fills in `session.timing`."""
-    timing, last = session.timing, Session.last
+def after(recorder: Recorder, snapshot: Snapshot) -> None:
+    """Call it as soon as the real run has ended without an error. It fills in `recorder.timing`."""
+    timing, last = recorder.timing, Recorder.last
     assert timing
     ended = perf_counter()
-    session.seconds += now() - ended  # the GPU may still be at work
+    recorder.seconds += now() - ended  # the GPU may still be at work
     with silence():
         timing.tasks = snapshot.tasks.finish()
         if isinstance(reruns := snapshot.reruns, str):
             timing.why_estimated = reruns
             return
         try:
-            _rerun(session, reruns, timing)
+            _rerun(recorder, reruns, timing)
         except NotRepeatable as refusal:
             timing.why_estimated = str(refusal)
         except Exception as error:
             timing.why_estimated = f"running it again on copies raised {type(error).__name__}"
         finally:
-            Session.last = last
+            Recorder.last = last
             reruns.sandbox.close()
 
 
-def _rerun(session: Session, reruns: _Reruns, timing: RunTiming) -> None:
+def _rerun(recorder: Recorder, reruns: _Reruns, timing: RunTiming) -> None:
     sandbox, started = reruns.sandbox, now()
-    options = replace(session.options, time=False, replans=True, schedule=reruns.schedule)
-    sites: dict[Any, Any] = {}  # the reruns share plans with one another, and with no real run
+    options = replace(recorder.options, time=False, recompiles=True, schedule=reruns.schedule)
+    caches: dict[Any, Any] = {}  # the reruns share regions with one another, and with no real run
 
     def timed(run: Callable[[Any], Any], samples: list[float], limit: float | None = None) -> Any:
         arguments = sandbox.reset(reruns.arguments)
@@ -156,7 +175,7 @@ def _rerun(session: Session, reruns: _Reruns, timing: RunTiming) -> None:
 
     def fused(arguments: Any) -> Any:
         warm = Session(options)
-        warm.private_sites = {} if session.options.replans else sites
+        warm.private_caches = {} if recorder.options.recompiles else caches
         return reruns.fused(arguments, warm)
 
     def first_plain(limit: float) -> Any:
@@ -167,8 +186,8 @@ def _rerun(session: Session, reruns: _Reruns, timing: RunTiming) -> None:
             timing.least_baseline = limit
             raise NotRepeatable(_TOO_LONG) from None
 
-    warm_seconds, plain_seconds = estimate(session.record())
-    session.on_timing("Timing the whole run", 0.0)
+    warm_seconds, plain_seconds = estimate(recorder.record())
+    recorder.on_timing("Timing the whole run", 0.0)
     if plain_seconds + 2 * warm_seconds > BUDGET:
         if plain_seconds < BUDGET / 2:  # then only the warm time need be an estimate
             first_plain(BUDGET)
@@ -188,7 +207,7 @@ def _rerun(session: Session, reruns: _Reruns, timing: RunTiming) -> None:
         progress = min(pairs / _ENOUGH_PAIRS, (now() - began) / _ENOUGH_SECONDS)
         if progress >= 1:
             break
-        session.on_timing("Timing the whole run", progress)
+        recorder.on_timing("Timing the whole run", progress)
         timed(reruns.plain, timing.baseline)
         timed(fused, timing.fused)
         pair = (now() - began) / pairs

@@ -7,8 +7,8 @@ import pytest
 from interpreting import assert_matches, check
 from random_graphs import MARGIN, TRANSFORMS, RandomGraph, RandomSchedule, seeds
 
-from fuser_magic.backends import Placement, Program, ProgramOptions
 from fuser_magic.errors import ScheduleError
+from fuser_magic.program.kernels import KernelOptions, Placement, executable_for
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +26,7 @@ def check_compiled(drawn, schedule=None):
         arrays[node][...] = -1
     outside = [np.isnan(memory) for memory in drawn.memory]
     placements = {node: Placement(position, 0) for position, node in enumerate(arrays)}
-    program = Program(graph, placements, ProgramOptions(schedule=schedule))
+    program = executable_for(graph, placements, KernelOptions(schedule=schedule))
     faults = program.run(
         tuple(arrays.values()), tuple(trace.arguments[s] for s in graph.scalars), program.new_counters()
     )

@@ -8,8 +8,8 @@ import textwrap
 import numpy as np
 from tracing import Trace
 
-from fuser_magic.backends import Placement, Program, ProgramOptions
 from fuser_magic.graph.nodes import Write
+from fuser_magic.program.kernels import KernelOptions, Placement, executable_for
 
 
 class Compiled:
@@ -22,7 +22,7 @@ class Compiled:
             if not isinstance(output.node, Write):
                 self.arrays[output.node] = allocate(output.node.shape, output.node.dtype)
         placements = {node: Placement(position, 0) for position, node in enumerate(self.arrays)}
-        self.program = Program(graph, placements, ProgramOptions(**options))
+        self.program = executable_for(graph, placements, KernelOptions(**options))
         self.counters = self.program.new_counters()
         self.arguments = (
             tuple(self.arrays.values()),

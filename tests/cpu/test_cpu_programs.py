@@ -11,12 +11,12 @@ from test_cpu_memory import ARM
 from test_math_exact import DIVISIONS, DTYPES, INTEGERS, edges, every_size
 from tracing import Trace
 
-from fuser_magic.backends import Placement, Program, ProgramOptions
 from fuser_magic.backends.cpu import backend as cpu_backend
 from fuser_magic.backends.cpu import jit
 from fuser_magic.backends.cpu.codegen import generate
 from fuser_magic.errors import ScheduleError
 from fuser_magic.graph.nodes import Origin
+from fuser_magic.program.kernels import KernelOptions, Placement, executable_for
 from fuser_magic.runtime import kernel_cache
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -90,12 +90,12 @@ def test_placements_may_share_an_array_and_be_unaligned():
     trace.finish(y=x * 3)
     memory = np.zeros(2 * X.nbytes + 3, np.uint8)
     memory[1 : 1 + X.nbytes] = X.view(np.uint8)
-    placements = {x.node: Placement(1, 1), trace.graph.outputs[0].node: Placement(1, X.nbytes + 3)}
-    program = Program(trace.graph, placements, ProgramOptions())
-    program.run((X, memory), (), program.new_counters())
+    placements = {x.node: Placement("memory", 1), trace.graph.outputs[0].node: Placement("memory", X.nbytes + 3)}
+    program = executable_for(trace.graph, placements, KernelOptions())
+    program.run((memory,), (), program.new_counters())
     np.testing.assert_array_equal(memory[X.nbytes + 3 :].view(X.dtype), X * 3)
     with pytest.raises(TypeError):
-        program.run((memory,), (), program.new_counters())
+        program.run((), (), program.new_counters())
 
 
 def test_nothing_is_contracted_unless_fast_math_allows_it():
@@ -156,7 +156,7 @@ def test_repeat_swaps_its_arrays(iterations):
     compiled, expected = traced(lambda x: x * 1e50, X.copy()), X
     for _ in range(iterations):
         expected = expected * 1e50
-    assert kinds(compiled.program.repeat(*compiled.arguments, iterations, [(0, 1)]).faults) == (
+    assert kinds(compiled.program.repeat(*compiled.arguments, None, False, iterations, [(0, 1)]).faults) == (
         {"over"} if iterations == 7 else set()
     )
     np.testing.assert_array_equal(compiled.arguments[0][iterations % 2], expected)

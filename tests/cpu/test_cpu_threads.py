@@ -26,7 +26,7 @@ def test_results_do_not_depend_on_the_thread_count(name):
 def test_every_task_runs_exactly_once():
     counts = np.zeros(300_007, np.int32)
     compiled = traced(lambda x: x.trace.write(counts, x + 1), counts)
-    compiled.program.repeat(*compiled.arguments, 500, [], threads=4)
+    compiled.program.repeat(*compiled.arguments, 4, False, 500)
     assert (counts == 500).all()
 
 
@@ -72,7 +72,7 @@ def test_the_pool_survives_fork_interrupts_and_exit():
 
         def loop():
             while True:
-                small.program.repeat(*small.arguments, 10**12, [])
+                small.program.repeat(*small.arguments, None, False, 10**12)
 
         for endless in (
             lambda: huge.run(threads=1),

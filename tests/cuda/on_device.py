@@ -8,7 +8,7 @@ from cells import Notebook, assert_same_run
 from interpreting import assert_matches, strided
 
 from fuser_magic import last_report
-from fuser_magic.backends import Placement, Program, ProgramOptions
+from fuser_magic.program.kernels import KernelOptions, Placement, executable_for
 
 NOT_FOR_CUPY = (  # they use NumPy's scalar types as constructors, its generator, `ma`, `where=` or `ufunc.outer`
     "subnormals_survive",
@@ -41,7 +41,7 @@ def program_of(trace, schedule=None):
     graph = trace.graph
     nodes = [*graph.inputs, *(output.node for output in graph.outputs)]
     placements = {node: Placement(place, 0) for place, node in enumerate(nodes)}
-    return Program(graph, placements, ProgramOptions("cuda", schedule=schedule))
+    return executable_for(graph, placements, KernelOptions("cuda", schedule=schedule))
 
 
 def check_graph(trace, schedule=None, program=None):

@@ -17,9 +17,9 @@ from random_graphs import RandomGraph, seeds
 from tracing import Trace
 
 from fuser_magic import fuse, last_report, meta
-from fuser_magic.backends import Program, ProgramOptions
 from fuser_magic.backends.cuda import codegen
 from fuser_magic.errors import ScheduleError
+from fuser_magic.program.kernels import KernelOptions, executable_for
 
 
 def check_together(traces, programs=None):
@@ -232,4 +232,4 @@ def test_schedules_by_hand():
 )
 def test_illegal_schedules(schedule, device, rule):
     with pytest.raises(ScheduleError, match=rule):
-        Program(sized("gelu", (5, 150)).graph, {}, ProgramOptions(device, schedule=schedule))
+        executable_for(sized("gelu", (5, 150)).graph, {}, KernelOptions(device, schedule=schedule))

@@ -1,8 +1,8 @@
-"""How work is divided among threads: the tasks of a kernel, and the turns of a loop."""
+"""How work is divided among threads: the tasks of a kernel, and the iterations of a loop."""
 
 import pytest
 
-from fuser_magic.backends.cpu import executable as cpu_executable
+from fuser_magic.program.passes import interchange
 
 STATE = """
 x, y = rng.uniform(0.5, 2, (2, 9001))
@@ -31,24 +31,24 @@ COUPLED = {
 }
 
 
-@pytest.mark.parametrize("turns", [40, 4001])
+@pytest.mark.parametrize("iterations", [40, 4001])
 @pytest.mark.parametrize("name", [*INDEPENDENT, *COUPLED])
-def test_only_independent_tasks_take_their_turns_apart(notebook, monkeypatch, name, turns):
-    answers, ask = set(), cpu_executable.has_independent_tasks
+def test_only_independent_tasks_are_interchanged(notebook, monkeypatch, name, iterations):
+    answers, ask = set(), interchange._has_independent_tasks
 
     def spy(*arguments):
         answers.add(answer := ask(*arguments))
         return answer
 
-    monkeypatch.setattr(cpu_executable, "has_independent_tasks", spy)
-    turns = turns if name in INDEPENDENT else min(turns, 41)
-    cell = f"for _ in range({turns}):\n    {(INDEPENDENT | COUPLED)[name]}"
+    monkeypatch.setattr(interchange, "_has_independent_tasks", spy)
+    iterations = iterations if name in INDEPENDENT else min(iterations, 41)
+    cell = f"for _ in range({iterations}):\n    {(INDEPENDENT | COUPLED)[name]}"
     report = notebook.check({"setup": STATE, "cell": cell, "exact": True, "kernels": 3}, "--force --threads 3")
     assert any(answers) == (name in INDEPENDENT)
-    assert report.to_dict()["kernels"][0]["launches"] == turns
+    assert report.to_dict()["kernels"][0]["launches"] == iterations
 
 
-@pytest.mark.parametrize("turns", [17, 18])
+@pytest.mark.parametrize("iterations", [17, 18])
 @pytest.mark.parametrize(
     "cell",
     [
@@ -65,8 +65,8 @@ def test_only_independent_tasks_take_their_turns_apart(notebook, monkeypatch, na
         "def f(x):\n    for i in range(N):\n        x = x * 0.5 + 1\n    return i, x\nout = f(x), f(y)",
     ],
 )
-def test_a_loop_in_one_call_ends_as_it_would_in_python(notebook, cell, turns):
-    notebook.check({"setup": f"{STATE}N = {turns}", "cell": cell, "exact": True, "kernels": 3})
+def test_a_loop_in_one_call_ends_as_it_would_in_python(notebook, cell, iterations):
+    notebook.check({"setup": f"{STATE}N = {iterations}", "cell": cell, "exact": True, "kernels": 3})
 
 
 @pytest.mark.parametrize(

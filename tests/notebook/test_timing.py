@@ -154,7 +154,7 @@ def test_an_unseeded_generator_is_no_difference(notebook):
 def test_a_region_launched_long_after_its_tracing_is_timed_on_the_arrays_of_the_launch(notebook, monkeypatch):
     notebook.run(X + "def step(u, k):\n    u += k\n    return u * 2\narrays = [x + i for i in range(4)]")
     before, refusals = [array.copy() for array in notebook["arrays"]], iter(["not yet"] * 2)
-    monkeypatch.setattr("fuser_magic.jit.policy.Policy.refusal_of", lambda *_: next(refusals, ""))
+    monkeypatch.setattr("fuser_magic.jit.policy.Policy.refusal_of", lambda *_, **__: next(refusals, ""))
     report = notebook.fuse("--time", "open\nfor k, u in enumerate(iter(arrays)):\n    y = step(u, k + 0.5)")
     assert report["kernels"] and report["timing"]["largest_difference"] == 0
     np.testing.assert_array_equal(notebook["arrays"], [u + (k + 0.5) for k, u in enumerate(before)])

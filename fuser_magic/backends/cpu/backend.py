@@ -11,11 +11,10 @@ from fuser_magic.backends.cpu.target import host
 from fuser_magic.errors import ScheduleError
 from fuser_magic.fusion.groups import Group, find_groups
 from fuser_magic.fusion.row_by_row import joined_by_rows
-from fuser_magic.graph.nodes import Graph, Node
+from fuser_magic.graph.nodes import Graph, Node, Scalar
 from fuser_magic.loops.ir import Kernel
 from fuser_magic.loops.lowering import lower
-from fuser_magic.program.backend import Backend, Executable, Placement
-from fuser_magic.program.kernels import PlannedKernel
+from fuser_magic.program.kernels import Backend, Executable, Placement, PlannedKernel, numbered
 from fuser_magic.schedule.auto.cpu import schedule_for_cpu
 from fuser_magic.schedule.core.nesting import Nest
 from fuser_magic.schedule.core.schedule import Schedule
@@ -30,7 +29,7 @@ class CpuBackend:
         jit.warm_up(host())
 
     def groups(self, graph: Graph, placements: Mapping[Node, Placement]) -> list[Group]:
-        return joined_by_rows(find_groups(graph), {node: place.array for node, place in placements.items()})
+        return joined_by_rows(find_groups(graph), {node: array for node, (array, _) in numbered(placements).items()})
 
     def schedule(self, group: Group) -> Schedule:
         return schedule_for_cpu(group, host().vector_bytes)
@@ -48,9 +47,9 @@ class CpuBackend:
         return jit.assembly(self.source(planned), host())
 
     def executable(
-        self, graph: Graph, kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]
+        self, scalars: Sequence[Scalar], kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]
     ) -> Executable:
-        return CpuExecutable(graph, kernels, placements)
+        return CpuExecutable(scalars, kernels, placements)
 
 
 BACKEND: Backend = CpuBackend()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -15,12 +14,9 @@ from fuser_magic.backends.cpu.launch_table import LaunchTable
 from fuser_magic.backends.cpu.native.pool import MOST_THREADS
 from fuser_magic.backends.cpu.native.records import Account, Request
 from fuser_magic.backends.cpu.threads import default_threads
-from fuser_magic.graph.nodes import DType, Graph, Node
+from fuser_magic.graph.nodes import DType, Node, Scalar
 from fuser_magic.loops.ir import ALARM, Fault
-from fuser_magic.program.backend import Placement, Repeated, swapped
-from fuser_magic.program.kernels import PlannedKernel, Variant
-from fuser_magic.program.passes.double_buffering import DoubleBuffering
-from fuser_magic.program.passes.interchange import has_independent_tasks
+from fuser_magic.program.kernels import Placement, PlannedKernel, Repeated, Variant, numbered, swapped
 
 Counters: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 
@@ -38,22 +34,21 @@ def _word_format(dtype: DType) -> str:
 
 
 class CpuExecutable:
-    def __init__(self, graph: Graph, kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]) -> None:
-        self._kernels, self._scalars, self._placements = kernels, graph.scalars, dict(placements)
-        scalars = "".join(_word_format(scalar.dtype) for scalar in graph.scalars)
-        self._pack = struct.Struct(f"<{len(Request._fields)}Q{scalars}").pack
+    def __init__(
+        self, scalars: Sequence[Scalar], kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]
+    ) -> None:
+        self.kernels, self._scalars, self._placements = kernels, scalars, numbered(placements)
+        words = "".join(_word_format(scalar.dtype) for scalar in scalars)
+        self._pack = struct.Struct(f"<{len(Request._fields)}Q{words}").pack
         self._counters_type = ctypes.c_int64 * (_FIELDS * len(kernels))
         self._threads = min(default_threads(), MOST_THREADS)
         self._table: LaunchTable | None = None
-        self._has_independent_tasks = functools.cache(functools.partial(has_independent_tasks, kernels, placements))
-        buffering = DoubleBuffering.of(kernels, placements)
-        self._buffered = buffering and (buffering, CpuExecutable(graph, buffering.kernels, buffering.placements))
 
     def load(self) -> None:
         self._current_table()
 
     def _current_table(self) -> LaunchTable:
-        return self._table or self._table_of([planned.first_variant for planned in self._kernels])
+        return self._table or self._table_of([planned.first_variant for planned in self.kernels])
 
     def _table_of(self, variants: Sequence[Variant]) -> LaunchTable:
         table = self._table
@@ -91,23 +86,16 @@ class CpuExecutable:
         arrays: tuple[Any, ...],
         scalars: tuple[Any, ...],
         counters: Counters,
+        threads: int | None,
+        quiet: bool,
         iterations: int,
-        swaps: Sequence[tuple[int, int]],
-        threads: int | None = None,
-        quiet: bool = False,
+        swaps: Sequence[tuple[int, int]] = (),
+        is_interchanged: bool = False,
     ) -> Repeated:
-        if self._buffered and self._buffered[0].suits(arrays, iterations, swaps):
-            buffering, shorter = self._buffered
-            iterations = shorter._most_iterations(iterations)
-            extended, all_swaps = buffering.with_spares(arrays, iterations), [*swaps, *buffering.spares.items()]
-            repeated = shorter.repeat(extended, scalars, counters, iterations, all_swaps, threads, quiet)
-            if (iterations - repeated.iterations) % 2:
-                buffering.copy_back(arrays, extended)
-            return repeated
         table, launched, iterations = self._current_table(), counters[_LAUNCHES], self._most_iterations(iterations)
         slots = [table.first_array_slot + position for pair in swaps for position in pair]
-        in_tiles = iterations >= _FEWEST_ITERATIONS_IN_TILES and self._has_independent_tasks(tuple(swaps))
-        may_start_again = in_tiles and not quiet and self._kernels[0].can_rerun
+        in_tiles = iterations >= _FEWEST_ITERATIONS_IN_TILES and is_interchanged
+        may_start_again = in_tiles and not quiet and self.kernels[0].can_rerun
         saved = {source: arrays[source].copy(order="K") for source, _ in swaps if may_start_again}
         alarm = 0 if quiet else ALARM
         status = self._drive(table, arrays, scalars, counters, threads, alarm, max(iterations, 0), slots, in_tiles)
@@ -116,28 +104,26 @@ class CpuExecutable:
         if quiet or not status & ALARM:
             return Repeated(faults, counters[_LAUNCHES] - launched)
         self._heed_alarm(table, statuses, counters)
-        if in_tiles:  # they have gone on for many turns, so all start again
+        if in_tiles:  # they have gone on for many iterations, so all start again
             counters[_LAUNCHES] = launched
             for source, first in saved.items():
                 arrays[source][...] = first
         done = counters[_LAUNCHES] - launched
-        later = self.repeat(
-            swapped(arrays, swaps if done % 2 else ()), scalars, counters, iterations - done, swaps, threads
-        )
+        arrays = swapped(arrays, swaps if done % 2 else ())
+        later = self.repeat(arrays, scalars, counters, threads, quiet, iterations - done, swaps, is_interchanged)
         return Repeated(list(dict.fromkeys((*faults, *later.faults))), done + later.iterations)
 
     def _most_iterations(self, iterations: int) -> int:
         """Guards are checked between calls, so a flag that another thread sets still ends the loop soon."""
-        return min(
-            iterations, max(_FEWEST_ITERATIONS_IN_A_CALL, _LONGEST_CALL // max(self._current_table().nanoseconds, 1))
-        )
+        most = max(_FEWEST_ITERATIONS_IN_A_CALL, _LONGEST_CALL // max(self._current_table().nanoseconds, 1))
+        return min(iterations, most + (iterations - most) % 2)  # double buffering has planned for this parity
 
     def _heed_alarm(self, table: LaunchTable, statuses: Sequence[int], counters: Counters) -> None:
-        """The turn has overwritten nothing yet, so it will start again, with kernels that ask what went wrong."""
+        """The iteration has overwritten nothing yet, so it will start again with the checked variants."""
         alarmed = next(position for position, status in enumerate(statuses) if status & ALARM)
         for position in range(alarmed + 1):
             counters[position * _FIELDS + _LAUNCHES] -= 1
-        self._table_of([*table.variants[:alarmed], *(planned.checked for planned in self._kernels[alarmed:])])
+        self._table_of([*table.variants[:alarmed], *(planned.checked for planned in self.kernels[alarmed:])])
 
     def _drive(
         self,

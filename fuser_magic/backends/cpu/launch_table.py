@@ -27,7 +27,6 @@ from fuser_magic.backends.cpu.scattered import BYTE
 from fuser_magic.backends.cpu.target import host
 from fuser_magic.graph.nodes import Node, Scalar, Write
 from fuser_magic.loops.ir import Fault, Kernel
-from fuser_magic.program.backend import Placement
 from fuser_magic.program.kernels import Variant
 from fuser_magic.runtime.arena import lay_out, scratch_bytes
 from fuser_magic.runtime.collector import collector_paused
@@ -46,14 +45,14 @@ class LaunchTable:
 
     @collector_paused()
     def __init__(
-        self, variants: Sequence[Variant], scalars: Sequence[Scalar], placements: Mapping[Node, Placement]
+        self, variants: Sequence[Variant], scalars: Sequence[Scalar], placements: Mapping[Node, tuple[int, int]]
     ) -> None:
         self.variants, self.drive = variants, driver()
         self._libraries = list(map(library_of, variants))
         self._scalar_slots = {scalar: slot for slot, scalar in enumerate(scalars, FIRST_SCALAR_SLOT)}
         self._placements = placements
         self.first_array_slot = FIRST_SCALAR_SLOT + len(scalars)
-        self.array_count = max((placement.array + 1 for placement in placements.values()), default=0)
+        self.array_count = max((array + 1 for array, _ in placements.values()), default=0)
         kernels = [variant.kernel for variant in variants]
         strides = {node: steps for variant in variants for node, steps in variant.strides.items()}
         self._arena, self._workspace_bytes = lay_out(kernels, placements, strides), 0
@@ -83,7 +82,7 @@ class LaunchTable:
                 recipe += ZERO_SLOT, private
                 private += scratch_bytes(entry)
             elif entry.node and (placement := self._placements.get(entry.node)):
-                recipe += self.first_array_slot + placement.array, placement.offset
+                recipe += self.first_array_slot + placement[0], placement[1]
             else:
                 recipe += ARENA_SLOT, self._arena.offsets[entry.node or entry]
         self._workspace_bytes = max(self._workspace_bytes, private)

@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from fuser_magic.backends.cuda import toolkit
 from fuser_magic.backends.cuda.executable import CudaExecutable, code_of
 from fuser_magic.fusion.groups import Group, find_groups
-from fuser_magic.graph.nodes import Graph, Node
+from fuser_magic.graph.nodes import Graph, Node, Scalar
 from fuser_magic.loops.ir import Kernel
 from fuser_magic.loops.lowering import lower
-from fuser_magic.program.backend import Backend, Executable, Placement
-from fuser_magic.program.kernels import PlannedKernel
+from fuser_magic.program.kernels import Backend, Executable, Placement, PlannedKernel
 from fuser_magic.schedule.auto.gpu import schedule_for_gpu
 from fuser_magic.schedule.core.nesting import Nest
 from fuser_magic.schedule.core.schedule import Schedule
@@ -37,9 +36,9 @@ class CudaBackend:
         return toolkit.ptx(self.source(planned), fast_math=planned.options.fast_math)
 
     def executable(
-        self, graph: Graph, kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]
+        self, scalars: Sequence[Scalar], kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]
     ) -> Executable:
-        return CudaExecutable(graph, kernels, placements)
+        return CudaExecutable(scalars, kernels, placements)
 
 
 BACKEND: Backend = CudaBackend()

@@ -14,10 +14,9 @@ from fuser_magic.backends.cuda.codegen import ALIGNMENT, CudaKernel, phase_symbo
 from fuser_magic.backends.cuda.copies import Copies
 from fuser_magic.backends.cuda.errors_only import with_errors_only
 from fuser_magic.errors import DeviceError
-from fuser_magic.graph.nodes import Graph, Node, Scalar
+from fuser_magic.graph.nodes import Node, Scalar
 from fuser_magic.loops.ir import Buffer, Fault
-from fuser_magic.program.backend import Placement, Repeated, swapped
-from fuser_magic.program.kernels import PlannedKernel
+from fuser_magic.program.kernels import Placement, PlannedKernel, Repeated, numbered, swapped
 from fuser_magic.runtime import interrupts, kernel_cache
 from fuser_magic.runtime.arena import aligned, lay_out
 from fuser_magic.symbolic import Size
@@ -88,11 +87,15 @@ class _Launcher:
 
 
 class CudaExecutable:
-    def __init__(self, graph: Graph, kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]) -> None:
-        self._kernels, self._codes = kernels, list(map(code_of, kernels))
-        self._scalars: Sequence[Scalar] = graph.scalars
+    def __init__(
+        self, scalars: Sequence[Scalar], kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]
+    ) -> None:
+        self.kernels, self._codes = kernels, list(map(code_of, kernels))
+        self._scalars: Sequence[Scalar] = scalars
         self._strides = {node: strides for planned in kernels for node, strides in planned.group.strides.items()}
-        self._placements = {node: placement for node, placement in placements.items() if node in self._strides}
+        self._placements = {
+            node: placement for node, placement in numbered(placements).items() if node in self._strides
+        }
         self._offsets, start = lay_out([code.kernel for code in self._codes], placements, self._strides)
         self._arena_bytes = start
         for code in self._codes:  # scratch that does not fit on the chip follows, and each kernel reuses the room
@@ -114,12 +117,12 @@ class CudaExecutable:
                     CudaKernel(code.kernel, code.labels, [b for b in code.kernel.arrays if b.node in misaligned]),
                     planned.options.fast_math,
                 )
-                for code, planned in zip(self._codes, self._kernels)
+                for code, planned in zip(self._codes, self.kernels)
             ]
         return self._launchers[device, misaligned]
 
     def new_counters(self) -> CudaCounters:
-        return CudaCounters(len(self._kernels))
+        return CudaCounters(len(self.kernels))
 
     def read(self, counters: CudaCounters) -> list[tuple[int, float]]:
         """Waits for the timed runs. The others are taken to have lasted as long, on average."""
@@ -164,10 +167,11 @@ class CudaExecutable:
         arrays: tuple[Any, ...],
         scalars: tuple[Any, ...],
         counters: CudaCounters,
+        threads: int | None,
+        quiet: bool,
         iterations: int,
-        swaps: Sequence[tuple[int, int]],
-        threads: int | None = None,
-        quiet: bool = False,
+        swaps: Sequence[tuple[int, int]] = (),
+        is_interchanged: bool = False,
     ) -> Repeated:
         for iteration in range(1, iterations + 1):
             if (faults := self.run(arrays, scalars, counters)) or interrupts.FLAGS.arrived:

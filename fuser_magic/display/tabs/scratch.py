@@ -8,29 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.backends import Placement, Program, ProgramOptions
 from fuser_magic.errors import FuseError
 from fuser_magic.graph.nodes import Graph, Node, Shape
+from fuser_magic.program.kernels import Executable, KernelOptions, Placement, executable_for
 from fuser_magic.report import figures
 
 _MOST_BYTES = 4 * 10**9
 _MOST_ROUNDS = 100
 
 
-def time_each(graph: Graph, rivals: Sequence[ProgramOptions], budget: float = 0.6) -> list[float]:
+def time_each(graph: Graph, rivals: Sequence[KernelOptions], budget: float = 0.6) -> list[float]:
     """The least time of one run under each of the options. They take turns, so that noise hits them alike."""
     layouts: dict[Node, Shape] = {node: node.strides for node in graph.inputs}
     layouts |= {output.node: output.strides for output in graph.outputs}
     if (needed := sum(_span(*layout) * layout[0].dtype.itemsize for layout in layouts.items())) > _MOST_BYTES:
         raise FuseError(f"scratch data would take {figures.size(needed)}, and the limit is {figures.size(_MOST_BYTES)}")
     placements = {node: Placement(number, 0) for number, node in enumerate(layouts)}
-    programs = [Program(graph, placements, options) for options in rivals]
+    programs = [executable_for(graph, placements, options) for options in rivals]
     for program in programs:
         program.load()
     arrays = tuple(_made_up(*layout) for layout in layouts.items())
     scalars = tuple(scalar.dtype.type(1).item() for scalar in graph.scalars)
 
-    def seconds(program: Program) -> float:
+    def seconds(program: Executable) -> float:
         if program.run(arrays, scalars, counters := program.new_counters(), None, True):
             raise FuseError("this code raises an error on made-up data, so it cannot be timed here")
         return sum(seconds for _, seconds in program.read(counters))

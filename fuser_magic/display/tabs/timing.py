@@ -8,7 +8,7 @@ from typing import Any
 from fuser_magic.display.tabs import scratch
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import FLOAT32, Graph, Input, Origin, Output
-from fuser_magic.program.backend import ProgramOptions
+from fuser_magic.program.kernels import KernelOptions
 from fuser_magic.report import figures, summary
 from fuser_magic.report.report import Report
 
@@ -44,4 +44,4 @@ def bandwidth(_: Report, device: str) -> float:
 def _copy_bandwidth(device: str) -> float:
     original = Input((_COPIED_BYTES // FLOAT32.itemsize,), FLOAT32, (), Origin(), (1,))
     graph = Graph((original,), (), (Output(GraphBuilder().distinct_copy(original), (1,)),))
-    return 2 * _COPIED_BYTES / scratch.time_each(graph, [ProgramOptions(device)], budget=0.1)[0]
+    return 2 * _COPIED_BYTES / scratch.time_each(graph, [KernelOptions(device)], budget=0.1)[0]

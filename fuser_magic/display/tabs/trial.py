@@ -13,8 +13,7 @@ from fuser_magic.display.tabs.moves import Move, repeating
 from fuser_magic.domains import Parallel
 from fuser_magic.errors import ScheduleError
 from fuser_magic.fusion.groups import single_group
-from fuser_magic.program.backend import ProgramOptions
-from fuser_magic.program.kernels import plan_kernels
+from fuser_magic.program.kernels import KernelOptions, plan_kernels
 from fuser_magic.report import figures
 from fuser_magic.report.kernels import KernelSummary
 from fuser_magic.report.report import Report
@@ -65,7 +64,7 @@ def _blank(kernel: KernelSummary) -> Schedule:
     return Schedule(single_group(kernel.region.graph))
 
 
-def _by_hand(kernel: KernelSummary, moves: Sequence[Move]) -> ProgramOptions:
+def _by_hand(kernel: KernelSummary, moves: Sequence[Move]) -> KernelOptions:
     if len(moves) > _MOST_MOVES:
         raise ScheduleError(f"a schedule here has at most {_MOST_MOVES} steps")
     return replace(kernel.planned.options, schedule=lambda s: [move.apply(s) for move in moves], elsewhere=())

@@ -11,28 +11,28 @@ import operator
 import os
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import fuser_magic.frontend.ops  # noqa: F401  (fills the table)
-from fuser_magic.backends import Program, ProgramOptions
 from fuser_magic.frontend.ops.elementwise import declare_scipy
+from fuser_magic.frontend.trace.breaks import GraphBreak
+from fuser_magic.frontend.trace.outputs import Outputs, Unneeded
 from fuser_magic.frontend.trace.places import Places
-from fuser_magic.frontend.trace.region import Ending, Region, Unneeded
+from fuser_magic.frontend.trace.region import Ending, Region
 from fuser_magic.frontend.trace.trace import Trace, WarningSite
-from fuser_magic.frontend.trace.values import GraphBreak, Value
+from fuser_magic.frontend.trace.values import Value
 from fuser_magic.graph.nodes import Origin
-from fuser_magic.jit.compiled_region import defined, guarded, listed, warning
-from fuser_magic.loops.ir import Fault
-from fuser_magic.runtime import float_errors
-from fuser_magic.timing import tasks
+from fuser_magic.program.ir import NAMESPACE, VALUES
+from fuser_magic.program.kernels import Executable
+from fuser_magic.program.passes import optimised
+from fuser_magic.program.python import CompiledProgram
 
-_MOST_RECIPES, _MOST_PLANS = 128, 16  # blocks at the edges have shapes of their own
+_MOST_RECIPES, _MOST_PROGRAMS = 128, 16  # blocks at the edges have shapes of their own
 _RESULT = -1
-_FILENAME = "<fused block>"
 _WARNED: dict[str, Any] = {"__name__": __name__}
 
-_Plan: TypeAlias = Callable[[Sequence[Any]], Any]
-"""Gives the result, or False if a guard fails, or None if NumPy is to do the work."""
+OBSERVERS: list[Callable[..., Any]] = []
+"""The last one, if there is any, runs each task. `--time` logs them so."""
 
 
 class Slot(NamedTuple):
@@ -63,14 +63,14 @@ class Recipe(NamedTuple):
         declare_scipy()
         places = Places(Trace(dry=dry))
         try:
-            return Ending(places).region(0, Unneeded(), {_RESULT: self._traced(places.trace, operands)}, [])
+            return Outputs(places).region(Ending(0), Unneeded(), {_RESULT: self._traced(places.trace, operands)})
         finally:
             places.release()
 
     def _traced(self, t: Trace, operands: Sequence[Any]) -> Value:
-        values, warned = t.host.parameter("values", operands), t.host.parameter("namespace", _WARNED)
-        slots: list[Value] = [t.host.load(operator.getitem, values, place) for place in range(len(operands))]
-        t.host.labels.update(zip(slots, self.operands))
+        values, warned = t.guards.parameter(VALUES, operands), t.guards.parameter(NAMESPACE, _WARNED)
+        slots: list[Value] = [t.guards.load(operator.getitem, values, place) for place in range(len(operands))]
+        t.guards.labels.update(zip(slots, self.operands))
         for call in self.calls:
             site = t.site_of(WarningSite("", call.origin.line, warned), call.origin)
             t.builder.origin = call.origin._replace(site=site)
@@ -96,53 +96,44 @@ class Fused:
         return self.description
 
     def __call__(self, *operands: Any) -> Any:
-        if tasks.LOGS:
-            return tasks.logged(self.description, self._run, _known(self.description)[0].by_numpy, operands)
+        if observer := next(reversed(OBSERVERS), None):
+            return observer(self.description, self._run, _known(self.description)[0].by_numpy, operands)
         return self._run(operands)
 
     def _run(self, operands: Sequence[Any]) -> Any:
-        recipe, plans = _known(self.description)
-        result = next((result for plan in plans[:] if (result := plan(operands)) is not False), False)
-        if result is False and (new := _planned(recipe, operands)):
-            plans[:] = [new, *plans[: _MOST_PLANS - 1]]
-            result = new(operands)
-        return recipe.by_numpy(operands) if result is False or result is None else result
+        recipe, programs = _known(self.description)
+        values = dict(enumerate(operands))
+        outcomes = (program.run(_WARNED, (), values, _TASK) for program in programs[:])
+        if not (outcome := next(filter(None, outcomes), False)) and (new := _compiled(recipe, operands)):
+            programs[:] = [new, *programs[: _MOST_PROGRAMS - 1]]
+            outcome = new.run(_WARNED, (), values, _TASK)
+        return values[_RESULT] if outcome is True else recipe.by_numpy(operands)
+
+
+class _Task:
+    """The caller of a block's program."""
+
+    threads: int | None = 1  # the others are Dask's to use
+    filename = "<fused block>"
+
+    def counters_for(self, executable: Executable) -> Any:
+        return executable.new_counters()
+
+
+_TASK = _Task()
 
 
 @functools.lru_cache(_MOST_RECIPES)
-def _known(description: bytes) -> tuple[Recipe, list[_Plan]]:
+def _known(description: bytes) -> tuple[Recipe, list[CompiledProgram]]:
     return pickle.loads(description), []
 
 
-def _planned(recipe: Recipe, operands: Sequence[Any]) -> _Plan | None:
+def _compiled(recipe: Recipe, operands: Sequence[Any]) -> CompiledProgram | None:
     try:
-        region = recipe.captured(operands)
-        if program := program_of(region):
-            program.load()
-    except Exception as error:  # a `GraphBreak` is for an empty block, say, or a masked array
+        compiled = CompiledProgram(optimised(recipe.captured(operands).program))
+        compiled.load()
+    except Exception as error:  # a graph break is for an empty block, say, or a masked array
         if not isinstance(error, GraphBreak) and os.environ.get("FUSER_MAGIC_RAISE"):
             raise
         return None
-    body = [
-        "values = dict(enumerate(operands))",
-        *guarded(region, [*region.guards, *region.allocations]),
-        f"if (faults := launch({listed(region.arrays)}, {listed(region.scalars)})) is None: return None",
-        *region.effects,
-        *warning(region, repr(_FILENAME)),
-        f"return values[{_RESULT}]",
-    ]
-    plan: _Plan = defined(
-        "operands", body, region, {"launch": functools.partial(_launch, program), "namespace": _WARNED}
-    )
-    return plan
-
-
-def program_of(region: Region) -> Program | None:
-    return Program(region.graph, region.placements, ProgramOptions()) if region.graph else None
-
-
-def _launch(program: Program | None, arrays: tuple[Any, ...], scalars: tuple[Any, ...]) -> Sequence[Fault] | None:
-    if program is None or (mode := float_errors.float_mode()).watches_underflow:
-        return None
-    faults = program.run(arrays, scalars, program.new_counters(), 1, mode.is_quiet)  # the threads are Dask's to use
-    return None if faults and float_errors.is_for_numpy_to_raise(faults) else faults
+    return compiled

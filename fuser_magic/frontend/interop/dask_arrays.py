@@ -6,39 +6,26 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from fuser_magic.frontend.interop.blocks import Call, Fused, Recipe, Slot, program_of
-from fuser_magic.frontend.interop.wrapper import Realise, Wrapper, is_measure, measured, member_name
+from fuser_magic.frontend.interop.blocks import Call, Fused, Recipe, Slot
+from fuser_magic.frontend.interop.wrapper import Wrapper, is_measure, measured, member_name
 from fuser_magic.frontend.ops.operators import IN_PLACE, UFUNCS
-from fuser_magic.frontend.trace import instructions
+from fuser_magic.frontend.trace.breaks import GraphBreak, ResumableBreak, expecting_errors
 from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.dry_arrays import meta
 from fuser_magic.frontend.trace.effects import Action
-from fuser_magic.frontend.trace.storage import Existing
+from fuser_magic.frontend.trace.foreign import Realise
 from fuser_magic.frontend.trace.table import TABLE, operation
 from fuser_magic.frontend.trace.trace import Performed, Trace
-from fuser_magic.frontend.trace.values import (
-    Array,
-    GraphBreak,
-    Guarded,
-    Method,
-    ResumableBreak,
-    Symbolic,
-    Value,
-    expecting_errors,
-    kind_of,
-    leaves,
-)
+from fuser_magic.frontend.trace.values import Array, Existing, Guarded, Method, Symbolic, Value, kind_of, leaves
 from fuser_magic.graph.nodes import Shape
+from fuser_magic.program import ir
+from fuser_magic.program.passes import optimised
 from fuser_magic.report.records import Launched
-
-if TYPE_CHECKING:
-    from fuser_magic.jit.compiled_region import CompiledRegion
-    from fuser_magic.jit.frame import Frame
 
 _MOST_CALLS = 500  # in one layer
 _REDUCTIONS = "sum", "prod", "mean", "var", "std", "min", "max", "any", "all"
@@ -65,9 +52,9 @@ class Lazy(Wrapper):
     def model(self) -> Any:
         """What Dask itself makes of the work, on this run. No plan keeps it."""
         assert self.host
-        if not self.trace.host.ask(_layout, self.host):
+        if not self.trace.guards.ask(_layout, self.host):
             raise GraphBreak("the Dask array has chunks of unknown size, or blocks that are not plain NumPy arrays")
-        return self.trace.host.sample(self.host)
+        return self.trace.guards.sample(self.host)
 
     shape = property(lambda self: self.model.shape)
     dtype = property(lambda self: self.model.dtype)
@@ -81,7 +68,7 @@ class Lazy(Wrapper):
         if (name or function) in _LEFT_TO_DASK and args and args[0] is self:
             if any(isinstance(leaf, Symbolic) for leaf in leaves((args[1:], tuple(kwargs.values())))):
                 self.refuse(function)
-            known = self.trace.host.known
+            known = self.trace.guards.known
             return self.ask(function, *known(args[1:]), **{key: known(value) for key, value in kwargs.items()})
         by_numpy = _AS_NUMPY.get(function, function)
         is_ufunc = by_numpy in UFUNCS or isinstance(by_numpy, np.ufunc)
@@ -100,7 +87,7 @@ class Lazy(Wrapper):
         if isinstance(value, Array):
             if not isinstance(value.memory, Existing) or t.accesses.writes:
                 raise ResumableBreak("Dask takes a NumPy array only once that has been computed")
-            t.host.labels[host := t.on_host(value)] = value.label
+            t.guards.labels[host := t.on_host(value)] = value.label
             return host
         if isinstance(value, Lazy) or kind_of(value) in NUMBERS:
             return value
@@ -108,11 +95,11 @@ class Lazy(Wrapper):
             raise GraphBreak(
                 "it combines a Dask array with something other than a Dask array, a NumPy array or a number"
             )
-        return t.host.known(value)
+        return t.guards.known(value)
 
     def _sample(self, operand: Value) -> Any:
         """Only its type and layout, which are guarded, decide what Dask makes of it."""
-        return operand.model if isinstance(operand, Lazy) else self.trace.host.sample(operand)
+        return operand.model if isinstance(operand, Lazy) else self.trace.guards.sample(operand)
 
     def _elementwise(self, function: Any, by_numpy: Any, args: Sequence[Value]) -> Value:
         t, real = self.trace, list(map(self._sample, args))
@@ -125,7 +112,7 @@ class Lazy(Wrapper):
                 return arg
         if any(isinstance(arg, Guarded) and issubclass(arg.kind, int | np.integer) for arg in args):
             samples = (np.ones(1, own.dtype) if isinstance(own, np.ndarray | da.Array) else None for own in real)
-            t.host.call(_attempt, by_numpy, *(a if s is None else t.host.fixed(s) for a, s in zip(args, samples)))
+            t.guards.call(_attempt, by_numpy, *(a if s is None else t.guards.fixed(s) for a, s in zip(args, samples)))
         result = Lazy(t)
         result.call, result.model = Call(by_numpy, tuple(args), t.builder.origin), model
         result.serial = len(t.performed)
@@ -150,7 +137,7 @@ class Lazy(Wrapper):
         ordered = sorted(steps, key=lambda step: step.serial)
         slots = {id(value): Slot(place) for place, value in enumerate([*operands, *ordered])}
         calls = [step.call._replace(args=tuple(slots.get(id(arg), arg) for arg in step.call.args)) for step in ordered]
-        labels = [arg.label if isinstance(arg, Lazy) else self.trace.host.labels.get(arg, "") for arg in operands]
+        labels = [arg.label if isinstance(arg, Lazy) else self.trace.guards.labels.get(arg, "") for arg in operands]
         return Recipe(tuple(labels), tuple(calls)), list(operands)
 
     @cached_property
@@ -158,14 +145,15 @@ class Lazy(Wrapper):
         """The Dask array, which the plan makes on each run. Each layer starts from arrays that exist."""
         t, (recipe, operands) = self.trace, self._recipe()
         region = recipe.captured([_block_of(self._sample(operand), self.model) for operand in operands], dry=True)
-        if region.graph and (program := program_of(region)):
-            planned = partial(
-                Launched, graph=region.graph, kernels=program.kernels, operations=region.work, timing=None
+        if region.graph:
+            kernels = optimised(region.program).kernels
+            counters = [(0, 0.0)] * len(kernels)
+            deferred = partial(
+                Launched, graph=region.graph, kernels=kernels, counters=counters, operations=region.work, timing=None
             )
-            running = Guarded("frame", object), Guarded("plan", object)
-            t.log.record(Action.CALL, self, instructions.Call(_report, (*running, planned)))
+            t.log.record(Action.CALL, self, ir.Call(_report, (ir.CALLER, deferred)))
         given = [(operand.host or operand.layer) if isinstance(operand, Lazy) else operand for operand in operands]
-        layer: Guarded = t.host.call(partial(_mapped, Fused(recipe), self.dtype), *given)
+        layer: Guarded = t.guards.call(partial(_mapped, Fused(recipe), self.dtype), *given)
         return layer
 
     def take_name(self, name: str, is_inner: bool) -> None:
@@ -207,10 +195,8 @@ def _mapped(fused: Fused, dtype: Any, *operands: Any) -> Any:
     return blockwise(fused, tuple(range(rank)), *(part for pair in indexed for part in pair), meta=blank, token="fused")
 
 
-def _report(frame: Frame, plan: CompiledRegion, planned: partial[Launched]) -> None:
-    session, kernels = frame.session, planned.keywords["kernels"]
-    session.policy.launches += 1  # so that loops go on being watched
-    session.deferred = {**session.deferred, planned: planned(plan.source, counters=[(0, 0.0)] * len(kernels))}
+def _report(caller: Any, deferred: partial[Launched]) -> None:
+    caller.note_deferred(deferred)
 
 
 @operation("", *(function for function in (*_AS_NUMPY, *_LEFT_TO_DASK) if callable(function) and function not in TABLE))

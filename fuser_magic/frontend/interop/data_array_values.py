@@ -14,8 +14,10 @@ from fuser_magic.frontend.interop.labels import provided
 from fuser_magic.frontend.interop.wrapper import member_name
 from fuser_magic.frontend.ops.operands import quietly, warns_of
 from fuser_magic.frontend.ops.operators import UFUNCS
+from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
+from fuser_magic.frontend.trace.scalars import dtype_of
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Method, Property, Symbolic, Value, expecting_errors
+from fuser_magic.frontend.trace.values import Array, Method, Property, Symbolic, Value
 from fuser_magic.graph.nodes import FLOAT32, FLOAT64, DType
 
 REDUCTIONS = "sum", "prod", "mean", "var", "std", "min", "max", "any", "all", "count"
@@ -35,8 +37,8 @@ def _as_numpy(function: Any, t: Trace, dtype: DType, *operands: Value) -> Value:
 def _cast(t: Trace, dtype: DType, operand: Value) -> Value:
     if isinstance(operand, Symbolic):
         return operand if operand.dtype == dtype else t.perform(_ASTYPE, operand, dtype)
-    t.dtype_of(operand)
-    return t.host.call(dtype.type, operand)
+    dtype_of(operand)
+    return t.guards.call(dtype.type, operand)
 
 
 def _where(t: Trace, dtype: DType, cond: Value, x: Value, y: Value, keep_attrs: Value = None) -> Value:

@@ -16,21 +16,13 @@ from fuser_magic.frontend.interop.placeholder import Placeholder
 from fuser_magic.frontend.interop.wrapper import INDICES, Wrapper, is_measure, measured, member_name
 from fuser_magic.frontend.ops.operands import quietly
 from fuser_magic.frontend.ops.operators import IN_PLACE
+from fuser_magic.frontend.trace.breaks import GraphBreak, ResumableBreak
 from fuser_magic.frontend.trace.classes import NUMBERS, defines
-from fuser_magic.frontend.trace.instructions import Call
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import (
-    Array,
-    GraphBreak,
-    Guarded,
-    Property,
-    ResumableBreak,
-    Value,
-    kind_of,
-    leaves,
-)
+from fuser_magic.frontend.trace.values import Array, Guarded, Property, Value, kind_of, leaves
 from fuser_magic.graph.nodes import DType, Shape
+from fuser_magic.program.ir import Call
 
 
 class _Labels(NamedTuple):
@@ -50,20 +42,20 @@ class DataArray(Labelled):
     kind, rank = xr.DataArray, 3
 
     def existing_data(self) -> Value:
-        host = self.trace.host
-        if not host.ask(_is_at_hand, self.host):
+        guards = self.trace.guards
+        if not guards.ask(_is_at_hand, self.host):
             raise GraphBreak("xarray has yet to load the data, or keeps it in neither a NumPy nor a Dask array")
-        data = self.trace.lift(host.load(getattr, self.host, "data"))
+        data = self.trace.lift(guards.load(getattr, self.host, "data"))
         if not isinstance(data, Array) and not _is_lazy(data):
             raise GraphBreak("xarray keeps the data in neither a plain NumPy array nor a Dask array")
         return data
 
     def existing_template(self) -> Guarded:
-        host = self.trace.host
-        host.ask(dict, host.load(_options))
+        guards = self.trace.guards
+        guards.ask(dict, guards.load(_options))
         _ = self.data  # refuses what a Hollow cannot stand for
         assert self.host
-        apart = host.with_sample(self.host, _shallow_copy)  # xarray may edit an operand's coordinates
+        apart = guards.with_sample(self.host, _shallow_copy)  # xarray may edit an operand's coordinates
         return rehearse(self.trace, _with_placeholder, apart)
 
     def filled(self, data: Value) -> Call:
@@ -118,12 +110,12 @@ class DataArray(Labelled):
         if isinstance(operand, Array) and operand.is_scalar:
             return operand.dtype.type(1)
         if isinstance(operand, Array) or _is_lazy(operand):
-            return self.trace.host.fixed(Placeholder(operand.shape, operand.dtype))
+            return self.trace.guards.fixed(Placeholder(operand.shape, operand.dtype))
         if isinstance(operand, Wrapper):
             raise GraphBreak(f"it combines a DataArray with {operand.noun}")
         if isinstance(operand, tuple | list):
             raise GraphBreak("it combines a DataArray with a sequence")
-        return operand if kind_of(operand) in NUMBERS else self.trace.host.known(operand)
+        return operand if kind_of(operand) in NUMBERS else self.trace.guards.known(operand)
 
     def _elementwise(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> DataArray:
         t, rule = self.trace, values.rule_for(function)
@@ -155,8 +147,8 @@ class DataArray(Labelled):
         return data
 
     def _transposed(self, function: Any, *dims: Value, **options: Value) -> Value:
-        host = self.trace.host
-        dims, options = host.known(dims), {key: host.known(value) for key, value in options.items()}
+        guards = self.trace.guards
+        dims, options = guards.known(dims), {key: guards.known(value) for key, value in options.items()}
         template = rehearse(self.trace, function, self.template, *dims, **options)
         if self.host:
             return self.ask(function, *dims, **options)
@@ -164,7 +156,7 @@ class DataArray(Labelled):
 
     def _reduced(self, function: Any, *args: Value, **kwargs: Value) -> DataArray:
         t = self.trace
-        args, kwargs = t.host.known(args), {key: t.host.known(value) for key, value in kwargs.items()}
+        args, kwargs = t.guards.known(args), {key: t.guards.known(value) for key, value in kwargs.items()}
         if len(args) > 1 or kwargs.keys() - {"dim", "skipna", "ddof", "keep_attrs"}:
             self.refuse(function)
         template, dims = rehearse(t, function, self.template, *args, **kwargs), self.labels.dims
@@ -178,7 +170,7 @@ class DataArray(Labelled):
         t = self.trace
         if not isinstance(target, DataArray) or _is_lazy(target.data) or _is_lazy(data_of(operand)):
             raise GraphBreak("it updates in place something other than a DataArray in memory")
-        if target.host and not t.host.ask(_holds_its_array, target.host):
+        if target.host and not t.guards.ask(_holds_its_array, target.host):
             raise GraphBreak("xarray updates a coordinate, or data from a file, itself")
         before = target.labels
         template = self._rehearsed(function, (target, operand), {})
@@ -208,7 +200,7 @@ def _picked(holder: Wrapper, function: Any, args: Sequence[Value], kwargs: dict[
         source = holder.host
         if not source and isinstance(holder, DataArray):
             source = holder.template
-        if not t.host.ask(_has_variable, source, function.name if is_attribute else args[1]):
+        if not t.guards.ask(_has_variable, source, function.name if is_attribute else args[1]):
             raise GraphBreak("the name is not that of a variable or a coordinate")
         return holder.ask(function, *args[1:], of=source)
     if not is_indexed and member_name(function) != "isel":
@@ -260,7 +252,7 @@ def _shallow_copy(array: Any) -> Any:
 def _labels(t: Trace, template: Guarded) -> _Labels:
     if template.kind is not xr.DataArray:
         raise GraphBreak("xarray makes this result in a way of its own")
-    found: _Labels = t.host.ask(_labels_of, template)
+    found: _Labels = t.guards.ask(_labels_of, template)
     return found
 
 

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.frontend.interop.wrapper import Realise, Wrapper, check_is_settled
+from fuser_magic.frontend.interop.wrapper import Wrapper, check_is_settled
+from fuser_magic.frontend.trace.breaks import ExpectedError, GraphBreak, ResumableBreak
 from fuser_magic.frontend.trace.classes import class_of, is_plain
-from fuser_magic.frontend.trace.instructions import Call
+from fuser_magic.frontend.trace.foreign import Realise
 from fuser_magic.frontend.trace.table import name_of, operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, ExpectedError, GraphBreak, Guarded, ResumableBreak, Value
+from fuser_magic.frontend.trace.values import Array, Guarded, Value
+from fuser_magic.program.ir import Call
 
 
 class NeedsAligning(Exception):
@@ -75,14 +77,14 @@ def data_of(value: Value) -> Value:
 def rehearse(t: Trace, function: Any, *args: Value, **kwargs: Value) -> Guarded:
     """Calls a function on stand-ins, now and whenever the plan is about to run."""
     check_is_settled(t)
-    host = t.host
-    if t.accesses.writes and any(host.ask(_has_rich_attrs, each) for each in t.wrappers):
+    guards = t.guards
+    if t.accesses.writes and any(guards.ask(_has_rich_attrs, each) for each in t.wrappers):
         raise ResumableBreak("the work before it writes to an array, which `attrs` may hold")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        result = host.call_late(_outcome, function, args, tuple(kwargs.items()))
+        result = guards.call_late(_outcome, function, args, tuple(kwargs.items()))
     if issubclass(result.kind, Exception):
-        host.hoist_late_guards()  # so that the refusal lasts only as long as its cause
+        guards.hoist_late_guards()  # so that the refusal lasts only as long as its cause
     if result.kind is NeedsAligning:
         raise GraphBreak(ALIGNING)
     if issubclass(result.kind, TypeError | AttributeError):  # the fault may be the stand-ins' own

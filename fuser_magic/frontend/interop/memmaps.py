@@ -8,20 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.frontend.interop.wrapper import INDICES, Realise, Wrapper, member_name
+from fuser_magic.frontend.interop.wrapper import INDICES, Wrapper, member_name
 from fuser_magic.frontend.ops.operators import IN_PLACE, UFUNCS
-from fuser_magic.frontend.trace.storage import Existing
+from fuser_magic.frontend.trace.breaks import EscapingValue, GraphBreak
+from fuser_magic.frontend.trace.foreign import Realise
 from fuser_magic.frontend.trace.table import TABLE, name_of
-from fuser_magic.frontend.trace.values import (
-    Array,
-    EscapingValue,
-    GraphBreak,
-    Guarded,
-    Symbolic,
-    Value,
-    kind_of,
-    leaves,
-)
+from fuser_magic.frontend.trace.values import Array, Existing, Guarded, Symbolic, Value, kind_of, leaves
 
 _GIVE_PLAIN_RESULTS = frozenset({*UFUNCS, *IN_PLACE, np.where, np.clip, operator.setitem, len})
 _PLAIN_MEMBERS = "clip", "fill", "shape", "ndim", "size", "dtype", "itemsize", "nbytes"
@@ -34,7 +26,7 @@ class Mapped(Wrapper):
     @cached_property
     def array(self) -> Array:
         assert self.host
-        self.trace.host.labels[self.host] = self.label
+        self.trace.guards.labels[self.host] = self.label
         return self.trace.adopt(self.host)
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
@@ -65,7 +57,7 @@ class Mapped(Wrapper):
         if any(isinstance(key, list) or (isinstance(key, tuple) and any(map(_is_sequence, key))) for key in args[1:]):
             self.refuse(function)
         for leaf in leaves(args[1:]):
-            if kind_of(self.trace.host.known(leaf) if kind_of(leaf) is slice else leaf) not in (*INDICES, slice):
+            if kind_of(self.trace.guards.known(leaf) if kind_of(leaf) is slice else leaf) not in (*INDICES, slice):
                 raise GraphBreak("an index is not an integer or a slice")
         view = self.ask(function, *args[1:])
         if isinstance(view, Guarded):

@@ -13,11 +13,12 @@ from fuser_magic.frontend.interop.labels import ALIGNING, Labelled, data_of, reh
 from fuser_magic.frontend.interop.series_values import ONLY_PLAIN_REDUCTIONS, REDUCTIONS, goes_to_numexpr, rule_for
 from fuser_magic.frontend.interop.wrapper import Wrapper, is_measure, measured, member_name
 from fuser_magic.frontend.ops.operators import IN_PLACE
+from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.classes import NUMBERS
-from fuser_magic.frontend.trace.instructions import Call
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Guarded, Method, Property, Value, kind_of
+from fuser_magic.frontend.trace.values import Array, Guarded, Method, Property, Value, kind_of
+from fuser_magic.program.ir import Call
 
 
 class Series(Labelled):
@@ -28,12 +29,12 @@ class Series(Labelled):
 
     def existing_data(self) -> Array:
         assert self.host
-        host = self.trace.host
-        if (dtype := host.ask(_other_dtype, self.host)) is not None:
+        guards = self.trace.guards
+        if (dtype := guards.ask(_other_dtype, self.host)) is not None:
             raise GraphBreak(f"pandas handles a Series of dtype {dtype} itself")
-        if host.ask(_takes_infinity_for_missing, self.host):
+        if guards.ask(_takes_infinity_for_missing, self.host):
             raise GraphBreak("pandas is set to take infinity for a missing value")
-        if not isinstance(data := self.trace.lift(host.load(getattr, self.host, "values")), Array):
+        if not isinstance(data := self.trace.lift(guards.load(getattr, self.host, "values")), Array):
             raise GraphBreak("pandas keeps the data in something other than a plain NumPy array")
         return data
 
@@ -41,13 +42,13 @@ class Series(Labelled):
         """Series that share an index have shadows that share one, since pandas then takes shorter ways."""
         t, dtype = self.trace, self.data.dtype
         for other in t.wrappers.values():
-            if isinstance(other, Series) and "template" in vars(other) and t.host.same(other.index, self.index):
+            if isinstance(other, Series) and "template" in vars(other) and t.guards.same(other.index, self.index):
                 return rehearse(t, _stand_in, self.host, dtype, other.template)
-        return rehearse(t, _stand_in, self.host, dtype, self.index.name)
+        return rehearse(t, _stand_in, self.host, dtype, str(t.guards.operand(self.index)))
 
     @cached_property
     def index(self) -> Guarded:
-        return self.trace.host.load(getattr, self.host, "index")
+        return self.trace.guards.load(getattr, self.host, "index")
 
     @cached_property
     def first_index(self) -> Guarded:
@@ -79,7 +80,7 @@ class Series(Labelled):
             raise GraphBreak(ONLY_PLAIN_REDUCTIONS)
         if name not in REDUCTIONS and template.kind is not pd.Series:
             self.refuse(function)
-        if (dtype := t.host.ask(_other_dtype, template)) is not None:
+        if (dtype := t.guards.ask(_other_dtype, template)) is not None:
             raise GraphBreak(f"pandas makes a Series of dtype {dtype} itself")
         data = rule(t, *map(data_of, args), **{key: data_of(v) for key, v in kwargs.items()})
         if name in REDUCTIONS:
@@ -87,18 +88,18 @@ class Series(Labelled):
         return self._result(data, template, series)
 
     def _check_operand(self, operand: Value, is_option: bool) -> None:
-        host = self.trace.host
+        guards = self.trace.guards
         if isinstance(operand, Series):
             if operand.data.shape != self.data.shape:
                 raise GraphBreak(ALIGNING)
             mine, theirs = self.first_index, operand.first_index
-            if mine is not theirs and not host.ask(_are_equal, mine, theirs):
+            if mine is not theirs and not guards.ask(_are_equal, mine, theirs):
                 raise GraphBreak(ALIGNING)
         elif isinstance(operand, Array):
             if operand.dtype.kind == "c" or not (operand.is_scalar or operand.shape == self.data.shape):
                 raise GraphBreak("an array beside a Series must be real, and have its length")
         elif is_option:
-            host.known(operand)
+            guards.known(operand)
         elif kind_of(operand) not in (*NUMBERS, type(None)) or issubclass(
             kind_of(operand), complex | np.complexfloating
         ):
@@ -106,21 +107,23 @@ class Series(Labelled):
 
     def _stand_in_for(self, operand: Value) -> Value:
         if isinstance(operand, Array):
-            return operand.dtype.type(1) if operand.is_scalar else self.trace.host.fixed(np.ones(1, operand.dtype))
+            return operand.dtype.type(1) if operand.is_scalar else self.trace.guards.fixed(np.ones(1, operand.dtype))
         return operand.template if isinstance(operand, Series) else operand
 
     def _result(self, data: Array, template: Guarded, operands: list[Series]) -> Series:
-        t, host = self.trace, self.trace.host
+        t, guards = self.trace, self.trace.guards
         donors = [
-            series for series in operands if host.ask(_index_name, series.template) == host.ask(_index_name, template)
+            series
+            for series in operands
+            if guards.ask(_index_name, series.template) == guards.ask(_index_name, template)
         ]
         if not donors:
             raise GraphBreak("pandas makes this result in a way of its own")
-        same = next((series for series in donors if host.ask(_share_index, series.template, template)), None)
+        same = next((series for series in donors if guards.ask(_share_index, series.template, template)), None)
         result = Series(t)
         result.data, result.template, result.first_index = data, template, donors[0].first_index
         result.index = same.index if same else rehearse(t, Method(pd.Index, "view"), donors[0].index)
-        if data.dtype != (dtype := host.ask(getattr, template, "dtype")):
+        if data.dtype != (dtype := guards.ask(getattr, template, "dtype")):
             if not goes_to_numexpr(t, data.size):
                 raise GraphBreak(f"pandas gives {dtype} here, where NumPy gives {data.dtype}")
             result.template = rehearse(t, _stand_in, template, data.dtype, template)
@@ -131,7 +134,7 @@ class Series(Labelled):
             _ = self.data  # refuses extension dtypes
             return self.ask(function)
         self.is_viewed = True
-        is_writeable = self.trace.host.ask(_gives_writeable, function, self.template)
+        is_writeable = self.trace.guards.ask(_gives_writeable, function, self.template)
         return self.data if is_writeable else self.trace.perform(_read_only, self.data)
 
     def _update(self, function: Any, target: Value, operand: Value) -> Value:
@@ -150,9 +153,9 @@ class DataFrame(Wrapper):
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         assert self.host
-        host = self.trace.host
+        guards = self.trace.guards
         if function is len:
-            return host.call(len, self.host)
+            return guards.call(len, self.host)
         if function is operator.getitem and args[0] is self and kind_of(args[1]) in (str, int):
             return self._column(args[1], function, args[1])
         if isinstance(function, Property) and not hasattr(self.kind, function.name):
@@ -162,8 +165,8 @@ class DataFrame(Wrapper):
         raise GraphBreak("work on a whole DataFrame is left to pandas; work on its columns fuses")
 
     def _column(self, key: Value, function: Any, *args: Value) -> Value:
-        host = self.trace.host
-        if not host.ask(_is_one_column, self.host, key):
+        guards = self.trace.guards
+        if not guards.ask(_is_one_column, self.host, key):
             raise GraphBreak("the key does not name exactly one column")
         return self.ask(function, *args)
 

@@ -16,17 +16,10 @@ from fuser_magic.frontend.interop.labels import provided
 from fuser_magic.frontend.interop.wrapper import member_name
 from fuser_magic.frontend.ops.operands import quietly
 from fuser_magic.frontend.ops.operators import UFUNCS
+from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
+from fuser_magic.frontend.trace.scalars import dtype_of
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import (
-    Array,
-    GraphBreak,
-    Method,
-    Property,
-    Value,
-    expecting_errors,
-    is_none,
-    kind_of,
-)
+from fuser_magic.frontend.trace.values import Array, Method, Property, Value, is_none, kind_of
 from fuser_magic.graph.nodes import FLOAT64, DType
 
 ONLY_PLAIN_REDUCTIONS = "a Series is reduced by a kernel only if it holds float64, with no option but `ddof`"
@@ -62,7 +55,7 @@ def _as_numpy(function: Any, t: Trace, *operands: Value) -> Value:
 
 
 def _dtype_of(t: Trace, operand: Value) -> DType:
-    return operand.dtype if isinstance(operand, Array) else t.dtype_of(operand)
+    return operand.dtype if isinstance(operand, Array) else dtype_of(operand)
 
 
 def _is_whole(operand: Value) -> bool:
@@ -79,7 +72,7 @@ def _arithmetic(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
     if function in _DIVISIONS and result.dtype != FLOAT64 and (is_integral or function is operator.floordiv):
         if isinstance(right, Array):  # a zero among the divisors makes the whole result float64
             return t.perform(provided, t.perform(operator.ne, right, 0), result)
-        if not t.host.truth(right):
+        if not t.guards.truth(right):
             raise GraphBreak("pandas has rules of its own for division by zero")
     return result
 
@@ -91,7 +84,7 @@ def _weakened(t: Trace, operand: Value, other: Value) -> Value:
             raise GraphBreak("a computed number has another dtype than the Series")
         return t.perform(_ASTYPE, operand, FLOAT64)
     if issubclass(kind_of(operand), np.integer | np.floating):
-        return t.host.call(int if issubclass(kind_of(operand), np.integer) else float, operand)
+        return t.guards.call(int if issubclass(kind_of(operand), np.integer) else float, operand)
     return operand
 
 
@@ -106,7 +99,7 @@ def _logic(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
 
 
 def goes_to_numexpr(t: Trace, length: int) -> bool:
-    return length > expressions._MIN_ELEMENTS and t.host.truth(t.host.load(getattr, expressions, "USE_NUMEXPR"))
+    return length > expressions._MIN_ELEMENTS and t.guards.truth(t.guards.load(getattr, expressions, "USE_NUMEXPR"))
 
 
 def _for_numexpr(t: Trace, function: Any, left: Value, right: Value) -> tuple[Value, Value]:
@@ -118,7 +111,7 @@ def _for_numexpr(t: Trace, function: Any, left: Value, right: Value) -> tuple[Va
     if is_wide or not is_taken or function in _DIVISIONS or not goes_to_numexpr(t, length):
         return left, right
     for operand in (left, right):
-        if kind_of(operand) is int and not t.host.truth(t.host.call(_is_short, operand)):
+        if kind_of(operand) is int and not t.guards.truth(t.guards.call(_is_short, operand)):
             raise GraphBreak("pandas hands this to numexpr, which has rules of its own for large integers")
     with expecting_errors():
         dtype = _numexpr_dtype(function, _kind_of(t, left), _kind_of(t, right))
@@ -166,10 +159,10 @@ def _held(t: Trace, data: Array, other: Value) -> Value:
     if isinstance(other, Array):
         fits = other.dtype == data.dtype
     else:
-        fits = not is_none(other) and t.host.truth(t.host.call(_is_exact, other, data.dtype))
+        fits = not is_none(other) and t.guards.truth(t.guards.call(_is_exact, other, data.dtype))
     if not fits:
         raise GraphBreak("the dtype that pandas gives here depends on the data")
-    return other if isinstance(other, Array) else t.host.call(data.dtype.type, other)
+    return other if isinstance(other, Array) else t.guards.call(data.dtype.type, other)
 
 
 def _is_exact(number: Any, dtype: DType) -> bool:
@@ -204,7 +197,7 @@ def _clip(t: Trace, data: Array, /, lower: Value = None, upper: Value = None) ->
     bounds = [(beyond, at) for beyond, at in ((operator.lt, lower), (operator.gt, upper)) if not is_none(at)]
     if not bounds or any(isinstance(at, Array) for _, at in bounds):
         raise GraphBreak("a Series is clipped by a kernel only to bounds that are numbers")
-    if not t.host.truth(t.host.call(operator.le, bounds[0][1], bounds[-1][1])):
+    if not t.guards.truth(t.guards.call(operator.le, bounds[0][1], bounds[-1][1])):
         raise GraphBreak("the bounds are out of order, or NaN")
     for beyond, at in bounds:
         data = _where(False, t, data, t.perform(beyond, data, _held(t, data, at)), at)

@@ -2,58 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from types import EllipsisType, NoneType
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from fuser_magic.frontend.trace.breaks import ExpectedError, GraphBreak, ResumableBreak
 from fuser_magic.frontend.trace.classes import INTEGERS, class_attribute
 from fuser_magic.frontend.trace.effects import Action
+from fuser_magic.frontend.trace.foreign import Foreign
 from fuser_magic.frontend.trace.table import name_of
-from fuser_magic.frontend.trace.values import (
-    ExpectedError,
-    GraphBreak,
-    Guarded,
-    Method,
-    Property,
-    ResumableBreak,
-    Symbolic,
-    Value,
-)
-
-if TYPE_CHECKING:
-    from fuser_magic.frontend.trace.trace import Trace
+from fuser_magic.frontend.trace.trace import Trace
+from fuser_magic.frontend.trace.values import Guarded, Method, Property, Value
 
 INDICES = frozenset({*INTEGERS, NoneType, EllipsisType})
 """The types in a basic index."""
 
-Realise = Callable[[Value], Value]
-"""Gives the operand that stands, once the kernels have run, for the real form of a value."""
 
-
-class Wrapper(Symbolic):
-    """Is offered each operation that it is an operand of, and performs NumPy's operations on its data instead.
+class Wrapper(Foreign):
+    """Performs NumPy's operations on the data of the library's object.
 
     Making one never stops a region: an object that cannot be fused is refused only when it is operated on.
     """
 
     kind: ClassVar[type]  # the library's class
-    rank: ClassVar[int]  # of several among the operands, the highest takes the operation
+    trace: Trace
     is_lazy: ClassVar[bool] = False  # its library computes it later, and perhaps elsewhere
 
     def __init__(self, trace: Trace, host: Guarded | None = None) -> None:
         self.trace = trace
-        self.host = host  # the real object, if there is one before the kernels run
-        self.label = trace.host.labels.get(host, "") if host else ""
-
-    def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
-        raise NotImplementedError
-
-    def rebuild(self, real: Realise) -> Value:
-        """An operand, for after the kernels, that gives the library's object. Only asked where `host` is None."""
-        raise NotImplementedError
+        self.host = host
+        self.label = trace.guards.labels.get(host, "") if host else ""
 
     def take_name(self, name: str, is_inner: bool) -> None:
         self.label = self.label or name
@@ -67,7 +48,7 @@ class Wrapper(Symbolic):
 
     def method_of(self, function: Guarded) -> Method | None:
         """The spelling of a method that was looked up before the region began."""
-        found = self.trace.host.identify(function, partial(_is_method_of, self.kind))
+        found = self.trace.guards.identify(function, partial(_is_method_of, self.kind))
         return found and Method(np.ndarray, name_of(found))
 
     def refuse(self, function: Any) -> NoReturn:
@@ -81,8 +62,8 @@ class Wrapper(Symbolic):
     def ask(self, function: Any, /, *args: Value, of: Guarded | None = None, **kwargs: Value) -> Value:
         """Has the plan apply to the real object a function that computes nothing, as picking a column does."""
         check_is_settled(self.trace)
-        picked = self.trace.host.call(function, of or self.host, *args, **kwargs)
-        self.trace.host.labels[picked] = f"{self.label}.{function.name}" if isinstance(function, Property) else ""
+        picked = self.trace.guards.call(function, of or self.host, *args, **kwargs)
+        self.trace.guards.labels[picked] = f"{self.label}.{function.name}" if isinstance(function, Property) else ""
         return self.trace.lift(picked)
 
 
@@ -96,10 +77,6 @@ def check_is_settled(t: Trace) -> None:
         raise ResumableBreak("the work before it changes an object, which may hold labels")
 
 
-def wrapper_among(values: Iterable[Value]) -> Wrapper | None:
-    return max((value for value in values if isinstance(value, Wrapper)), key=lambda value: value.rank, default=None)
-
-
 def is_measure(function: Any) -> bool:
     return function is len or (isinstance(function, Property) and function.name in ("shape", "ndim", "size", "dtype"))
 
@@ -110,8 +87,8 @@ def measured(t: Trace, function: Any, data: Any) -> Value:
         raise ExpectedError("it takes the length of an array with no axes")
     answer = data.shape[0] if function is len else function(data)
     if isinstance(answer, tuple):
-        return tuple(map(t.host.fixed, answer))
-    return answer if member_name(function) in ("ndim", "dtype") else t.host.fixed(answer)
+        return tuple(map(t.guards.fixed, answer))
+    return answer if member_name(function) in ("ndim", "dtype") else t.guards.fixed(answer)
 
 
 def member_name(function: Any) -> str:

@@ -19,10 +19,11 @@ from fuser_magic.frontend.ops import complex_formulas as formulas
 from fuser_magic.frontend.ops.complex_formulas import PLAIN_PRODUCT, PRODUCTS, matching, samples
 from fuser_magic.frontend.ops.operands import warns_of
 from fuser_magic.frontend.ops.ufuncs import Call, ComplexLowering
+from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.meta_arrays import Overlap
-from fuser_magic.frontend.trace.storage import Existing, overlap_between
+from fuser_magic.frontend.trace.storage import overlap_between
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak
+from fuser_magic.frontend.trace.values import Array, Existing
 from fuser_magic.graph.nodes import DType
 
 UNKNOWN_FORMULA = "this build of NumPy rounds complex arithmetic by a formula that kernels do not have"
@@ -124,4 +125,4 @@ def _may_interleave(t: Trace, operand: Array, target: Array) -> bool:
         return False
     if t.dry or (operand.meta.flags.forc and target.meta.flags.forc):  # a dry run may have no addresses
         return False
-    return t.host.truth(t.host.call(np.may_share_memory, operand.memory.host, target.memory.host))
+    return t.guards.truth(t.guards.call(np.may_share_memory, operand.memory.host, target.memory.host))

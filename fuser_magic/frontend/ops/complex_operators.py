@@ -12,14 +12,15 @@ import numpy as np
 from fuser_magic.frontend.ops.complex_formulas import PRODUCTS, matching, samples, squared
 from fuser_magic.frontend.ops.complex_loops import UNKNOWN_FORMULA, in_place_one_by_one, loops_agree
 from fuser_magic.frontend.ops.ufuncs import ComplexLowering, Ufunc
+from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Selection, Value, kind_of
+from fuser_magic.frontend.trace.values import Array, Selection, Value, kind_of
 from fuser_magic.graph.nodes import DType
 
 
 def updated_selection(t: Trace, ufunc: np.ufunc, target: Selection, operand: Value, update: Any) -> Value:
     """`z[m] *= w` and `z[m] **= 2` take NumPy's scalar loop if the mask selects exactly one element."""
-    is_square = ufunc is np.power and kind_of(operand) is int and t.host.known(operand) == 2
+    is_square = ufunc is np.power and kind_of(operand) is int and t.guards.known(operand) == 2
     if target.dtype.kind != "c" or not (is_square or ufunc is np.multiply) or math.prod(target.trailing) > 1:
         return update(target, operand)
     result = update(target, operand)

@@ -13,7 +13,8 @@ from fuser_magic.frontend.ops import complex_numbers
 from fuser_magic.frontend.ops.complex_formulas import PLAIN_PRODUCT, PRODUCTS, matching, samples
 from fuser_magic.frontend.ops.complex_loops import UNKNOWN_FORMULA
 from fuser_magic.frontend.ops.ufuncs import COMPLEX_LOWERINGS, ComplexLowering, Probed
-from fuser_magic.frontend.trace.values import GraphBreak, Parts
+from fuser_magic.frontend.trace.breaks import GraphBreak
+from fuser_magic.frontend.trace.values import Parts
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import DType
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from fuser_magic.frontend.ops.operands import as_axis, as_dtype, as_shape, converted, copy_of, is_integer
+from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Parts, Symbolic, Value, kind_of, leaves
+from fuser_magic.frontend.trace.values import Array, Parts, Symbolic, Value, kind_of, leaves
 from fuser_magic.graph.layout import kept_order
 from fuser_magic.graph.nodes import DType, Shape
 

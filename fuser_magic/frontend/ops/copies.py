@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fuser_magic.frontend.ops.operands import as_dtype, converted, copy_of, remasked
+from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Selection, Value
+from fuser_magic.frontend.trace.values import Array, Selection, Value
 
 FAMILY = "Casts and copies"
 

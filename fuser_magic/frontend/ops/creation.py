@@ -18,9 +18,10 @@ from fuser_magic.frontend.ops.operands import (
     part_dtype,
     positions_along,
 )
+from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Parts, Value, expecting_errors, kind_of
+from fuser_magic.frontend.trace.values import Array, Parts, Value, kind_of
 from fuser_magic.graph.nodes import FLOAT64, INT64, DType, Shape
 
 FAMILY = "Arrays that need no storage"
@@ -85,7 +86,7 @@ def arange(t: Trace, start: Any, stop: Any = None, /, step: Any = 1, dtype: Any 
         count = math.ceil((stop - start) / step)
     if count < 1 or (dtype != natural and (natural == FLOAT64 or not _holds_exactly(dtype, start, stop, step))):
         raise GraphBreak("the range is empty, or NumPy rounds or wraps it in its own way")
-    positions, number = t.new(t.builder.iota(count)), t.host.fixed
+    positions, number = t.new(t.builder.iota(count)), t.guards.fixed
     if (start, step) == (0, 1) and natural == INT64:
         values = positions
     else:  # NumPy sets the first two, and steps on by their difference
@@ -105,18 +106,20 @@ def _holds_exactly(dtype: DType, *integers: int) -> bool:
 
 @operation(FAMILY, np.linspace)
 def linspace(t: Trace, start: Value, stop: Value, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Array:
-    if not all(kind_of(bound) in _BOUNDS and t.host.ask(_is_moderate, bound) for bound in (start, stop)):
+    if not all(kind_of(bound) in _BOUNDS and t.guards.ask(_is_moderate, bound) for bound in (start, stop)):
         raise GraphBreak(_NOT_PLAIN)
     if not isinstance(num, int | np.integer) or num < 2 or as_dtype(dtype).kind != "f":
         raise GraphBreak("it has fewer than two points, or an integer dtype")
-    host, positions = t.host, t.new(t.builder.iota(int(num)))
-    start, stop = host.call(float, start), host.call(float, stop)
-    step = host.call(operator.truediv, host.call(operator.sub, stop, start), host.fixed(int(num) - bool(endpoint)))
-    if not (host.truth(step) and host.truth(host.call(math.isfinite, step))):
+    guards, positions = t.guards, t.new(t.builder.iota(int(num)))
+    start, stop = guards.call(float, start), guards.call(float, stop)
+    step = guards.call(
+        operator.truediv, guards.call(operator.sub, stop, start), guards.fixed(int(num) - bool(endpoint))
+    )
+    if not (guards.truth(step) and guards.truth(guards.call(math.isfinite, step))):
         raise GraphBreak("its step is zero or not finite")
     values = positions.astype(FLOAT64) * step + start
     if endpoint:
-        values = t.apply(np.where, positions == host.fixed(int(num) - 1), stop, values)
+        values = t.apply(np.where, positions == guards.fixed(int(num) - 1), stop, values)
     result: Array = values.astype(as_dtype(dtype), copy=False)
     return result
 
@@ -148,14 +151,15 @@ def indices(t: Trace, dimensions: Any, dtype: Any = int) -> Array:
 
 def grid(t: Trace, key: Value, *, sparse: bool) -> Value:
     """`np.mgrid[key]` or `np.ogrid[key]`."""
-    slices = t.host.known(key)
+    slices = t.guards.known(key)
     if not isinstance(slices, tuple) or len(slices) < 2 or not all(isinstance(part, slice) for part in slices):
         raise GraphBreak("a grid fuses for two or more slices")
     lines = [_grid_line(part) for part in slices]
     shape = as_shape([count for count, _, _ in lines])
     dtype = FLOAT64 if any(isinstance(number, float) for line in lines for number in line) else INT64
     grids = [
-        t.new(t.builder.cast(positions_along(t.builder, shape, axis), dtype)) * t.host.fixed(step) + t.host.fixed(start)
+        t.new(t.builder.cast(positions_along(t.builder, shape, axis), dtype)) * t.guards.fixed(step)
+        + t.guards.fixed(start)
         for axis, (_, start, step) in enumerate(lines)
     ]
     if sparse:

@@ -12,13 +12,15 @@ import numpy as np
 from fuser_magic.draws import rand_like
 from fuser_magic.frontend.ops import pcg64
 from fuser_magic.frontend.ops.operands import as_dtype, as_shape
+from fuser_magic.frontend.trace.breaks import GraphBreak, ScalarBreak
 from fuser_magic.frontend.trace.effects import Action
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Guarded, Method, ScalarBreak, Value, kind_of
+from fuser_magic.frontend.trace.values import Array, Guarded, Method, Value, kind_of
 from fuser_magic.frontend.trace.view_paths import slice_along
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import FLOAT32, FLOAT64, INT64, DType, Node, Shape
+from fuser_magic.program.ir import Call
 
 FAMILY = "Random numbers"
 UINT32, UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
@@ -39,9 +41,9 @@ def random(t: Trace, generator: Value, size: Any = None, dtype: Any = np.float64
 def uniform(t: Trace, generator: Value, low: Value = 0.0, high: Value = 1.0, size: Any = None) -> Value:
     if not all(kind_of(bound) in (int, float, np.float64) for bound in (low, high)):
         raise GraphBreak("its bounds are not plain numbers")
-    host, low = t.host, t.host.call(float, low)
-    width = host.call(operator.sub, host.call(float, high), low)
-    if not (host.truth(host.call(operator.lt, 0, width)) and host.truth(host.call(math.isfinite, width))):
+    guards, low = t.guards, t.guards.call(float, low)
+    width = guards.call(operator.sub, guards.call(float, high), low)
+    if not (guards.truth(guards.call(operator.lt, 0, width)) and guards.truth(guards.call(math.isfinite, width))):
         raise GraphBreak("its range is empty or not finite")
     if not _uniform_rounds_twice():
         raise GraphBreak("this build of NumPy scales its draws with a fused multiply-add")
@@ -65,21 +67,25 @@ def _stream_of(t: Trace, generator: Value) -> tuple[Guarded, Guarded]:
     """The bit generator, under the name that the region first knew it by, and its state after the draws so far."""
     if kind_of(generator) is not np.random.Generator:
         raise GraphBreak("it does not draw from a Generator")
-    source = t.host.load(getattr, generator, "bit_generator")
+    source = t.guards.load(getattr, generator, "bit_generator")
     if source.kind is not np.random.PCG64:
         raise GraphBreak(f"draws fuse for PCG64, and the bit generator is {source.kind.__name__}")
     for known, draw in t.log.latest(Action.DRAW).items():
-        if t.host.same(source, known):
+        if t.guards.same(source, known):
             return known, draw.value
-    t.host.hold(t.host.load(getattr, source, "lock"))  # as NumPy does, so that no other thread gets the same numbers
-    return source, t.host.call(pcg64.read_state, source)
+    t.guards.hold(
+        t.guards.load(getattr, source, "lock")
+    )  # as NumPy does, so that no other thread gets the same numbers
+    return source, t.guards.call(pcg64.read_state, source)
 
 
 def _drawn(t: Trace, generator: Value, shape: Shape, dtype: DType) -> Node:
-    host, builder, halves = t.host, t.builder, dtype == FLOAT32
+    guards, builder, halves = t.guards, t.builder, dtype == FLOAT32
     source, state = _stream_of(t, generator)
-    blocks = pcg64.Blocks.of(shape, halves, halves and host.ask(getattr, state, "has_half"))
-    t.log.record(Action.DRAW, source, host.call(pcg64.advanced, state, math.prod(shape), halves))
+    blocks = pcg64.Blocks.of(shape, halves, halves and guards.ask(getattr, state, "has_half"))
+    t.log.record(Action.DRAW, source, after := guards.call(pcg64.advanced, state, math.prod(shape), halves))
+    if not t.dry:
+        t.log.record(Action.CALL, source, Call(pcg64.write_state, (source, after)))
 
     bits = _halves(t, state, blocks) if halves else _outputs(builder, _starts(t, state, blocks), _steps(t, blocks))
     precision = np.finfo(dtype).nmant + 1
@@ -101,7 +107,7 @@ def _per_block(blocks: pcg64.Blocks) -> Shape:
 
 
 def _starts(t: Trace, state: Guarded, blocks: pcg64.Blocks) -> list[Node]:
-    starts = t.made_on_host(pcg64.block_starts, state, t.host.fixed(blocks))
+    starts = t.made_on_host(pcg64.block_starts, state, t.guards.fixed(blocks))
     starts.label = "stream"
     return _rows(t, starts, _per_block(blocks))
 
@@ -134,7 +140,7 @@ def _halves(t: Trace, state: Guarded, blocks: pcg64.Blocks) -> Node:
     b, steps = t.builder, _steps(t, blocks)
     place = position = b.reshape(b.iota(math.prod(blocks.inner)), blocks.inner)
     if blocks.has_half or blocks.row % 2 or (math.prod(blocks.inner) % 2 and blocks.outer[-1] > 1):
-        odd = b.reshape(t.made_on_host(pcg64.odd_starts, t.host.fixed(blocks)).node, _per_block(blocks))
+        odd = b.reshape(t.made_on_host(pcg64.odd_starts, t.guards.fixed(blocks)).node, _per_block(blocks))
         is_odd = b.apply("not_equal", odd, 0)
         steps = [b.apply("where", is_odd, later, step) for later, step in zip(_steps(t, blocks, 1), steps)]
         position = b.apply("add", position, b.cast(odd, INT64))
@@ -144,4 +150,4 @@ def _halves(t: Trace, state: Guarded, blocks: pcg64.Blocks) -> Node:
         return bits
     block = b.reshape(b.iota(math.prod(blocks.outer)), _per_block(blocks))
     is_first = b.apply("equal", b.apply("bitwise_or", block, place), 0)
-    return b.apply("where", is_first, *t.number(t.host.call(getattr, state, "half"), UINT32), bits)
+    return b.apply("where", is_first, *t.scalars.parts(t.guards.call(getattr, state, "half"), UINT32), bits)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fuser_magic.frontend.ops.operands import as_axes, converted, laid_out, quietly, remasked
+from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Selection, Value
+from fuser_magic.frontend.trace.values import Array, Selection, Value
 from fuser_magic.graph.layout import kept_order
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, INT64, TINY, DType, Node, Shape
 from fuser_magic.graph.primitives import identity
@@ -58,11 +59,11 @@ class Folding:
             count = math.prod(self.array.shape[axis] for axis in self.axes) - less
             if count <= 0:
                 raise GraphBreak("there are too few elements")
-            return count if count <= TINY else self.t.host.fixed(count)
+            return count if count <= TINY else self.t.guards.fixed(count)
         axes = tuple(axis for axis in self.axes if self.mask.shape[axis] > 1)
         repeats = math.prod(self.array.shape[axis] for axis in self.axes if axis not in axes)
         counts = Folding(self.t, self.t.new(self.mask), axes, True).fold("add", INT64)
-        counts = counts if (repeats, less) == (1, 0) else counts * self.t.host.fixed(repeats) - less
+        counts = counts if (repeats, less) == (1, 0) else counts * self.t.guards.fixed(repeats) - less
         return self.t.new(self.t.checked(self.t.builder.apply("less", 0, counts.node), counts.node))
 
     def average(self, dtype: DType, terms: Array | None = None, less: Any = 0) -> Array:

@@ -18,23 +18,14 @@ from fuser_magic.frontend.ops.operands import (
     positions_along,
 )
 from fuser_magic.frontend.ops.ufuncs import mask_given
+from fuser_magic.frontend.trace.breaks import GraphBreak, ScalarBreak
 from fuser_magic.frontend.trace.classes import INTEGERS
 from fuser_magic.frontend.trace.dry_arrays import DryRunArray
 from fuser_magic.frontend.trace.meta_arrays import Overlap
-from fuser_magic.frontend.trace.storage import Existing, overlap_between
+from fuser_magic.frontend.trace.storage import overlap_between
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import (
-    Array,
-    GraphBreak,
-    Guarded,
-    Parts,
-    ScalarBreak,
-    Selection,
-    Value,
-    kind_of,
-    leaves,
-)
+from fuser_magic.frontend.trace.values import Array, Existing, Guarded, Parts, Selection, Value, kind_of, leaves
 from fuser_magic.graph.layout import memory_order
 from fuser_magic.graph.nodes import BOOL, INT64, Node, Shape
 
@@ -50,7 +41,7 @@ def _parts_of(t: Trace, key: Value) -> list[Value]:
     """The index for each axis. Lists become arrays, and whatever is neither an array nor a basic index stops."""
     parts = key if isinstance(key, tuple) else [key]
     parts = [t.array(part) if isinstance(part, list | tuple) else part for part in parts]
-    parts = [t.host.known(part) if isinstance(part, Guarded) and not _is_integer(part) else part for part in parts]
+    parts = [t.guards.known(part) if isinstance(part, Guarded) and not _is_integer(part) else part for part in parts]
     for part in parts:
         basics = [] if isinstance(part, Array) else leaves(part)
         if not all(_is_integer(leaf) or kind_of(leaf) in (types.NoneType, types.EllipsisType) for leaf in basics):
@@ -69,9 +60,9 @@ def _is_in_memory(a: Array) -> bool:
 def _sliced(t: Trace, a: Array, key: list[Value]) -> Array:
     """An index that is a variable stays one where the array exists: the plan then makes the view on each run."""
     if _is_in_memory(a) and any(isinstance(leaf, Guarded) and not leaf.fixed for leaf in leaves(key)):
-        shared = t.adopt(t.host.load(operator.getitem, t.on_host(a), tuple(key)))
+        shared = t.adopt(t.guards.load(operator.getitem, t.on_host(a), tuple(key)))
         return t.view(shared, operator.itemgetter(...))  # each indexing gives an object of its own
-    return t.view(a, operator.itemgetter(t.host.known(tuple(key))))
+    return t.view(a, operator.itemgetter(t.guards.known(tuple(key))))
 
 
 @operation(FAMILY, operator.getitem)
@@ -79,7 +70,7 @@ def getitem(t: Trace, a: Value, key: Value) -> Value:
     if isinstance(a, Selection):
         return _within_selection(t, a, _parts_of(t, key))
     if kind_of(a) in (type(np.mgrid), type(np.ogrid)):
-        return grid(t, key, sparse=t.host.ask(getattr, a, "sparse"))
+        return grid(t, key, sparse=t.guards.ask(getattr, a, "sparse"))
     if not isinstance(a, Array):
         raise GraphBreak(f"it indexes a {kind_of(a).__name__}")
     parts = _parts_of(t, key)
@@ -93,7 +84,7 @@ def getitem(t: Trace, a: Value, key: Value) -> Value:
         return _sliced(t, a, [*parts, ...])
     if isinstance(a.memory, Existing) and _is_in_memory(a):
         t.accesses.peek(a.memory, a.meta)
-        return t.host.call(operator.getitem, t.on_host(a), tuple(parts))
+        return t.guards.call(operator.getitem, t.on_host(a), tuple(parts))
     return t.new(_sliced(t, a, [*parts, ...]).parts, scalar=True, counts=False)
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from fuser_magic.frontend.ops.indexing import assigned
 from fuser_magic.frontend.ops.operands import as_dtype, as_shape, blended, is_integer, positions_along
-from fuser_magic.frontend.trace.storage import Existing
+from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Value
+from fuser_magic.frontend.trace.values import Array, Existing, Value
 from fuser_magic.graph.nodes import Shape
 
 FAMILY = "Diagonals and triangles"

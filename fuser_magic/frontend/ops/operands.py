@@ -9,17 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.classes import NUMBERS
+from fuser_magic.frontend.trace.scalars import dtype_of
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import (
-    Array,
-    GraphBreak,
-    Parts,
-    Selection,
-    Value,
-    expecting_errors,
-    kind_of,
-)
+from fuser_magic.frontend.trace.values import Array, Parts, Selection, Value, kind_of
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import BOOL, DType, Node, Shape
 
@@ -74,7 +68,7 @@ def promotion_key(t: Trace, value: Value) -> Any:
     """A dtype, or the type of a Python number, which is weak."""
     if isinstance(value, Array | Selection):
         return value.dtype
-    return kind_of(value) if kind_of(value) in (int, float, complex) else t.dtype_of(value)
+    return kind_of(value) if kind_of(value) in (int, float, complex) else dtype_of(value)
 
 
 def common_dtype(t: Trace, values: Sequence[Value]) -> DType:
@@ -85,7 +79,7 @@ def common_dtype(t: Trace, values: Sequence[Value]) -> DType:
 def converted(t: Trace, value: Value, dtype: DType, mask: Node | None = None) -> Parts:
     """The contents of an array or a number, cast to `dtype`. Elements outside the mask give no warning."""
     if not isinstance(value, Array):
-        return t.number(value, dtype)
+        return t.scalars.parts(value, dtype)
     builder, parts = t.builder, value.parts
     if dtype == BOOL and len(parts) == 2:
         return (builder.apply("bitwise_or", *(builder.cast(part, BOOL) for part in parts)),)

@@ -11,18 +11,11 @@ import numpy as np
 
 from fuser_magic.frontend.ops.complex_operators import updated_selection
 from fuser_magic.frontend.ops.powers import power_operator
+from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.table import PURE, TABLE, Operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import (
-    Array,
-    GraphBreak,
-    Selection,
-    Symbolic,
-    Value,
-    kind_of,
-    leaves,
-)
+from fuser_magic.frontend.trace.values import Array, Selection, Symbolic, Value, kind_of, leaves
 
 _BINARY = {
     "add": np.add,

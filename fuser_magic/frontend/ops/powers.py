@@ -10,10 +10,12 @@ import numpy as np
 from fuser_magic.frontend.ops.complex_powers import complex_lowering, peeks_at_scalars
 from fuser_magic.frontend.ops.operands import as_dtype, common_dtype, copy_of
 from fuser_magic.frontend.ops.ufuncs import Lowering, Ufunc
+from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.classes import INTEGERS
+from fuser_magic.frontend.trace.scalars import dtype_of
 from fuser_magic.frontend.trace.table import PURE, operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Guarded, Symbolic, Value, expecting_errors, kind_of
+from fuser_magic.frontend.trace.values import Array, Guarded, Symbolic, Value, kind_of
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import FLOAT64, DType, Node
 
@@ -40,12 +42,12 @@ def power_operator(t: Trace, base: Value, exponent: Value, out: Value = None) ->
                 raise GraphBreak("NumPy looks at the exponent's value to choose the dtype")
         elif base.dtype.kind not in "fc" or base.dtype != expected:
             with expecting_errors():
-                if (np.zeros(0, base.dtype) ** t.host.known(exponent)).dtype != expected:
+                if (np.zeros(0, base.dtype) ** t.guards.known(exponent)).dtype != expected:
                     raise GraphBreak("NumPy takes a shortcut here that changes the dtype")
             if (
                 isinstance(base, Array)
                 and base.dtype != expected
-                and t.host.known(exponent) == 2
+                and t.guards.known(exponent) == 2
                 and peeks_at_scalars()
             ):
                 base = copy_of(t, base, expected, "A", scalar=base.is_scalar)  # which is how it is laid out then
@@ -64,7 +66,7 @@ def _power(t: Trace, spelling: Any, base: Value, exponent: Value, **options: Val
         return Ufunc(np.power, _root_or_power if may_be_root else None)(t, base, exponent, **options)
     dtype = common_dtype(t, [base, exponent]) if options.get("dtype") is None else as_dtype(options["dtype"])
     if dtype.kind == "c":
-        lowering = complex_lowering(spelling, dtype, t.host.known(exponent))
+        lowering = complex_lowering(spelling, dtype, t.guards.known(exponent))
         return Ufunc(np.power, complex_lowering=lowering)(t, base, exponent, **options)
     return Ufunc(np.power, _real_lowering(t, spelling, dtype, exponent))(t, base, exponent, **options)
 
@@ -88,17 +90,17 @@ def _scalar_power(bases: Any, exponent: Any) -> Any:
 
 
 def _real_lowering(t: Trace, spelling: Any, dtype: DType, exponent: Value) -> Lowering | None:
-    t.dtype_of(exponent)
+    dtype_of(exponent)
     number, is_float = exponent, dtype.kind == "f"
     if isinstance(exponent, Guarded):  # a variable stays an argument, unless it has one of the usual values
-        number = next((n for n in _USUAL_EXPONENTS if t.host.truth(t.host.call(operator.eq, exponent, n))), None)
+        number = next((n for n in _USUAL_EXPONENTS if t.guards.truth(t.guards.call(operator.eq, exponent, n))), None)
     if number in range((_MOST_FLOAT_FACTORS if is_float else _MOST_INTEGER_FACTORS) + 1):
         return lambda b, x, _: _multiplied(b, x, int(number.real))
     if is_float and number == -1:
         return lambda b, x, _: b.apply("divide", 1, x)
     if is_float and number == 0.5 and _takes_the_root(spelling, dtype, kind_of(exponent)(0.5)):
         return lambda b, x, _: b.apply("sqrt", x)
-    if not is_float and kind_of(exponent) in INTEGERS and t.host.truth(t.host.call(operator.ge, exponent, 0)):
+    if not is_float and kind_of(exponent) in INTEGERS and t.guards.truth(t.guards.call(operator.ge, exponent, 0)):
         return lambda b, x, y: b.apply("power", x, y)  # which can then not fail
     return None
 

@@ -20,9 +20,10 @@ from fuser_magic.frontend.ops.operands import (
     warns_of,
 )
 from fuser_magic.frontend.ops.ufuncs import Ufunc
+from fuser_magic.frontend.trace.breaks import GraphBreak, ResumableBreak
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Method, ResumableBreak, Value
+from fuser_magic.frontend.trace.values import Array, Method, Value
 from fuser_magic.graph.layout import kept_order
 from fuser_magic.graph.nodes import FLOAT16, TINY, ViewIndex
 

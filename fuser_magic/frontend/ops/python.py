@@ -9,20 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.classes import NUMBERS, Opaque, is_immutable, shows_its_class
-from fuser_magic.frontend.trace.instructions import Call
 from fuser_magic.frontend.trace.table import PURE, operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import (
-    Array,
-    GraphBreak,
-    Guarded,
-    Iteration,
-    Symbolic,
-    Value,
-    expecting_errors,
-    kind_of,
-)
+from fuser_magic.frontend.trace.values import Array, Guarded, Iteration, Symbolic, Value, kind_of
+from fuser_magic.program.ir import Call
 
 PURE.update(NUMBERS, (min, max, round, pow, range, len, isinstance, operator.not_, operator.index, np.dtype))
 PURE.update(
@@ -36,7 +28,7 @@ PURE.update(
 @operation("", len)
 def length(t: Trace, sequence: Value, /) -> Value:
     if isinstance(sequence, Array) and sequence.ndim:
-        return t.host.fixed(sequence.shape[0])
+        return t.guards.fixed(sequence.shape[0])
     if not isinstance(sequence, tuple | list):
         raise GraphBreak("it takes the length of something that is not an array, a tuple or a list")
     return len(sequence)
@@ -51,9 +43,9 @@ def is_instance(t: Trace, value: Value, kinds: Any, /) -> bool:
     if not isinstance(value, Guarded | tuple | list):
         raise GraphBreak("it asks for the type of a value that is not made yet")
     kind = Call(type, (value,)) if isinstance(value, Guarded) and not is_immutable(value.kind) else kind_of(value)
-    if kind_of(value) is Opaque or not t.host.ask(shows_its_class, kind):
+    if kind_of(value) is Opaque or not t.guards.ask(shows_its_class, kind):
         raise GraphBreak("the object decides for itself what its class is")
-    return bool(t.host.ask(issubclass, kind, kinds))
+    return bool(t.guards.ask(issubclass, kind, kinds))
 
 
 @operation("Reductions", sum)
@@ -63,7 +55,7 @@ def total(t: Trace, terms: Value, /, start: Value = 0) -> Value:
     terms = t.lift(tuple(t.items(terms)))
     count = next((place for place, term in enumerate(terms) if kind_of(term) not in NUMBERS), len(terms))
     if count and kind_of(start) in NUMBERS:  # Python's own sum of floats may be a compensated one
-        start, terms = t.host.call(sum, terms[:count], start), terms[count:]
+        start, terms = t.guards.call(sum, terms[:count], start), terms[count:]
     for term in terms:
         start = t.apply(operator.add, start, term)
     return start

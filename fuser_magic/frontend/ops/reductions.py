@@ -16,17 +16,10 @@ from fuser_magic.frontend.ops.complex_loops import simd_formula
 from fuser_magic.frontend.ops.folding import Folding, folding
 from fuser_magic.frontend.ops.operands import as_axis, as_dtype, is_integer, part_dtype, quietly, remasked
 from fuser_magic.frontend.ops.products import dot_warns
+from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import (
-    Array,
-    GraphBreak,
-    Method,
-    Selection,
-    Value,
-    expecting_errors,
-    is_none,
-)
+from fuser_magic.frontend.trace.values import Array, Method, Selection, Value, is_none
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
 
 FAMILY = "Reductions"

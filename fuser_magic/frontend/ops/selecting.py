@@ -16,9 +16,10 @@ from fuser_magic.frontend.ops.operands import (
     remasked,
     unmasked,
 )
+from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Selection, Value, is_none, kind_of
+from fuser_magic.frontend.trace.values import Array, Selection, Value, is_none, kind_of
 from fuser_magic.graph.nodes import BOOL, FLOAT16
 
 FAMILY = "Selecting"
@@ -90,7 +91,7 @@ def nan_to_num(t: Trace, x: Array, *, nan: Value = 0.0, posinf: Value = None, ne
         (builder.apply("equal", node, -np.inf), neginf, -largest),
         (builder.apply("isnan", node), nan, None),
     ):
-        node = builder.apply("where", found, *t.number(default if is_none(given) else given, x.dtype), node)
+        node = builder.apply("where", found, *t.scalars.parts(default if is_none(given) else given, x.dtype), node)
     return laid_out(t, (node,), x, "K", scalar=True)
 
 
@@ -108,13 +109,13 @@ def round_(t: Trace, a: Array, decimals: int = 0) -> Value:
 @operation("Comparisons", np.isclose)
 def isclose(t: Trace, a: Array, b: Value, rtol: Value = 1e-5, atol: Value = 1e-8, equal_nan: bool = False) -> Value:
     for tolerance in rtol, atol:
-        if kind_of(tolerance) not in (int, float) or not t.host.truth(t.host.call(math.isfinite, tolerance)):
+        if kind_of(tolerance) not in (int, float) or not t.guards.truth(t.guards.call(math.isfinite, tolerance)):
             raise GraphBreak("a tolerance is not a plain, finite number")
     if not a.ndim:
         raise GraphBreak("its first operand has no axes")
     if kind_of(b) in (int, float):  # it stays a weak Python number, and so does the bound
-        b = t.host.call(float, b)
-        is_finite = t.host.truth(t.host.call(math.isfinite, b))
+        b = t.guards.call(float, b)
+        is_finite = t.guards.truth(t.guards.call(math.isfinite, b))
         finite = b if is_finite else 0.0
     else:
         b = t.array(b)

@@ -9,9 +9,10 @@ import numpy as np
 
 from fuser_magic.frontend.ops.concatenation import concatenated
 from fuser_magic.frontend.ops.operands import as_axes, as_axis, is_integer, laid_out
+from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Value, expecting_errors, is_none, kind_of
+from fuser_magic.frontend.trace.values import Array, Value, is_none, kind_of
 from fuser_magic.frontend.trace.view_paths import slice_along
 from fuser_magic.graph.nodes import FLOAT64, Node, ViewIndex
 
@@ -65,7 +66,7 @@ def pad(t: Trace, array: Array, pad_width: Any, mode: str = "constant", *, const
     if is_constant and array.dtype.kind in "iu" and kind_of(constant_values) is not int:
         raise GraphBreak("NumPy checks that the constant fits")
     parts = []
-    for node, filler in zip(array.parts, t.number(constant_values if is_constant else 0, array.dtype)):
+    for node, filler in zip(array.parts, t.scalars.parts(constant_values if is_constant else 0, array.dtype)):
         for axis, (before, after) in enumerate(widths.tolist()):
             margins = [[_margin(t, node, axis, width, mode, filler)] if width else [] for width in (-before, after)]
             node = t.builder.concat([*margins[0], node, *margins[1]], axis)
@@ -106,7 +107,7 @@ def gradient(t: Trace, f: Array, *spacings: Value, axis: Any = None) -> Value:
     for along, spacing in zip(axes, spacings):
         pieces = [
             (_along(f, along, 1, 2) - _along(f, along, 0, 1)) / spacing,
-            (_along(f, along, 2, None) - _along(f, along, 0, -2)) / t.host.call(operator.mul, 2.0, spacing),
+            (_along(f, along, 2, None) - _along(f, along, 0, -2)) / t.guards.call(operator.mul, 2.0, spacing),
             (_along(f, along, -1, None) - _along(f, along, -2, -1)) / spacing,
         ]
         results.append(laid_out(t, concatenated(t, pieces, along, f.dtype).parts, f, "K"))

@@ -19,20 +19,12 @@ from fuser_magic.frontend.ops.operands import (
     unmasked,
     warns_of,
 )
+from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.meta_arrays import Overlap
 from fuser_magic.frontend.trace.storage import overlap_between
 from fuser_magic.frontend.trace.table import PURE, TABLE, Operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import (
-    Array,
-    GraphBreak,
-    Parts,
-    Selection,
-    Value,
-    expecting_errors,
-    is_none,
-    kind_of,
-)
+from fuser_magic.frontend.trace.values import Array, Parts, Selection, Value, is_none, kind_of
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, Constant, DType, Node, Shape
 from fuser_magic.graph.primitives import PRIMITIVES
 
@@ -151,7 +143,7 @@ class Ufunc:
         if not is_served or any(loop != dtypes[0] or loop.char in "gG" for loop in dtypes[: ufunc.nin]):
             raise GraphBreak(f"`{ufunc.__name__}` does not fuse for {' and '.join(map(str, dtypes[: ufunc.nin]))}")
         for value in values if dtypes[0] == BOOL else ():
-            if kind_of(value) is int and not t.host.ask(_fits_default_integer, value):
+            if kind_of(value) is int and not t.guards.ask(_fits_default_integer, value):
                 raise GraphBreak("NumPy converts a Python integer to int64 before it takes its truth")
         return dtypes
 
@@ -219,7 +211,7 @@ def _fits_default_integer(number: int) -> bool:
 
 def mask_given(t: Trace, where: Value) -> Node | None:
     """The mask that `where=` stands for, unless it takes every element."""
-    if kind_of(where) is bool and t.host.truth(where):
+    if kind_of(where) is bool and t.guards.truth(where):
         return None
     if (mask := t.array(where)).dtype != BOOL:
         raise GraphBreak("`where` is not a boolean mask")

@@ -10,20 +10,12 @@ import numpy as np
 
 from fuser_magic.frontend.ops.copies import flatten
 from fuser_magic.frontend.ops.operands import copy_of, remasked
+from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.meta_arrays import make_meta
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import (
-    Array,
-    GraphBreak,
-    Method,
-    Property,
-    Selection,
-    Value,
-    expecting_errors,
-    kind_of,
-)
+from fuser_magic.frontend.trace.values import Array, Method, Property, Selection, Value, kind_of
 from fuser_magic.frontend.trace.view_paths import Component, Reshaped
 
 FAMILY = "Views"
@@ -94,7 +86,7 @@ def _component(place: int, t: Trace, a: Value) -> Value:
     if isinstance(a, Selection):
         return remasked(_component(place, t, a.values), a)
     if kind_of(a) in NUMBERS:
-        return t.host.call(getattr, a, name)
+        return t.guards.call(getattr, a, name)
     a = t.array(a)
     if a.dtype.kind != "c":
         if place:
@@ -112,8 +104,8 @@ operation("Complex numbers", np.imag, Property("imag"))(partial(_component, 1))
 def _asking(name: str, t: Trace, a: Array) -> Value:
     answer = getattr(a.meta, name)
     if name == "shape":
-        return tuple(map(t.host.fixed, answer))
-    return t.host.fixed(answer) if name in ("size", "nbytes") else answer
+        return tuple(map(t.guards.fixed, answer))
+    return t.guards.fixed(answer) if name in ("size", "nbytes") else answer
 
 
 for _name in "shape", "ndim", "size", "dtype", "itemsize", "nbytes":

@@ -1,1 +1,1 @@
-"""Stand-ins for arrays and Python values, on which operations build a graph and compute nothing."""
+"""The state of one trace: abstract values, guards, effects and storage, and the region that is made of them."""

@@ -15,20 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.frontend.trace.guards import HostProgram
+from fuser_magic.frontend.trace.breaks import GraphBreak, ResumableBreak, expecting_errors
+from fuser_magic.frontend.trace.guards import Guards
 from fuser_magic.frontend.trace.table import name_of
-from fuser_magic.frontend.trace.values import (
-    Array,
-    GraphBreak,
-    Guarded,
-    MetaArray,
-    ResumableBreak,
-    Symbolic,
-    Value,
-    expecting_errors,
-    leaves,
-)
-from fuser_magic.graph.nodes import DType, Shape
+from fuser_magic.frontend.trace.values import Array, Guarded, MetaArray, Symbolic, Value, leaves
+from fuser_magic.graph.nodes import DType
 
 _EQUIVALENT_MODULES = {"cupy": "numpy", "cupy.linalg": "numpy.linalg", "cupyx.scipy.special": "scipy.special"}
 _CONVERSIONS = "array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray"
@@ -85,8 +76,8 @@ def _equivalents(modules: tuple[tuple[Any, Any], ...]) -> dict[int, Any]:
 class Location:
     """Whether a region's arrays are NumPy's or CuPy's. They are never both, so CuPy itself answers for any mix."""
 
-    def __init__(self, host: HostProgram, dry: bool) -> None:
-        self._host, self._dry = host, dry
+    def __init__(self, guards: Guards, dry: bool) -> None:
+        self._guards, self._dry = guards, dry
         self.on_gpu: bool | None = None  # until the first array decides
         self.keeps_order = True  # the operation being traced lays out its result as NumPy would
 
@@ -100,7 +91,7 @@ class Location:
         if not (array.kind is np.ndarray or is_gpu_array(array.kind)):
             return False
         self._claim(is_gpu_array(array.kind))
-        if self.on_gpu and not self._host.ask(_is_on_current_gpu, array):
+        if self.on_gpu and not self._guards.ask(_is_on_current_gpu, array):
             raise GraphBreak("an array is on another GPU than the current one")
         return True
 
@@ -118,7 +109,7 @@ class Location:
         result = apply(twin, *args, **kwargs)
         results = [leaf for leaf in leaves(result) if isinstance(leaf, Symbolic)]
         if is_cupys and _is_elementwise(twin) and results and not self._dry:
-            _check_result_types(self._host, function, args, kwargs, [array.dtype for array in results])
+            _check_result_types(self._guards, function, args, kwargs, [array.dtype for array in results])
         for array in results if is_cupys else ():
             if isinstance(array, Array):
                 array.as_python = False
@@ -149,14 +140,14 @@ def _check_cupy_takes(
 
 
 def _check_result_types(
-    host: HostProgram, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], ours: list[DType]
+    guards: Guards, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], ours: list[DType]
 ) -> None:
     """Asks CuPy, whose promotion has not always been NumPy's. On empty arrays it compiles and launches nothing."""
 
     def probe(value: Value) -> Any:
         if isinstance(value, tuple):
             return tuple(map(probe, value))
-        return sys.modules["cupy"].empty(0, value.dtype) if isinstance(value, Symbolic) else host.sample(value)
+        return sys.modules["cupy"].empty(0, value.dtype) if isinstance(value, Symbolic) else guards.sample(value)
 
     if name_of(function).strip("_").endswith("matmul"):
         return
@@ -166,22 +157,9 @@ def _check_result_types(
         raise GraphBreak("CuPy gives its result another dtype than NumPy does")
 
 
-def allocate_on_gpu(
-    shape: Shape, dtype: DType, memory: None = None, offset: int = 0, strides: Shape | None = None
-) -> Any:
-    """Takes what `np.ndarray` does, for an array with no gaps."""
-    cupy = sys.modules["cupy"]
-    array = cupy.ndarray(shape, dtype)
-    return array if strides is None else cupy.ndarray(shape, dtype, array.data, strides)
-
-
 def launches_saved(operations: int) -> float:
     """A guess, in seconds. CuPy launches a kernel for each operation, and a plan costs about as much as three."""
     return _LAUNCH_SECONDS * (operations - 3)
-
-
-def zeros_on_gpu(shape: Shape, dtype: DType) -> Any:
-    return sys.modules["cupy"].zeros(shape, dtype)
 
 
 def strided_like(array: Any, span: int, start: int) -> Any:

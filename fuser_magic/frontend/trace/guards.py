@@ -1,4 +1,4 @@
-"""Records the host's half of a region. A rule learns a fact about a guarded value only by a query here.
+"""Records a region's guards. A rule learns a fact about a guarded value only by a query here.
 
 Each query returns the fact and records the guard that later runs must pass. The values that this run has, the samples,
 never leave this module in any other way, apart from `sample`.
@@ -13,19 +13,26 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.frontend.trace.classes import NUMBERS, class_of, is_plain
+from fuser_magic.frontend.trace.breaks import ExpectedError, GraphBreak, ResumableBreak, expecting_errors
+from fuser_magic.frontend.trace.classes import NUMBERS, class_of, is_immutable, is_plain
 from fuser_magic.frontend.trace.effects import Action, EffectLog
-from fuser_magic.frontend.trace.instructions import Call, Do, Guard, Instruction, Let, Printer, printed_as
-from fuser_magic.frontend.trace.values import (
-    ExpectedError,
-    GraphBreak,
-    Guarded,
-    ResumableBreak,
-    Symbolic,
-    Value,
-    expecting_errors,
-    kind_of,
+from fuser_magic.frontend.trace.values import Guarded, Symbolic, Value, kind_of
+from fuser_magic.program.ir import (
+    LOCKS,
+    Call,
+    Do,
+    Guard,
+    Let,
+    Operand,
+    Program,
+    Statement,
+    Var,
+    Weak,
+    evaluated,
+    leaves_of,
+    substituted,
 )
+from fuser_magic.program.printer import printed_as
 
 _LONGEST_SEQUENCE = 256
 _MOST_VALUES_TRIED = 3
@@ -39,31 +46,45 @@ def is_same_dtype(first: np.dtype[Any], second: np.dtype[Any]) -> bool:
     return first == second and type(first) is type(second)
 
 
-class HostProgram:
+class Guards:
     def __init__(self, log: EffectLog, tried: dict[str, set[Any]]) -> None:
-        self.guards: list[Instruction] = []
-        self.late_guards: list[Instruction] = []  # too slow to run before the region is known to be worth running
-        self.locks = 0  # how many `hold` has taken
+        self._early: list[Statement] = []
+        self._late_statements: list[Statement] = []  # too slow to run before the region is known to be worth running
+        self._locks = 0  # how many `hold` has taken
         self.labels: dict[Guarded, str] = {}  # how the user spells them
-        self._log = log
+        self._log, self._variables = log, 0
         self._tried = tried  # the values that earlier regions of the same place took as constants
         self._samples: dict[Guarded, Any] = {}
+        self._operands: dict[Guarded, Operand] = {}
+        self._weak: dict[int, Weak] = {}
         self._late: set[Guarded] = set()
         self._shared: dict[Hashable, Guarded] = {}
         self._answers: dict[Hashable, Any] = {}
 
-    def printer(self) -> Printer:
-        return Printer(self._samples)
+    def program(self) -> Program:
+        """With the guards so far, and nothing else."""
+        return Program(tuple(self._early), tuple(self._late_statements), locks=self._locks)
+
+    def operand(self, value: Value) -> Operand:
+        """For the program, which must keep neither the user's classes alive nor the code that holds the program."""
+
+        def leaf(each: Any) -> Operand:
+            if type(each) is Guarded:
+                return self.operand(self._samples[each]) if each.fixed else self._operands[each]
+            is_weak = (issubclass(type(each), type) and not is_immutable(each)) or type(each) is types.CodeType
+            return self._weak.setdefault(id(each), Weak(each)) if is_weak else each
+
+        return substituted(value, leaf)
 
     # Values
 
-    def parameter(self, name: str, value: Any) -> Guarded:
+    def parameter(self, operand: Operand, value: Any) -> Guarded:
         """A value that the caller of the generated code provides, always of this type."""
-        return self._guarded(name, value)
+        return self._guarded(operand, value)
 
     def fixed(self, value: Any) -> Guarded:
         """A constant that a kernel still takes as an argument, as it does a size."""
-        return self._guarded(f"k{len(self._samples)}", value, fixed=True)
+        return self._guarded(None, value, fixed=True)
 
     def load(self, function: Callable[..., Any], *args: Value) -> Guarded:
         """Follows a reference. The same load gives the same object, so it is made once."""
@@ -78,11 +99,11 @@ class HostProgram:
         if (key := self._key(call)) in self._shared:
             return self._shared[key]
         result, operands = self._evaluate(call), _guarded_in(call)
-        if (is_immutable := _is_immutable(result)) and all(operand.fixed for operand in operands):
+        if (is_shared := _is_immutable(result)) and all(operand.fixed for operand in operands):
             return self.fixed(result) if operands else result
         may_warn = class_of(result) not in _PYTHON_SCALARS and not any(function is safe for safe in _NEVER_WARN)
         made = self._let(call, result, may_warn)
-        return self._shared.setdefault(key, made) if is_immutable else made
+        return self._shared.setdefault(key, made) if is_shared else made
 
     def call_late(self, function: Callable[..., Any], /, *args: Value) -> Guarded:
         """Like `call`, among the late guards. Whatever uses the result goes there too."""
@@ -91,18 +112,18 @@ class HostProgram:
         return self._let(call, self._evaluate(call), is_late=True)
 
     def hoist_late_guards(self) -> None:
-        self.guards += self.late_guards
-        self.late_guards.clear()
+        self._early += self._late_statements
+        self._late_statements.clear()
         self._late.clear()
 
     def hold(self, lock: Guarded) -> None:
         """Later runs hold the lock from here until their effects are done."""
-        self.locks += 1
-        self._emit(Do(Call(_acquire, (Guarded("locks", object), lock))), lock)
+        self._locks += 1
+        self._emit(Do(Call(_acquire, (LOCKS, self.operand(lock)))), lock)
 
     def with_sample(self, value: Guarded, function: Callable[[Any], Any]) -> Guarded:
         """The same value on later runs, and `function` of it now: a copy, where tracing must not touch the original."""
-        twin = self._guarded(value.name, function(self._samples[value]))
+        twin = self._guarded(self._operands[value], function(self._samples[value]))
         self._late.update([twin] * (value in self._late))
         return twin
 
@@ -114,7 +135,7 @@ class HostProgram:
         if (key := self._key(call)) not in self._answers:
             self._answers[key] = answer = self._evaluate(call)
             if not all(operand.fixed for operand in _guarded_in(call)):
-                self._emit(Guard(call, answer), call)
+                self._guard(call, answer)
         return self._answers[key]
 
     def same(self, first: Value, second: Value) -> bool:
@@ -195,7 +216,10 @@ class HostProgram:
         return found
 
     def _check_is_steady(self, value: Guarded) -> None:
-        tried, found = self._tried.setdefault(self.labels.get(value) or value.name, set()), self._samples[value]
+        tried, found = (
+            self._tried.setdefault(self.labels.get(value) or str(self._operands[value]), set()),
+            self._samples[value],
+        )
         if found not in tried and len(tried) >= _MOST_VALUES_TRIED:
             raise GraphBreak("a number that the kernel would be planned for keeps changing")
         tried.add(found)
@@ -205,15 +229,7 @@ class HostProgram:
 
         Use it only for a message, for `--time`, or in a probe whose outcome the guards so far already determine.
         """
-        kind = type(value)
-        if kind is Guarded:
-            return self._samples[value]
-        if kind is Call:
-            keywords = {key: self.sample(each) for key, each in value.kwargs.items()}
-            return value.function(*self.sample(value.args), **keywords)
-        if kind is slice:
-            return slice(*self.sample((value.start, value.stop, value.step)))
-        return kind(map(self.sample, value)) if kind is tuple or kind is list else value
+        return evaluated(value, lambda leaf: self._samples[leaf] if type(leaf) is Guarded else leaf)
 
     def _evaluate(self, call: Call) -> Any:
         try:
@@ -221,24 +237,29 @@ class HostProgram:
                 return self.sample(call)
         except ExpectedError:  # the refusal must last only as long as its cause
             if not all(operand.fixed for operand in _guarded_in(call)):
-                self._emit(Guard(Call(_raises, (call.function, call.args, tuple(call.kwargs.items()))), True), call)
+                self._guard(Call(_raises, (call.function, call.args, tuple(call.kwargs.items()))), True)
             raise
 
-    def _guarded(self, name: str, value: Any, fixed: bool = False) -> Guarded:
-        self._samples[made := Guarded(name, class_of(value), fixed)] = value
+    def _guarded(self, operand: Operand, value: Any, fixed: bool = False) -> Guarded:
+        made = Guarded(class_of(value), fixed)
+        self._samples[made], self._operands[made] = value, operand
         return made
 
     def _let(self, call: Call, result: Any, may_warn: bool = False, is_late: bool = False) -> Guarded:
-        made = self._guarded(f"v{len(self._samples)}", result)
+        self._variables += 1
+        made = self._guarded(variable := Var(f"v{self._variables}"), result)
         if is_late or not self._late.isdisjoint(_guarded_in(call)):
             self._late.add(made)
-        self._emit(Let(made, call, may_warn), made)
-        self._emit(Guard(Call(type, (made,)), type(result)), made)
+        self._emit(Let(variable, self.operand(call), may_warn), made)
+        self._guard(Call(type, (made,)), type(result))
         return made
 
-    def _emit(self, instruction: Instruction, uses: Value) -> None:
+    def _guard(self, call: Call, expected: Any) -> None:
+        self._emit(Guard(self.operand(call), self.operand(expected)), call)
+
+    def _emit(self, statement: Statement, uses: Value) -> None:
         is_late = self._late and not self._late.isdisjoint(_guarded_in(uses))
-        (self.late_guards if is_late else self.guards).append(instruction)
+        (self._late_statements if is_late else self._early).append(statement)
 
     def _key(self, value: Value) -> Any:
         """Equal for operands that are sure to be the same. It hashes and compares none of the user's objects."""
@@ -270,14 +291,7 @@ class _Identity:
 
 
 def _guarded_in(value: Value) -> list[Guarded]:
-    kind = type(value)
-    if kind is Call:
-        return _guarded_in((value.args, tuple(value.kwargs.values())))
-    if kind is slice:
-        return _guarded_in((value.start, value.stop, value.step))
-    if kind is tuple or kind is list:
-        return [found for item in value for found in _guarded_in(item)]
-    return [value] if kind is Guarded else []
+    return leaves_of(value, Guarded)
 
 
 def _is_immutable(value: Any) -> bool:

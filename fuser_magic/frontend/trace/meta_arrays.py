@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from types import SimpleNamespace
 
 import numpy as np
 
-from fuser_magic.frontend.trace.values import GraphBreak, MetaArray
+from fuser_magic.frontend.trace.breaks import GraphBreak
+from fuser_magic.frontend.trace.values import MetaArray
 from fuser_magic.graph.nodes import DType, Shape, ViewIndex
+from fuser_magic.runtime.addresses import array_at
 
 MOST_OVERLAP_WORK = 10_000  # for `np.shares_memory`, whose problem is hard in general
 _NOWHERE = 1 << 20
 
 
 def make_meta(shape: Shape, dtype: DType, strides: Shape, address: int = _NOWHERE) -> MetaArray:
-    """`strides` count elements."""
-    steps = tuple(stride * dtype.itemsize for stride in strides)
-    interface = {"version": 3, "shape": shape, "typestr": dtype.str, "strides": steps, "data": (address, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
+    return array_at(address, shape, dtype, strides)
 
 
 def address_of(meta: MetaArray) -> int:

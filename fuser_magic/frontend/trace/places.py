@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from types import CellType, ModuleType
 from typing import Any
 
+from fuser_magic.frontend.trace.breaks import ExpectedError, GraphBreak
 from fuser_magic.frontend.trace.classes import may_have_finalizer
 from fuser_magic.frontend.trace.effects import Action
-from fuser_magic.frontend.trace.instructions import Call
-from fuser_magic.frontend.trace.storage import Existing
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, ExpectedError, GraphBreak, Guarded, Value
+from fuser_magic.frontend.trace.values import Array, Existing, Guarded, Value
+from fuser_magic.program.ir import Call
 
 UNBOUND = object()
 """What the log holds for a place that is deleted, or is found empty."""
@@ -75,7 +75,7 @@ def _contents_of(container: object, name: str) -> Any:
 class Places:
     def __init__(self, trace: Trace, own_cells: Container[Guarded] = (), empty_cells: Container[Guarded] = ()) -> None:
         """No two of `own_cells` are the same, and `empty_cells` are empty on every run."""
-        self.trace, self.host, self.log = trace, trace.host, trace.log
+        self.trace, self.guards, self.log = trace, trace.guards, trace.log
         self.scopes: list[Scope] = []
         self.own_cells, self.empty_cells = own_cells, empty_cells
 
@@ -97,7 +97,7 @@ class Places:
         is_own = place.container in self.own_cells
         for other in stored:
             may_alias = other.key == place.key and not (is_own and other.container in self.own_cells)
-            if may_alias and self.host.same(other.container, place.container):
+            if may_alias and self.guards.same(other.container, place.container):
                 return other
         return place
 
@@ -112,7 +112,7 @@ class Places:
         """For an entry of a dict."""
         if store := self.log.latest(Action.STORE).get(self.resolved(place)):
             return store.value is not UNBOUND
-        if self.host.has_entry(place.container, place.key):
+        if self.guards.has_entry(place.container, place.key):
             return True
         self.log.record(Action.LOAD, place, UNBOUND)
         return False
@@ -123,11 +123,11 @@ class Places:
                 raise ExpectedError(f"`{place.name}` has been deleted")
             return store.value
         try:
-            value = self.host.load(place.getter, place.container, place.key)
+            value = self.guards.load(place.getter, place.container, place.key)
         except ExpectedError:
             raise ExpectedError(f"`{place.name or place.key}` is not defined") from None
         self.log.record(Action.LOAD, place, value)
-        self.host.labels.setdefault(value, place.name)
+        self.guards.labels.setdefault(value, place.name)
         return value
 
     def store(self, place: Place, value: Value) -> None:
@@ -135,7 +135,7 @@ class Places:
             raise GraphBreak("a dry run changes none of your objects")
         place = self.resolved(place)
         is_first = place not in self.log.latest(Action.STORE) and place.container not in self.empty_cells
-        if is_first and self.host.ask(may_have_finalizer, place.contents()):
+        if is_first and self.guards.ask(may_have_finalizer, place.contents()):
             raise GraphBreak("it lets go of an object that may have a finalizer")
         self.log.record(Action.STORE, place, value)
 
@@ -146,16 +146,16 @@ class Places:
             return self.load(place)
         builtins = self.load(Place(namespace, "__builtins__"))
         if isinstance(builtins, Guarded) and builtins.kind is ModuleType:
-            builtins = self.host.load(getattr, builtins, "__dict__")
+            builtins = self.guards.load(getattr, builtins, "__dict__")
         if not isinstance(builtins, Guarded) or builtins.kind is not dict:
             raise GraphBreak("the built-in names are not in a plain dict")
         return self.load(Place(builtins, name, name))
 
     def item(self, container: Guarded, key: Value, name: str) -> Place:
         """Of a dict or a list, by a key that later runs must share."""
-        key = self.host.known(key)
+        key = self.guards.known(key)
         if container.kind is list:
-            length = self.host.ask(len, container)
+            length = self.guards.ask(len, container)
             if type(key) is not int or not -length <= key < length:
                 raise GraphBreak("the index is not one of the list's")
             key %= length

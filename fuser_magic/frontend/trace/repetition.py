@@ -1,30 +1,35 @@
-"""Whether a region that is a loop's whole body can take many turns in one native call."""
+"""Whether a region that is a loop's whole body can take many iterations in one native call."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from fuser_magic.frontend.trace.effects import Action
 from fuser_magic.frontend.trace.meta_arrays import Overlap, overlap_of
-from fuser_magic.frontend.trace.places import Places
-from fuser_magic.frontend.trace.storage import Existing, as_real
-from fuser_magic.frontend.trace.values import Array
+from fuser_magic.frontend.trace.places import Place, Places
+from fuser_magic.frontend.trace.storage import as_real
+from fuser_magic.frontend.trace.values import Array, Existing
+from fuser_magic.program.ir import Call, Recurrence, Var
 
 _NEED_THE_HOST = Action.MAKE, Action.DRAW, Action.CALL, Action.CHECK
 
 
-def swaps_between_iterations(places: Places, positions: Mapping[Array | Existing, int]) -> list[tuple[int, int]] | None:
-    """Pairs each input that a turn rebinds with the result that replaces it. None if anything else changes."""
+def recurrence_of(places: Places, arrays: Mapping[Array | Existing, Var], variable: Place) -> Recurrence | None:
+    """Pairs each input that an iteration rebinds with the result that replaces it. None if anything else changes."""
     log, stores = places.log, places.stores
-    if any(map(log.latest, _NEED_THE_HOST)) or places.host.changes_lists:
+    if not arrays or any(variable.name in (place.name, place.key) for place in log.latest(Action.LOAD)):
         return None
-    roots = {root.host: root for root in positions if isinstance(root, Existing)}
+    if any(map(log.latest, _NEED_THE_HOST)) or places.guards.changes_lists:
+        return None
+    roots = {root.host: root for root in arrays if isinstance(root, Existing)}
     swapped: dict[Existing, Array] = {}
     for place, load in log.latest(Action.LOAD).items():
         if places.resolved(place) not in stores or places.is_unchanged(place):
             continue
         source, new = roots.get(load.value), stores.get(place)
-        if source is None or not isinstance(new, Array) or new.parent or new.is_scalar or new not in positions:
+        if source is None or not isinstance(new, Array) or new.parent or new.is_scalar or new not in arrays:
             return None
         if new.dtype != source.meta.dtype or as_real(new.meta) != as_real(source.meta):
             return None
@@ -34,4 +39,12 @@ def swaps_between_iterations(places: Places, positions: Mapping[Array | Existing
         return None
     if len(set(swapped.values())) < len(swapped) or not swapped.keys().isdisjoint(log.latest(Action.VIEW)):
         return None
-    return [(positions[source], positions[result]) for source, result in swapped.items()]
+    exclusive = {
+        arrays[root]: root.meta.nbytes
+        for root in roots.values()
+        if root.meta.flags.forc
+        and not any(np.may_share_memory(root.meta, o.meta) for o in roots.values() if o is not root)
+    }
+    store = places.trace.guards.operand(variable.assignment(None))
+    carried = [(arrays[source], arrays[result]) for source, result in swapped.items()]
+    return Recurrence(carried, lambda index: Call(store.function, (*store.args[:-1], index)), exclusive)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from fuser_magic.frontend.trace.breaks import GraphBreak, ResumableBreak
 from fuser_magic.frontend.trace.devices import is_gpu_array, meta_of
 from fuser_magic.frontend.trace.dry_arrays import DryRunArray
 from fuser_magic.frontend.trace.effects import Action, EffectLog
-from fuser_magic.frontend.trace.guards import HostProgram, is_same_dtype
-from fuser_magic.frontend.trace.instructions import Call, printed_as
+from fuser_magic.frontend.trace.guards import Guards, is_same_dtype
 from fuser_magic.frontend.trace.memory_maps import may_map_one_file
 from fuser_magic.frontend.trace.meta_arrays import (
     MOST_OVERLAP_WORK,
@@ -23,63 +23,20 @@ from fuser_magic.frontend.trace.meta_arrays import (
     overlap_of,
     overlaps_itself,
 )
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Guarded, MetaArray, Parts, ResumableBreak
-from fuser_magic.frontend.trace.view_paths import ViewStep
+from fuser_magic.frontend.trace.values import Array, Existing, Guarded, MetaArray, Parts
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import DType, Input, Node, Origin, Shape, Write
+from fuser_magic.program.ir import Call
+from fuser_magic.program.printer import printed_as
 
 
-@dataclass(eq=False)
-class Temporary:
-    """Memory that the region would allocate. It is allocated only if something needs it afterwards."""
-
-    contents: Parts
-
-    def read(self, array: Array) -> Parts:
-        parts = self.contents
-        for step in array.path:
-            parts = step.get(array.trace.builder, parts)
-        return parts
-
-    def write(self, array: Array, parts: Parts) -> None:
-        array.trace.log.record(Action.UPDATE, self)
-        self.contents = _updated(array.trace.builder, self.contents, array.path, parts)
-
-
-def _updated(builder: GraphBuilder, whole: Parts, path: Sequence[ViewStep], new: Parts) -> Parts:
-    if not path:
-        return new
-    return path[0].put(builder, whole, _updated(builder, path[0].get(builder, whole), path[1:], new))
-
-
-@dataclass(eq=False)
-class Existing:
-    """An array that is there before the region runs."""
-
-    host: Guarded
-    meta: MetaArray
-
-    def read(self, array: Array) -> Parts:
-        return array.trace.accesses.read(self, array)
-
-    def write(self, array: Array, parts: Parts) -> None:
-        array.trace.accesses.write(self, array, parts)
-
-    def as_ndarray(self, host: HostProgram) -> Guarded:
-        """The array, or its ghost if it is on a GPU."""
-        return host.load(meta_of, self.host) if is_gpu_array(self.host.kind) else self.host
-
-    def offset_of(self, view: MetaArray) -> int:
-        return address_of(view) - address_of(self.meta)
-
-
-def guarded_meta(host: HostProgram, array: Guarded) -> MetaArray:
+def guarded_meta(guards: Guards, array: Guarded) -> MetaArray:
     """Guards the array's shape, strides and dtype. `Accesses.guard_overlaps` guards what is assumed of its address."""
-    sample = host.sample(array)
+    sample = guards.sample(array)
     meta: MetaArray = sample.meta if array.kind is DryRunArray else meta_of(sample)
-    host.ask(getattr, array, "shape")
-    host.ask(getattr, array, "strides")
-    host.ask(is_same_dtype, Call(getattr, (array, "dtype")), sample.dtype)
+    guards.ask(getattr, array, "shape")
+    guards.ask(getattr, array, "strides")
+    guards.ask(is_same_dtype, Call(getattr, (array, "dtype")), sample.dtype)
     return meta
 
 
@@ -87,6 +44,10 @@ class Access(NamedTuple):
     memory: Existing
     meta: MetaArray
     label: str
+
+    @property
+    def offset(self) -> int:
+        return address_of(self.meta) - address_of(self.memory.meta)
 
     @property
     def elements(self) -> Hashable:
@@ -114,7 +75,7 @@ class Accesses:
     """The region's reads and writes of existing memory. Arrays are told apart by address, and never by `.base`."""
 
     builder: GraphBuilder
-    host: HostProgram
+    guards: Guards
     log: EffectLog
     inputs: dict[Input, Access] = field(default_factory=dict)
     _known: dict[tuple[object, ...], Input] = field(default_factory=dict)
@@ -131,7 +92,7 @@ class Accesses:
 
     def _input(self, access: Access) -> Input:
         shape, dtype, strides = as_real(access.meta)
-        key = access.memory, access.memory.offset_of(access.meta), shape, dtype, strides
+        key = access.memory, access.offset, shape, dtype, strides
         if key not in self._known:
             self._known[key] = Input(shape, dtype, (), self.builder.origin, strides)
             self.inputs[self._known[key]] = access
@@ -182,19 +143,23 @@ class Accesses:
 
     def guard_overlaps(self) -> None:
         """Later runs must find the arrays sharing memory, or not, as they do now."""
-        host, writes = self.host, self.log.since(0, Action.WRITE)
+        guards, writes = self.guards, self.log.since(0, Action.WRITE)
         written = list(dict.fromkeys(write.value.target.memory for write in writes))
         for memory in written:
-            host.ask(getattr, Call(getattr, (memory.as_ndarray(host), "flags")), "writeable")
+            guards.ask(getattr, Call(getattr, (self._ndarray(memory), "flags")), "writeable")
         others = [memory for memory in self.log.latest(Action.READ) if memory not in written]
         for first, second in (*itertools.combinations(written, 2), *itertools.product(written, others)):
-            one, other = first.as_ndarray(host), second.as_ndarray(host)
+            one, other = self._ndarray(first), self._ndarray(second)
             if first.meta is second.meta:
-                host.same(first.host, second.host)
+                guards.same(first.host, second.host)
             elif overlap_of(first.meta, second.meta) is Overlap.DISJOINT:
-                host.ask(_are_apart, one, other)
+                guards.ask(_are_apart, one, other)
             elif second in written or not self._assumes_the_worst(first, second, writes[0].position):
-                host.ask(_distance, one, other)
+                guards.ask(_distance, one, other)
+
+    def _ndarray(self, memory: Existing) -> Guarded:
+        """The array, or its meta array if it is on a GPU."""
+        return self.guards.load(meta_of, memory.host) if is_gpu_array(memory.host.kind) else memory.host
 
     def _assumes_the_worst(self, written: Existing, other: Existing, first_write: int) -> bool:
         """Whether `other` is only read, before any write, and the kernels already allow for any overlap."""

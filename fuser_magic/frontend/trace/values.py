@@ -6,74 +6,30 @@ None of these ever reaches the user's code.
 
 from __future__ import annotations
 
-import contextlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
+from fuser_magic.frontend.trace.breaks import GraphBreak
+from fuser_magic.frontend.trace.view_paths import Parts as Parts
+from fuser_magic.frontend.trace.view_paths import ViewStep
+from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import DType, Node, Shape
-from fuser_magic.runtime.interrupts import reraise_if_interrupt
-
-if TYPE_CHECKING:
-    from fuser_magic.frontend.trace.storage import Existing, Temporary
-    from fuser_magic.frontend.trace.trace import Trace
-    from fuser_magic.frontend.trace.view_paths import ViewStep
 
 Value: TypeAlias = Any
-Parts: TypeAlias = tuple[Node, ...]
-"""The contents of an array: one node, or the real and the imaginary part."""
-
 MetaArray: TypeAlias = NDArray[Any]
 """An ndarray that is only ever asked for its address, shape, strides and dtype, and may have no memory behind it."""
 
 
-class GraphBreak(Exception):
-    """The region cannot take this step. The reason is for the user to read."""
-
-
-class ResumableBreak(GraphBreak):
-    """A new region could take this step, once the work so far is done."""
-
-
-class ExpectedError(GraphBreak):
-    """The step is going to raise or to warn."""
-
-
-class ScalarBreak(GraphBreak):
-    """Python must take this step, which is no array work."""
-
-
-class EscapingValue(GraphBreak):
-    """Something that an earlier step made cannot outlive the region, so the region must end before that step."""
-
-    def __init__(self, reason: str, step: int) -> None:
-        super().__init__(reason)
-        self.step = step
-
-
-@contextlib.contextmanager
-def expecting_errors() -> Iterator[None]:
-    """Where NumPy or Python objects during capture, the original code runs and raises the error itself."""
-    try:
-        with np.errstate(all="raise"):
-            yield
-    except GraphBreak:
-        raise
-    except Exception as error:
-        reraise_if_interrupt(error)
-        raise ExpectedError(f"NumPy or Python has a complaint of its own here ({type(error).__name__})") from None
-
-
 @dataclass(frozen=True, eq=False)
 class Guarded:
-    """A Python value that each run fetches or computes anew. It is opaque: `HostProgram` answers queries about it."""
+    """A Python value that each run fetches or computes anew. It is opaque: `Guards` answers queries about it."""
 
-    name: str  # in the generated code
     kind: type  # guarded as soon as the value is made
     fixed: bool = False  # the guards imply its value, as of a size; it is still not compiled into kernels
 
@@ -124,10 +80,35 @@ class Iteration(Transient):
     is_taken: bool = False
 
 
+@dataclass(eq=False)
+class Temporary:
+    """Memory that the region would allocate. It is allocated only if something needs it afterwards."""
+
+    contents: Parts
+
+
+@dataclass(eq=False)
+class Existing:
+    """An array that is there before the region runs."""
+
+    host: Guarded
+    meta: MetaArray
+
+
+class Tracing(Protocol):
+    """What a symbolic value needs of its trace."""
+
+    builder: GraphBuilder
+
+    def apply(self, function: Any, /, *args: Value, **kwargs: Value) -> Value: ...
+
+    def read(self, array: Array) -> Parts: ...
+
+
 class Symbolic(NDArrayOperatorsMixin):
     """Answers NumPy's protocols from the table of operations, so that compositions are written as NumPy code."""
 
-    trace: Trace
+    trace: Tracing
     dtype: DType
 
     __hash__ = object.__hash__
@@ -152,7 +133,7 @@ class Symbolic(NDArrayOperatorsMixin):
 class Array(Symbolic):
     """An ndarray, or a NumPy scalar that a kernel computes."""
 
-    trace: Trace
+    trace: Tracing
     meta: MetaArray
     memory: Existing | Temporary
     parent: Array | None = None  # of a view...
@@ -172,7 +153,7 @@ class Array(Symbolic):
         """Its contents at this moment."""
         if not self.size:
             raise GraphBreak("an array is empty")
-        return self.memory.read(self)
+        return self.trace.read(self)
 
     @property
     def node(self) -> Node:
@@ -188,7 +169,7 @@ class Array(Symbolic):
 class Selection(Symbolic, Transient):
     """`values[mask]`, whose length depends on the data. Work on it is done in place of all elements, under the mask."""
 
-    trace: Trace
+    trace: Tracing
     values: Array
     mask: Node  # over the leading axes of `values`
     step: int

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from fuser_magic.frontend.trace.values import Parts, ResumableBreak
+from fuser_magic.frontend.trace.breaks import ResumableBreak
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import Node, Shape, ViewIndex
+
+Parts: TypeAlias = tuple[Node, ...]
+"""The contents of an array: one node, or the real and the imaginary part."""
 
 
 class Sliced(NamedTuple):
@@ -63,6 +66,12 @@ class Component(NamedTuple):
 
 
 ViewStep: TypeAlias = Sliced | Reshaped | Component
+
+
+def updated(builder: GraphBuilder, whole: Parts, path: Sequence[ViewStep], new: Parts) -> Parts:
+    if not path:
+        return new
+    return path[0].put(builder, whole, updated(builder, path[0].get(builder, whole), path[1:], new))
 
 
 def slice_along(builder: GraphBuilder, node: Node, axis: int, start: int, stop: int) -> Node:

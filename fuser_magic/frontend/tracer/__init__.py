@@ -1,1 +1,1 @@
-"""Evaluates steps abstractly, as far as they go, and turns what it saw into a region."""
+"""The tracer, which evaluates steps abstractly."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
+from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.classes import (
     METACLASSES,
     Missing,
@@ -16,10 +17,10 @@ from fuser_magic.frontend.trace.classes import (
     library_of,
     sets_plainly,
 )
-from fuser_magic.frontend.trace.guards import HostProgram
-from fuser_magic.frontend.trace.instructions import Call
+from fuser_magic.frontend.trace.guards import Guards
 from fuser_magic.frontend.trace.places import Place, Places
-from fuser_magic.frontend.trace.values import Bound, GraphBreak, Guarded, Value
+from fuser_magic.frontend.trace.values import Bound, Guarded, Value
+from fuser_magic.program.ir import Call
 
 
 class Getter(NamedTuple):
@@ -33,37 +34,37 @@ _TUPLE_FIELD = type(Getter.function)
 
 def load_attribute(places: Places, owner: Guarded, name: str, label: str) -> Value:
     """The attribute's value, or a `Getter`."""
-    host = places.host
+    guards = places.guards
     if owner.kind in METACLASSES:
         if defines(owner.kind, name):
             raise _refusal(owner, name)
-        return _bound(host, host.load(class_attribute, owner, name), owner, name)
-    kind = _class_of(host, owner)
-    if owner.kind is Opaque or not host.ask(gets_plainly, kind):
+        return _bound(guards, guards.load(class_attribute, owner, name), owner, name)
+    kind = _class_of(guards, owner)
+    if owner.kind is Opaque or not guards.ask(gets_plainly, kind):
         raise _refusal(owner, name)
-    found = _in_class(host, owner, name)
+    found = _in_class(guards, owner, name)
     if found.kind is property:
-        return Getter(host.load(getattr, found, "fget"))
+        return Getter(guards.load(getattr, found, "fget"))
     if found.kind is _TUPLE_FIELD and issubclass(owner.kind, tuple):
-        return host.load(getattr, owner, name)
-    if _is_slot(host, found, name):
+        return guards.load(getattr, owner, name)
+    if _is_slot(guards, found, name):
         return places.load(Place(owner, name, label))
-    if _defines(host, found, "__set__", "__delete__"):
+    if _defines(guards, found, "__set__", "__delete__"):
         raise _refusal(owner, name)
-    if (place := _in_instance(host, owner, name, label)) and places.holds_a_value(place):
+    if (place := _in_instance(guards, owner, name, label)) and places.holds_a_value(place):
         return places.load(place)
-    return _bound(host, found, owner, name)
+    return _bound(guards, found, owner, name)
 
 
 def place_of_attribute(places: Places, owner: Guarded, name: str, label: str) -> Place:
     """Where an assignment to the attribute stores. What a class or a module holds, others see too."""
-    host = places.host
+    guards = places.guards
     is_instance = library_of(owner.kind) != "builtins" and not issubclass(owner.kind, type | Opaque)
-    if is_instance and host.ask(sets_plainly, _class_of(host, owner)):
-        found = _in_class(host, owner, name)
-        if _is_slot(host, found, name):
+    if is_instance and guards.ask(sets_plainly, _class_of(guards, owner)):
+        found = _in_class(guards, owner, name)
+        if _is_slot(guards, found, name):
             return Place(owner, name, label)
-        if not _defines(host, found, "__set__", "__delete__") and (place := _in_instance(host, owner, name, label)):
+        if not _defines(guards, found, "__set__", "__delete__") and (place := _in_instance(guards, owner, name, label)):
             return place
     raise _refusal(owner, name)
 
@@ -72,31 +73,31 @@ def _refusal(owner: Guarded, name: str) -> GraphBreak:
     return GraphBreak(f"the attribute `{name}` of a {owner.kind.__name__} is not a plain one")
 
 
-def _class_of(host: HostProgram, value: Guarded) -> Value:
+def _class_of(guards: Guards, value: Guarded) -> Value:
     """An immutable class is a constant, so that queries about it need no guards."""
     return value.kind if is_immutable(value.kind) else Call(type, (value,))
 
 
-def _in_class(host: HostProgram, owner: Guarded, name: str) -> Guarded:
+def _in_class(guards: Guards, owner: Guarded, name: str) -> Guarded:
     if is_immutable(owner.kind):
-        return host.fixed(class_attribute(owner.kind, name))
-    return host.load(class_attribute, _class_of(host, owner), name)
+        return guards.fixed(class_attribute(owner.kind, name))
+    return guards.load(class_attribute, _class_of(guards, owner), name)
 
 
-def _in_instance(host: HostProgram, owner: Guarded, name: str, label: str) -> Place | None:
+def _in_instance(guards: Guards, owner: Guarded, name: str, label: str) -> Place | None:
     if not defines(owner.kind, "__dict__"):  # a class cannot gain or lose one
         return None
-    if (attributes := host.load(getattr, owner, "__dict__")).kind is not dict:
+    if (attributes := guards.load(getattr, owner, "__dict__")).kind is not dict:
         raise GraphBreak(f"a {owner.kind.__name__} keeps its attributes in something other than a plain dict")
     return Place(attributes, name, label)
 
 
-def _defines(host: HostProgram, value: Guarded, *names: str) -> bool:
-    return value.kind is Opaque or (value.kind is not Missing and host.ask(defines, _class_of(host, value), *names))
+def _defines(guards: Guards, value: Guarded, *names: str) -> bool:
+    return value.kind is Opaque or (value.kind is not Missing and guards.ask(defines, _class_of(guards, value), *names))
 
 
-def _is_slot(host: HostProgram, found: Guarded, name: str) -> bool:
-    return found.kind is MemberDescriptorType and host.ask(_is_declared_slot, found, name)
+def _is_slot(guards: Guards, found: Guarded, name: str) -> bool:
+    return found.kind is MemberDescriptorType and guards.ask(_is_declared_slot, found, name)
 
 
 def _is_declared_slot(descriptor: Any, name: str) -> bool:
@@ -104,7 +105,7 @@ def _is_declared_slot(descriptor: Any, name: str) -> bool:
     return descriptor.__name__ == name and "__slots__" in vars(descriptor.__objclass__)
 
 
-def _bound(host: HostProgram, found: Guarded, owner: Guarded, name: str) -> Value:
+def _bound(guards: Guards, found: Guarded, owner: Guarded, name: str) -> Value:
     """What a class's attribute gives, through an instance or through the class itself."""
     is_class = owner.kind in METACLASSES
     if found.kind is Missing:
@@ -112,9 +113,9 @@ def _bound(host: HostProgram, found: Guarded, owner: Guarded, name: str) -> Valu
     if found.kind is FunctionType:
         return found if is_class else Bound(found, owner)
     if found.kind is staticmethod:
-        return host.load(getattr, found, "__func__")
-    if found.kind is classmethod and (function := host.load(getattr, found, "__func__")).kind is FunctionType:
-        return Bound(function, owner if is_class else host.load(type, owner))
-    if _defines(host, found, "__get__"):
+        return guards.load(getattr, found, "__func__")
+    if found.kind is classmethod and (function := guards.load(getattr, found, "__func__")).kind is FunctionType:
+        return Bound(function, owner if is_class else guards.load(type, owner))
+    if _defines(guards, found, "__get__"):
         raise _refusal(owner, name)
     return found

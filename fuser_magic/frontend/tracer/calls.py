@@ -7,109 +7,69 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fuser_magic.frontend.interop import Wrapper, declare_library_of, wrapped
+from fuser_magic.frontend.interop.wrapper import Wrapper
 from fuser_magic.frontend.ops.elementwise import declare_scipy
-from fuser_magic.frontend.source.functions import Definition, definition_of, is_users, undecorated
+from fuser_magic.frontend.source.functions import definition_of, is_users, undecorated
 from fuser_magic.frontend.source.liveness import local_names, names_declared
+from fuser_magic.frontend.trace.breaks import ExpectedError, GraphBreak, ResumableBreak
 from fuser_magic.frontend.trace.classes import class_attribute, class_of
 from fuser_magic.frontend.trace.devices import numpy_equivalent
-from fuser_magic.frontend.trace.instructions import Call
+from fuser_magic.frontend.trace.foreign import declare_library_of
 from fuser_magic.frontend.trace.places import Place, Places, Scope
 from fuser_magic.frontend.trace.table import PURE, TABLE, name_of
-from fuser_magic.frontend.trace.values import (
-    Bound,
-    ExpectedError,
-    GraphBreak,
-    Guarded,
-    Method,
-    ResumableBreak,
-    Transient,
-    Value,
-    is_none,
-)
-
-if TYPE_CHECKING:
-    from fuser_magic.frontend.tracer.expressions import Expressions
-    from fuser_magic.frontend.tracer.statements import Evaluator
+from fuser_magic.frontend.trace.values import Bound, Guarded, Method, Value, is_none
+from fuser_magic.frontend.tracer.expressions import Closure, Nesting
+from fuser_magic.frontend.tracer.statements import Returned, Statements
+from fuser_magic.program.ir import Call
 
 DEEPEST_INLINING = 12
 
 
-class Returned(Exception):
-    def __init__(self, value: Value) -> None:
-        self.value = value
-
-
-@dataclass(eq=False)
-class Closure(Transient):
-    definition: Definition
-    scope: Scope
-    defaults: list[Value]
-    keyword_defaults: dict[str, Value]
-    step: int
-    why: str = "a function is passed on"
-
-
-class Calls:
-    def __init__(self, evaluator: Callable[[Calls, Scope], Evaluator]) -> None:
-        self._evaluator = evaluator
-        self.site: ast.expr | None = None  # the outermost call that is being inlined
-        self.depth = 0
-        self.loops = 0  # how many are being unrolled
-
-    def evaluator(self, scope: Scope) -> Evaluator:
-        return self._evaluator(self, scope)
-
-    def call(
-        self, caller: Expressions, node: ast.expr, function: Value, args: list[Value], kwargs: dict[str, Value]
-    ) -> Value:
-        t, host = caller.t, caller.t.host
+class Evaluator(Statements):
+    def call(self, node: ast.expr, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        t, guards = self.t, self.t.guards
         if isinstance(function, Bound):
             if isinstance(function.method, Guarded):
-                return self.call(caller, node, function.method, [function.receiver, *args], kwargs)
+                return self.call(node, function.method, [function.receiver, *args], kwargs)
             if function.method == Method(list, "append") and len(args) == 1 and not kwargs:
                 return t.append(function.receiver, args[0])
-            return caller.perform(node, function.method, function.receiver, *args, **kwargs)
+            return self.perform(node, function.method, function.receiver, *args, **kwargs)
         if isinstance(function, Closure):
             return self._inline(node, function, args, kwargs)
         if not isinstance(function, Guarded):
-            function = host.fixed(function)
+            function = guards.fixed(function)
         if function.kind is types.MethodType:
-            receiver, method = (host.load(getattr, function, part) for part in ("__self__", "__func__"))
-            if isinstance(owner := wrapped(t, receiver), Wrapper) and (spelling := owner.method_of(method)):
-                return caller.perform(node, spelling, owner, *args, **kwargs)
-            return self.call(caller, node, method, [receiver, *args], kwargs)
-        if function.kind is types.BuiltinMethodType and (spelling := host.ask(_method_in_table, function)):
-            return caller.perform(node, spelling, host.load(getattr, function, "__self__"), *args, **kwargs)
+            receiver, method = (guards.load(getattr, function, part) for part in ("__self__", "__func__"))
+            if isinstance(owner := t.wrapped(receiver), Wrapper) and (spelling := owner.method_of(method)):
+                return self.perform(node, spelling, owner, *args, **kwargs)
+            return self.call(node, method, [receiver, *args], kwargs)
+        if function.kind is types.BuiltinMethodType and (spelling := guards.ask(_method_in_table, function)):
+            return self.perform(node, spelling, guards.load(getattr, function, "__self__"), *args, **kwargs)
         if function.kind is functools.partial:
-            given = host.items(host.load(getattr, function, "args"))
-            keywords = _entries(caller.places, host.load(getattr, function, "keywords")) | kwargs
-            return self.call(caller, node, host.load(getattr, function, "func"), [*given, *args], keywords)
-        if operation := host.identify(function, _is_operation):
-            return caller.perform(node, operation, *args, **kwargs)
+            given = guards.items(guards.load(getattr, function, "args"))
+            keywords = _entries(self.places, guards.load(getattr, function, "keywords")) | kwargs
+            return self.call(node, guards.load(getattr, function, "func"), [*given, *args], keywords)
+        if operation := guards.identify(function, _is_operation):
+            return self.perform(node, operation, *args, **kwargs)
         if function.kind is types.FunctionType and (
-            code := host.identify(host.load(getattr, function, "__code__"), is_users)
+            code := guards.identify(guards.load(getattr, function, "__code__"), is_users)
         ):
-            return self._inline(node, _closure_of(caller.scope, function, undecorated(code)), args, kwargs)
-        raise GraphBreak(_why_not(host.sample(function)))
+            return self._inline(node, _closure_of(self.scope, function, undecorated(code)), args, kwargs)
+        raise GraphBreak(_why_not(guards.sample(function)))
 
     def _inline(self, node: ast.expr, closure: Closure, args: list[Value], kwargs: dict[str, Value]) -> Value:
-        if self.depth >= DEEPEST_INLINING:
+        if self.nesting.depth >= DEEPEST_INLINING:
             raise GraphBreak(f"functions are inlined at most {DEEPEST_INLINING} deep")
         definition = closure.definition
         if any(isinstance(part, ast.Yield | ast.YieldFrom) for part in ast.walk(definition)):
             raise GraphBreak("it calls a generator")
         scope = closure.scope.nested(local_names(definition), _bind(closure, args, kwargs))
         scope.declared_global = names_declared(definition, ast.Global)
-        evaluator = self.evaluator(scope)
-        before = self.site, self.depth, self.loops
-        self.site, self.depth, self.loops = self.site or node, self.depth + 1, 0
+        evaluator = Evaluator(Nesting(self.nesting.call or node, self.nesting.depth + 1), scope)
         try:
             if isinstance(definition, ast.Lambda):
                 return evaluator.of(definition.body)
@@ -117,8 +77,6 @@ class Calls:
             return None
         except Returned as returned:
             return returned.value
-        finally:
-            self.site, self.depth, self.loops = before
 
 
 def _method_in_table(method: Any) -> Method | None:
@@ -149,29 +107,29 @@ def _is_method_of_random(function: Any) -> bool:
 
 def _closure_of(caller: Scope, function: Guarded, code: types.CodeType) -> Closure:
     """Guards the function's code, and not its identity: a compiled region then keeps nothing of the user's alive."""
-    places, host = caller.places, caller.places.host
+    places, guards = caller.places, caller.places.guards
     if isinstance(definition := definition_of(code), str):
         raise GraphBreak(f"`{code.co_name}` is not entered, since {definition}")
-    namespace = host.load(getattr, function, "__globals__")
-    namespace = caller.namespace if host.same(namespace, caller.namespace) else namespace
+    namespace = guards.load(getattr, function, "__globals__")
+    namespace = caller.namespace if guards.same(namespace, caller.namespace) else namespace
     closure = Call(getattr, (function, "__closure__"))
-    cells = {name: host.load(operator.getitem, closure, place) for place, name in enumerate(code.co_freevars)}
+    cells = {name: guards.load(operator.getitem, closure, place) for place, name in enumerate(code.co_freevars)}
     defaults, keywords = [], {}
     if definition.args.args or definition.args.posonlyargs:
-        given = host.load(getattr, function, "__defaults__")
+        given = guards.load(getattr, function, "__defaults__")
         if not is_none(given) and given.kind is not tuple:
             raise GraphBreak("the function's defaults are not in a plain tuple")
-        defaults = [] if is_none(given) else host.items(given)
-    if definition.args.kwonlyargs and not is_none(given := host.load(getattr, function, "__kwdefaults__")):
+        defaults = [] if is_none(given) else guards.items(given)
+    if definition.args.kwonlyargs and not is_none(given := guards.load(getattr, function, "__kwdefaults__")):
         named = {argument.arg for argument in definition.args.kwonlyargs}
         keywords = {key: value for key, value in _entries(places, given).items() if key in named}
     return Closure(definition, Scope(places, namespace, cells, code.co_filename), defaults, keywords, 0)
 
 
 def _entries(places: Places, keywords: Guarded) -> dict[str, Value]:
-    if keywords.kind is not dict or (keys := places.host.ask(_string_keys, keywords)) is None:
+    if keywords.kind is not dict or (keys := places.guards.ask(_string_keys, keywords)) is None:
         raise GraphBreak("the function's keywords are not in a plain dict")
-    if any(places.host.same(place.container, keywords) for place in places.stores if not place.is_variable):
+    if any(places.guards.same(place.container, keywords) for place in places.stores if not place.is_variable):
         raise ResumableBreak("the work before it changes the function's keywords")
     return {key: places.load(Place(keywords, key, key)) for key in keys}
 

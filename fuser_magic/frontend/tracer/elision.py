@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, GraphBreak, Value, kind_of
+from fuser_magic.frontend.trace.values import Array, Value, kind_of
 from fuser_magic.graph.nodes import DType
 
 _LEAST_ELIDED_BYTES = 256 * 1024

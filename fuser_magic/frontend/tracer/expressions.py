@@ -5,35 +5,36 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from fuser_magic.frontend.interop import Wrapper
+from fuser_magic.frontend.interop.wrapper import Wrapper
 from fuser_magic.frontend.ops.operators import IN_PLACE, UFUNCS
+from fuser_magic.frontend.source.functions import Definition
 from fuser_magic.frontend.source.liveness import names_bound
 from fuser_magic.frontend.source.steps import InPlace, Reread, line_of, steps_of
+from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.classes import INTEGERS, NUMBERS, is_plain
 from fuser_magic.frontend.trace.effects import Action
 from fuser_magic.frontend.trace.places import Scope
-from fuser_magic.frontend.trace.storage import Existing
 from fuser_magic.frontend.trace.table import TABLE, name_of
 from fuser_magic.frontend.trace.trace import WarningSite
 from fuser_magic.frontend.trace.values import (
     Array,
     Bound,
-    GraphBreak,
+    Existing,
     Guarded,
     Method,
     Property,
     Symbolic,
+    Transient,
     Value,
-    expecting_errors,
     kind_of,
     leaves,
 )
 from fuser_magic.frontend.tracer.attributes import Getter, load_attribute
-from fuser_magic.frontend.tracer.calls import Calls, Closure
 from fuser_magic.frontend.tracer.elision import swaps_factors
 from fuser_magic.graph.nodes import Origin
 
@@ -58,11 +59,42 @@ def numpys_name(function: Any) -> str:
     return name_of(UFUNCS.get(function) or IN_PLACE.get(function) or function)
 
 
+@dataclass(eq=False)
+class Closure(Transient):
+    definition: Definition
+    scope: Scope
+    defaults: list[Value]
+    keyword_defaults: dict[str, Value]
+    step: int
+    why: str = "a function is passed on"
+
+
+@dataclass
+class Nesting:
+    """How deep the tracer is in the user's calls and loops."""
+
+    call: ast.expr | None = None  # the outermost one that is being inlined
+    depth: int = 0
+    loops: int = 0  # how many are being unrolled
+
+
 class Expressions:
-    def __init__(self, calls: Calls, scope: Scope) -> None:
-        self.calls, self.scope, self.places, self.t = calls, scope, scope.places, scope.places.trace
+    """Holds the values of one statement's steps."""
+
+    def __init__(self, nesting: Nesting, scope: Scope) -> None:
+        self.nesting, self.scope, self.places, self.t = nesting, scope, scope.places, scope.places.trace
         self.values: dict[ast.AST, Value] = {}
         self._is_temporary: dict[ast.AST, bool] = {}  # where known: whether nothing else refers to the node's value
+
+    def within(self, scope: Scope) -> Self:
+        """An evaluator for another statement."""
+        return type(self)(self.nesting, scope)
+
+    def call(self, node: ast.expr, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        raise NotImplementedError
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        raise NotImplementedError
 
     def of(self, node: ast.expr) -> Value:
         if node not in self.values:
@@ -79,7 +111,9 @@ class Expressions:
             self._is_temporary[node] = False
 
     def perform(self, node: ast.expr | ast.stmt, function: Any, *args: Value, **kwargs: Value) -> Value:
-        where = self.calls.site or node  # in the report, work in an inlined function belongs to the line that calls it
+        where = (
+            self.nesting.call or node
+        )  # in the report, work in an inlined function belongs to the line that calls it
         span = where.lineno, where.col_offset, where.end_lineno or 0, where.end_col_offset or 0
         site = self.t.site_of(WarningSite(self.scope.filename, line_of(node), self.scope.namespace), (where, node))
         self.t.builder.origin = Origin(*span, numpys_name(function), site=site)
@@ -89,7 +123,7 @@ class Expressions:
         return result
 
     def truth(self, value: Value) -> bool:
-        return self.t.host.truth(value)
+        return self.t.guards.truth(value)
 
     def _Constant(self, node: ast.Constant) -> Value:
         return node.value
@@ -130,7 +164,7 @@ class Expressions:
             if isinstance(left, Array):
                 self.t.lift(left)  # one that is to become a Python bool must be computed first
             is_possible = kind_of(left) is type(right)
-            return (is_possible and self.t.host.known(left) is right) == isinstance(op, ast.Is)
+            return (is_possible and self.t.guards.known(left) is right) == isinstance(op, ast.Is)
         if isinstance(op, ast.In | ast.NotIn) and is_plain(kind_of(left)) and isinstance(right, tuple | list):
             if not self.truth(self.perform(node, operator.eq, left, left)):
                 raise GraphBreak("Python finds NaN in a sequence by its identity")
@@ -180,23 +214,23 @@ class Expressions:
         if (method := Method(kind_of(owner), name)) in TABLE or (isinstance(owner, list) and name == "append"):
             return Bound(method, owner)
         if name in _PLAIN_ATTRIBUTES and (kind_of(owner) in NUMBERS or issubclass(kind_of(owner), np.dtype)):
-            return self.t.host.call(getattr, owner, name)
+            return self.t.guards.call(getattr, owner, name)
         if not isinstance(owner, Guarded):
             raise GraphBreak(f"`{name}` is not among the operations that fuse")
         found = load_attribute(self.places, owner, name, ast.unparse(node))
-        return self.calls.call(self, node, found.function, [owner], {}) if type(found) is Getter else found
+        return self.call(node, found.function, [owner], {}) if type(found) is Getter else found
 
     def _Subscript(self, node: ast.Subscript) -> Value:
         holder, key = self.of(node.value), self.of(node.slice)
-        kind, host = holder.kind if isinstance(holder, Guarded) else None, self.t.host
-        if kind in (tuple, list) and not host.changes_lists and kind_of(key) in INTEGERS:
-            item = host.load(operator.getitem, holder, key)
-            host.labels.setdefault(item, ast.unparse(node))
+        kind, guards = holder.kind if isinstance(holder, Guarded) else None, self.t.guards
+        if kind in (tuple, list) and not guards.changes_lists and kind_of(key) in INTEGERS:
+            item = guards.load(operator.getitem, holder, key)
+            guards.labels.setdefault(item, ast.unparse(node))
             return item
         if kind in (dict, list) and kind_of(key) is not slice:
             return self.places.load(self.places.item(holder, key, ast.unparse(node)))
         if kind in (tuple, list) or isinstance(holder, tuple | list):
-            items, index = holder if kind is None else kind(self.t.items(holder)), self.t.host.known(key)
+            items, index = holder if kind is None else kind(self.t.items(holder)), self.t.guards.known(key)
             with expecting_errors():
                 return items[index]
         result = self.perform(node, operator.getitem, holder, key)
@@ -209,10 +243,10 @@ class Expressions:
             raise GraphBreak("its keywords come from a dictionary")
         function = self.of(node.func)
         match node.args:
-            case [ast.GeneratorExp() as terms] if terms not in self.values and self.t.host.same(function, sum):
+            case [ast.GeneratorExp() as terms] if terms not in self.values and self.t.guards.same(function, sum):
                 self.values[terms] = self._terms(terms)
         args = self._spread(node.args)
-        return self.calls.call(self, node, function, args, {str(k.arg): self.of(k.value) for k in node.keywords})
+        return self.call(node, function, args, {str(k.arg): self.of(k.value) for k in node.keywords})
 
     def _terms(self, node: ast.GeneratorExp) -> list[Value]:
         """`sum` adds each term before it makes the next. Here all are made first, so none may change meanwhile."""
@@ -231,13 +265,13 @@ class Expressions:
         for count, _ in enumerate(self._bindings(node.generators, self.of(node.generators[0].iter), scope)):
             if count == MOST_UNROLLED:
                 raise GraphBreak(f"the comprehension has more than {MOST_UNROLLED} items")
-            yield self.calls.evaluator(scope).of(node.elt)
+            yield self.within(scope).of(node.elt)
 
     def _bindings(self, generators: Sequence[ast.comprehension], iterable: Value, scope: Scope) -> Iterator[None]:
         first, *rest = generators
         for item in self.t.items(iterable):
             self.t.check_items_are_current()
-            inner = self.calls.evaluator(scope)
+            inner = self.within(scope)
             inner.assign(first.target, item)
             if all(inner.truth(inner.of(condition)) for condition in first.ifs):
                 yield from self._bindings(rest, inner.of(rest[0].iter), scope) if rest else [None]

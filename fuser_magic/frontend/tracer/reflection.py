@@ -23,10 +23,10 @@ from fuser_magic.frontend.trace.classes import (
     package_of,
     sets_plainly,
 )
-from fuser_magic.frontend.trace.instructions import Call
 from fuser_magic.frontend.trace.places import Scope
 from fuser_magic.frontend.trace.values import Bound, Guarded, Value, leaves
-from fuser_magic.frontend.tracer.calls import Closure
+from fuser_magic.frontend.tracer.expressions import Closure
+from fuser_magic.program.ir import Call
 
 Path: TypeAlias = tuple[str, ...]
 """The attributes that are taken of a variable, one after another."""
@@ -54,7 +54,7 @@ def may_look(later: Iterable[ast.AST], scope: Scope) -> bool:
     subjects += [(value, ((),)) for place in stores if not place.is_variable for value in leaves(stores[place])]
     if any(isinstance(value, Closure | Bound) for value, _ in subjects):
         return True
-    return not places.host.ask(_are_inert, tuple(pair for pair in subjects if _is_on_host(pair[0])))
+    return not places.guards.ask(_are_inert, tuple(pair for pair in subjects if _is_on_host(pair[0])))
 
 
 def _is_on_host(value: Value) -> bool:

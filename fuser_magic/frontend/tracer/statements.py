@@ -9,14 +9,19 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from fuser_magic.frontend.source.steps import steps_of
+from fuser_magic.frontend.trace.breaks import ExpectedError, GraphBreak, ScalarBreak
 from fuser_magic.frontend.trace.places import Place
 from fuser_magic.frontend.trace.trace import is_shorter
-from fuser_magic.frontend.trace.values import ExpectedError, GraphBreak, Guarded, ScalarBreak, Value, kind_of
+from fuser_magic.frontend.trace.values import Guarded, Value, kind_of
 from fuser_magic.frontend.tracer.attributes import load_attribute, place_of_attribute
-from fuser_magic.frontend.tracer.calls import Returned
 from fuser_magic.frontend.tracer.expressions import MOST_UNROLLED, Expressions
 
 _MOST_UNROLLED_NODES = 600
+
+
+class Returned(Exception):
+    def __init__(self, value: Value) -> None:
+        self.value = value
 
 
 class _Jump(Exception):
@@ -24,12 +29,10 @@ class _Jump(Exception):
         self.leaves_loop = isinstance(node, ast.Break)
 
 
-class Evaluator(Expressions):
-    """Holds the values of one statement's steps."""
-
+class Statements(Expressions):
     def execute(self, body: Sequence[ast.stmt]) -> None:
         for statement in body:
-            evaluator = self.calls.evaluator(self.scope)
+            evaluator = self.within(self.scope)
             for step in steps_of(statement):
                 evaluator.visit(step.node)
 
@@ -99,7 +102,7 @@ class Evaluator(Expressions):
             self.scope.store(alias.asname or alias.name, found)
 
     def _module(self, name: str) -> Guarded:
-        place = Place(self.t.host.load(getattr, sys, "modules"), name, name)
+        place = Place(self.t.guards.load(getattr, sys, "modules"), name, name)
         if not self.places.holds_a_value(place) or kind_of(module := self.places.load(place)) is not ModuleType:
             raise GraphBreak(f"`{name}` is not imported yet")
         found: Guarded = module
@@ -116,7 +119,7 @@ class Evaluator(Expressions):
         raise Returned(self.of(node.value) if node.value else None)
 
     def _Break(self, node: ast.Break | ast.Continue) -> None:
-        raise _Jump(node) if self.calls.loops else ScalarBreak("it ends the turn")
+        raise _Jump(node) if self.nesting.loops else ScalarBreak("it ends the iteration")
 
     _Continue = _Break
 
@@ -128,17 +131,17 @@ class Evaluator(Expressions):
         if (
             is_sequence
             and isinstance(sequence, Guarded | range)
-            and not self.t.host.ask(is_shorter, sequence, MOST_UNROLLED + 1)
+            and not self.t.guards.ask(is_shorter, sequence, MOST_UNROLLED + 1)
         ):
             raise GraphBreak("the loop is too long to unroll")  # before its length is guarded
         items, before = self.t.items(self.of(node.iter)), len(self.t.builder)
         if len(items) > MOST_UNROLLED:
             raise GraphBreak("the loop is too long to unroll")
-        self.calls.loops += 1
+        self.nesting.loops += 1
         try:
             for item in items:
                 self.t.check_items_are_current()
-                self.calls.evaluator(self.scope).assign(node.target, item)
+                self.within(self.scope).assign(node.target, item)
                 try:
                     self.execute(node.body)
                 except _Jump as jump:
@@ -147,7 +150,7 @@ class Evaluator(Expressions):
                 if len(self.t.builder) - before > _MOST_UNROLLED_NODES:
                     raise GraphBreak("the loop is too large to unroll")
         finally:
-            self.calls.loops -= 1
+            self.nesting.loops -= 1
         self.execute(node.orelse)
 
 

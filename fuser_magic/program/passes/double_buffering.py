@@ -1,76 +1,70 @@
-"""Lets a loop that updates an array from its own neighbours take turns between that array and a spare.
+"""Double buffering, for a loop that updates an array from its own neighbours, as `u[1:-1] = u[2:] + u[:-2]` does.
 
-One turn of `u[1:-1] += f(u[2:], u[:-2])` stores a temporary, and a last kernel copies that into place. Over many
-turns the temporary can be the same elements of a spare copy of `u`, which is then the `u` of the next turn.
+    for ...:                                     for ..., swapping front0 and back0:
+        launch kernel1(u+16, u) -> temporary         launch kernel1(front0+16, front0) -> back0+8
+        launch kernel2(temporary) -> u+8
+
+The temporary becomes the same elements of a back buffer, which is the next iteration's `u`, so nothing is copied back.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import math
+import operator
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from fuser_magic.graph.nodes import Node, Write
-from fuser_magic.program.backend import Placement
-from fuser_magic.program.kernels import PlannedKernel
+from fuser_magic.program.ir import Block, Call, Do, For, If, Launch, Let, Program, Statement, Var, renamed
+from fuser_magic.program.kernels import Placement
+from fuser_magic.program.passes.native_loops import FEWEST_ITERATIONS, copy_of
 
-_PAYBACK = 3  # how many times its own size a spare must save in copying
-
-
-@dataclass(frozen=True)
-class DoubleBuffering:
-    kernels: Sequence[PlannedKernel]  # without the last ones, which only copy
-    placements: Mapping[Node, Placement]
-    spares: Mapping[int, int]  # for each array's position, that of its spare
-    saved_bytes: int  # in each turn
-
-    @staticmethod
-    def of(kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]) -> DoubleBuffering | None:
-        kept, copies = list(kernels), list[Node]()
-        while kept and _only_copies_temporaries(kept[-1]):
-            copies += kept.pop().group.stored
-        if not copies:
-            return None
-        updated = dict.fromkeys(placements[write].array for write in copies)
-        spares = {array: spare for spare, array in enumerate(updated, max(placements.values()).array + 1)}
-        moved: dict[Node, Placement] = {
-            node: place._replace(array=spares[place.array])
-            for node, place in placements.items()
-            if isinstance(node, Write) and place.array in spares
-        }
-        moved |= {write.operands[0]: moved[write] for write in copies}
-        return DoubleBuffering(kept, {**placements, **moved}, spares, sum(w.size * w.dtype.itemsize for w in copies))
-
-    def suits(self, arrays: Sequence[Any], iterations: int, swaps: Sequence[tuple[int, int]]) -> bool:
-        """A spare stands in for an array only if it has the same layout, and nothing else leads to that memory."""
-        size = 0
-        for position in self.spares:
-            array, others = arrays[position], (*arrays[:position], *arrays[position + 1 :])
-            if not array.flags.forc or any(np.may_share_memory(array, other) for other in others):
-                return False
-            size += array.nbytes
-        is_swapped = any(position in self.spares for pair in swaps for position in pair)
-        return not is_swapped and iterations * self.saved_bytes >= _PAYBACK * size
-
-    def with_spares(self, arrays: Sequence[Any], iterations: int) -> tuple[Any, ...]:
-        """The first turn reads whichever of the two makes the last turn write the user's own array."""
-        extended = list(arrays[: min(self.spares.values())])
-        for position in self.spares:
-            own, spare = arrays[position], arrays[position].copy(order="K")
-            extended[position] = spare if iterations % 2 else own
-            extended.append(own if iterations % 2 else spare)
-        return tuple(extended)
-
-    def copy_back(self, arrays: Sequence[Any], extended: Sequence[Any]) -> None:
-        """For a loop that was interrupted after a turn that wrote the spares."""
-        for position, other in self.spares.items():
-            arrays[position][...] = extended[other if extended[position] is arrays[position] else position]
+_PAYBACK = 3  # how many times its own size a back buffer must save in copying
 
 
-def _only_copies_temporaries(planned: PlannedKernel) -> bool:
-    group = planned.group
+def double_buffer(program: Program) -> Program:
+    return program.with_loops(partial(_buffered, program.recurrence.exclusive)) if program.recurrence else program
+
+
+def _buffered(exclusive: Mapping[Var, int], loop: For) -> Block:
+    kept, copies = list(loop.body), list[Node]()
+    while kept and _only_copies_temporaries(kept[-1]):
+        copies += kept.pop().kernel.group.stored
+    placements = loop.body[0].placements
+    updated: list[Any] = list(dict.fromkeys(placements[write].array for write in copies))
+    if not updated or not all(array in exclusive for array in updated):
+        return [loop]
+
+    fronts, backs = ({array: Var(f"{side}{n}") for n, array in enumerate(updated)} for side in ("front", "back"))
+    moved = dict(renamed(kept, fronts)[0].placements)
+    for node, (array, offset) in placements.items():
+        if isinstance(node, Write) and array in backs:
+            moved.update(dict.fromkeys([node, *node.operands[: node in copies]], Placement(backs[array], offset)))
+    before, after = list[Statement](), list[Statement]()
+    for array, front, back in zip(updated, fronts.values(), backs.values()):
+        # The first iteration reads whichever buffer makes the last one write the user's own array.
+        own_first, own_second = (
+            [Let(a, array), Let(b, Call(copy_of, (array,)))] for a, b in ((front, back), (back, front))
+        )
+        before.append(If(Call(operator.mod, (loop.bound, 2)), own_second, own_first))
+        after.append(If(Call(operator.is_not, (back, array)), [Do(Call(operator.setitem, (array, ..., back)))]))
+    body = [launch._replace(placements=moved) for launch in kept]
+    buffered = [
+        *before,
+        loop._replace(body=body, carried=[*loop.carried, *zip(fronts.values(), backs.values())]),
+        *after,
+    ]
+
+    saved = sum(write.size * write.dtype.itemsize for write in copies)
+    fewest = math.ceil(_PAYBACK * sum(exclusive[array] for array in updated) / saved)
+    return (
+        buffered if fewest <= FEWEST_ITERATIONS else [If(Call(operator.gt, (loop.bound, fewest - 1)), buffered, [loop])]
+    )
+
+
+def _only_copies_temporaries(launch: Launch) -> bool:
+    group = launch.kernel.group
     return all(
         isinstance(write, Write)
         and write.operands[0] in group.sources

@@ -1,23 +1,27 @@
-"""Finds loops in which no element ever depends on another task's, such as an ensemble of ODEs.
+"""Loop interchange, where no element ever depends on another task's, as in an ensemble of ODEs.
 
-A few tasks can then take many turns in a row, in the first-level cache, and threads need not meet after each turn.
+    for each iteration:            for each tile of tasks:
+        for each task: ...             for each iteration: ...
+
+A tile then stays in the first-level cache, and threads need not meet after each iteration.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable
 
 from fuser_magic.fusion.space import LoopSpace
 from fuser_magic.graph.nodes import Node, Part
-from fuser_magic.program.backend import Placement
-from fuser_magic.program.kernels import PlannedKernel
+from fuser_magic.program.ir import For, Program, Var
 
 
-def has_independent_tasks(
-    kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement], swaps: Sequence[tuple[int, int]]
-) -> bool:
-    """Only swapped arrays are in doubt: fusion keeps a write in place in step with the reads in its kernel."""
-    planned, *others = kernels
+def interchange_loops(program: Program) -> Program:
+    return program.with_loops(lambda loop: [loop._replace(is_interchanged=_has_independent_tasks(loop))])
+
+
+def _has_independent_tasks(loop: For) -> bool:
+    """Only carried arrays are in doubt: fusion gives a write in place dependence distance 0 from its kernel's reads."""
+    (planned, placements, _), *others = loop.body
     group, kernel = planned.group, planned.kernel
     if (
         others
@@ -32,7 +36,7 @@ def has_independent_tasks(
     if any(fault.kind == "error" for fault in planned.first_variant.kernel.faults):
         return False
     results = {placements[node]: node for node in group.stored}
-    successors = dict(swaps)
+    successors: dict[Hashable, Var] = dict(loop.carried)
     return all(
         _is_read_as_made(group.space, node, results.get(place._replace(array=successors[place.array])))
         for node in group.sources
@@ -41,7 +45,7 @@ def has_independent_tasks(
 
 
 def _is_read_as_made(space: LoopSpace, source: Node, result: Node | None) -> bool:
-    """Whether each element of `source` is read where the same element of `result` was made, a turn before."""
+    """Whether each element of `source` is read where the same element of `result` was made, an iteration before."""
     if result is None or len({(n.shape, n.dtype, space.strides[n]) for n in (source, result)}) > 1:
         return False
     reads = (

@@ -14,7 +14,6 @@ from fuser_magic.backends.cpu.native.records import (
     WORD,
     ZERO_SLOT,
     Account,
-    Interrupts,
     PhaseRecord,
     Record,
     Request,
@@ -23,6 +22,7 @@ from fuser_magic.backends.cpu.native.records import (
 from fuser_magic.backends.cpu.native.system import atomic_load, call, now
 from fuser_magic.backends.cpu.pointers import Pointer
 from fuser_magic.backends.cpu.target import Target
+from fuser_magic.runtime.interrupts import Interrupts
 
 _LONGEST_ROUND = 30_000_000  # nanoseconds
 _TINY = 5_000  # nanoseconds

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from fuser_magic.backends.cpu.builder import INDEX, Function, Module, Operand, Value
-from fuser_magic.backends.cpu.native.records import Interrupts, PhaseRecord, Record
+from fuser_magic.backends.cpu.native.records import PhaseRecord, Record
 from fuser_magic.backends.cpu.native.system import (
     GIVE_WAY,
     atomic,
@@ -21,6 +21,7 @@ from fuser_magic.backends.cpu.native.system import (
     run_signal_handlers,
 )
 from fuser_magic.backends.cpu.pointers import Pointer
+from fuser_magic.runtime.interrupts import Interrupts
 
 MOST_THREADS = 256
 

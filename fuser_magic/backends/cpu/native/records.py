@@ -57,13 +57,6 @@ class PhaseRecord(NamedTuple):
     can_cancel: int  # 1 if neither it nor a step before it writes in place
 
 
-class Interrupts(NamedTuple):
-    """What the driver and the Python handler that holds interrupts back tell each other."""
-
-    arrived: int  # one is being held back, so a loop is to end after this turn
-    may_cancel: int  # the driver is running the handlers, and can abandon its work if one raises
-
-
 class Account(NamedTuple):
     """What a tally holds for each kernel."""
 

@@ -1,0 +1,13 @@
+"""`FUSER_MAGIC_DUMP`: prints the stages of each region to standard error. It takes `all`, or stages between commas."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+
+
+def dump(stage: str, value: Callable[[], object] | object) -> None:
+    """A value that is costly to make comes as a function."""
+    if (wanted := os.environ.get("FUSER_MAGIC_DUMP")) and {stage, "all", "1"} & {*wanted.replace(",", " ").split()}:
+        print(f"--- {stage}\n{value() if callable(value) else value}", file=sys.stderr)

@@ -1,0 +1,65 @@
+"""Other libraries' arrays. An adapter is imported on meeting one of its values, so its library is loaded by then."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterable
+from types import FunctionType, ModuleType
+from typing import Any, ClassVar
+
+from fuser_magic.frontend.trace.classes import library_of
+from fuser_magic.frontend.trace.values import Guarded, Symbolic, Value
+
+Realise = Callable[[Value], Value]
+"""Gives the operand that stands, once the kernels have run, for the real form of a value."""
+
+_ADAPTERS = {  # each has `WRAPPERS`, by the exact type that they stand for
+    ("numpy", "memmap"): "memmaps",
+    ("pandas", "Series"): "series",
+    ("pandas", "DataFrame"): "series",
+    ("xarray", "DataArray"): "data_arrays",
+    ("xarray", "Dataset"): "data_arrays",
+    ("dask", "Array"): "dask_arrays",
+}
+_WITH_FUNCTIONS = {"xarray.computation": "data_arrays", "xarray.core": "data_arrays", "dask.array": "dask_arrays"}
+
+
+class Foreign(Symbolic):
+    """Stands for another library's array. It is offered each operation that it is an operand of."""
+
+    rank: ClassVar[int]  # of several among the operands, the highest takes the operation
+    host: Guarded | None  # the real object, if there is one before the kernels run
+
+    @property
+    def noun(self) -> str:
+        raise NotImplementedError
+
+    def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
+        raise NotImplementedError
+
+    def rebuild(self, real: Realise) -> Value:
+        """An operand, for after the kernels, that gives the library's object. Only asked where `host` is None."""
+        raise NotImplementedError
+
+    def take_name(self, name: str, is_inner: bool) -> None:
+        raise NotImplementedError
+
+
+def foreign_among(values: Iterable[Value]) -> Foreign | None:
+    return max((value for value in values if isinstance(value, Foreign)), key=lambda value: value.rank, default=None)
+
+
+def wrapper_for(kind: type) -> Callable[..., Foreign] | None:
+    adapter = _ADAPTERS.get((library_of(kind), kind.__name__))
+    return _imported(adapter).WRAPPERS.get(kind) if adapter else None
+
+
+def declare_library_of(function: Any) -> None:
+    """Adds a library's own functions, such as `xarray.where`, to the table of operations."""
+    home = function.__module__ if type(function) is FunctionType else type(function).__module__
+    if adapter := _WITH_FUNCTIONS.get(".".join(str(home).split(".")[:2])):
+        _imported(adapter)
+
+
+def _imported(adapter: str) -> ModuleType:
+    return importlib.import_module(f"fuser_magic.frontend.interop.{adapter}")
