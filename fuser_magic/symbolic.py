@@ -350,16 +350,16 @@ def product(factors: Iterable[IndexLike]) -> Index:
 
 def _is_at_most(left: Index, right: Index) -> bool:
     """Whether that is plain to see."""
-    gap = right - left
-    if gap.bounds[0] >= 0:
+    slack = right - left
+    if slack.bounds[0] >= 0:
         return True
-    compounds = {scale: m[0] for m, scale in gap.terms.items() if len(m) == 1 and isinstance(m[0], Compound)}
+    compounds = {scale: m[0] for m, scale in slack.terms.items() if len(m) == 1 and isinstance(m[0], Compound)}
     added, taken = compounds.get(1), compounds.get(-1)
     if added and taken and added.operator == taken.operator == "//" and added.right == taken.right:
-        rest = gap - added.index + taken.index
+        rest = slack - added.index + taken.index
         return (added.left + rest * added.right - taken.left).bounds[0] >= 0
     if taken and taken.operator == "min":
-        return any((gap + taken.index - side).bounds[0] >= 0 for side in (taken.left, taken.right))
+        return any((slack + taken.index - side).bounds[0] >= 0 for side in (taken.left, taken.right))
     return False
 
 

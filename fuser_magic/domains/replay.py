@@ -143,13 +143,13 @@ def consumer_as_producer(
 def _pair_up(result: Sequence[IterDomain], root: Sequence[IterDomain]) -> list[tuple[IterDomain, IterDomain]]:
     """Pairs axes in order, passing over the broadcast axes that the consumer adds."""
     pairs: list[tuple[IterDomain, IterDomain]] = []
-    spare = len(root) - len(result)
+    extra = len(root) - len(result)
     for axis in root:
-        if spare > 0 and axis.is_broadcast and not (len(pairs) < len(result) and result[len(pairs)].is_broadcast):
-            spare -= 1
+        if extra > 0 and axis.is_broadcast and not (len(pairs) < len(result) and result[len(pairs)].is_broadcast):
+            extra -= 1
         elif len(pairs) < len(result):
             pairs.append((result[len(pairs)], axis))
-    if spare:
+    if extra:
         raise ScheduleError(f"the axes {list(result)} do not line up with {list(root)}: pass an axis_map")
     return pairs
 

@@ -105,7 +105,7 @@ class TensorDomain:
         return replace(self, logical=self.loop, frozen=self.history, transforms=())
 
     def rfactor(self, axes: Sequence[int]) -> tuple[TensorDomain, TensorDomain]:
-        """Cuts a reduction in two: a new producer reduces `axes`, and a consumer reduces what is left."""
+        """Partitions a reduction in two: a new producer reduces `axes`, and a consumer reduces what is left."""
         chosen = [self.loop[self.position(axis)] for axis in axes]
         reductions = [axis for axis in self.loop if axis.is_reduction]
         left = [axis for axis in reductions if axis not in chosen]
@@ -126,19 +126,19 @@ class TensorDomain:
 
     def _copy(self, iterating: Sequence[IterDomain] = ()) -> TensorDomain:
         """The same domain on new axes, of which those that stand for `iterating` no longer reduce."""
-        twin: dict[IterDomain, IterDomain] = {}
+        copies: dict[IterDomain, IterDomain] = {}
 
         def adopt(olds: Iterable[IterDomain], news: Iterable[IterDomain]) -> None:
             for old, new in zip(olds, news):
-                twin[old], new.kind = new, Kind.ITERATION if old in iterating else old.kind
+                copies[old], new.kind = new, Kind.ITERATION if old in iterating else old.kind
 
         adopt(self.root, [IterDomain(axis.extent) for axis in self.root])
         steps = []
         for step in self.history:
-            steps.append(step.repeat_on(twin[axis] for axis in step.inputs))
+            steps.append(step.repeat_on(copies[axis] for axis in step.inputs))
             adopt(step.outputs, steps[-1].outputs)
-        root, logical, loop = (tuple(twin[axis] for axis in axes) for axes in (self.root, self.logical, self.loop))
-        parallel = {twin[axis]: self.parallel_type(axis) for axis in self.loop}
+        root, logical, loop = (tuple(copies[axis] for axis in axes) for axes in (self.root, self.logical, self.loop))
+        parallel = {copies[axis]: self.parallel_type(axis) for axis in self.loop}
         cut = len(self.frozen)
         return TensorDomain(root, logical, loop, tuple(steps[:cut]), tuple(steps[cut:]), parallel)
 

@@ -1,1 +1,1 @@
-"""Cuts a graph into groups, each of which becomes one kernel."""
+"""Partitions a graph into groups, each of which becomes one kernel."""

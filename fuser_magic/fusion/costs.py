@@ -23,7 +23,7 @@ def cost_of(node: Node) -> int:
     return PRIMITIVES[node.op].cost
 
 
-def cost_behind(node: Node, stored: Container[Node]) -> float:
+def cost_inlined(node: Node, stored: Container[Node]) -> float:
     """Of `node` and all that is computed for it, back to loads from inputs and from `stored` nodes."""
     found, seen, cost = [node], {node}, 0
     for current in found:

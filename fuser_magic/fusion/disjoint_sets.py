@@ -15,10 +15,10 @@ class DisjointSets(Generic[T]):
     def members(self, item: T) -> list[T]:
         return self._sets.setdefault(item, [item])
 
-    def leader(self, item: T) -> T:
+    def find(self, item: T) -> T:
         return self.members(item)[0]
 
-    def join(self, first: T, second: T) -> None:
+    def union(self, first: T, second: T) -> None:
         larger, smaller = sorted((self.members(first), self.members(second)), key=len, reverse=True)
         if larger is not smaller:
             larger.extend(smaller)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from fuser_magic.fusion.costs import cost_behind
+from fuser_magic.fusion.costs import cost_inlined
 from fuser_magic.fusion.refusals import MOST_STAGES, Refusal, refusal_of, too_many_stages
 from fuser_magic.fusion.space import LoopSpace, line_up
 from fuser_magic.fusion.stages import Stages
@@ -54,7 +54,7 @@ def find_groups(graph: Graph) -> list[Group]:
     if temporaries := set(grouping.hazards.temporaries()):
         grouping = _Grouping(graph, Stages(graph, temporaries))
     groups = grouping.merged()
-    if len(groups) > 1 and (shared := _worth_storing(groups, grouping.reach)):
+    if len(groups) > 1 and (shared := _worth_storing(groups, grouping.bodies)):
         return _Grouping(graph, Stages(graph, temporaries | shared)).merged()
     return groups
 
@@ -62,7 +62,7 @@ def find_groups(graph: Graph) -> list[Group]:
 def single_group(graph: Graph) -> Group:
     """The whole graph as one kernel, which any schedule by hand may span."""
     grouping = _Grouping(graph, Stages(graph, in_parts=False))
-    return grouping.finish([list(grouping.reach)], [None])[0]
+    return grouping.finish([list(grouping.bodies)], [None])[0]
 
 
 def _array_of(stage: Node) -> Node:
@@ -79,7 +79,7 @@ def _worth_storing(groups: Sequence[Group], stages: Collection[Node]) -> set[Nod
     candidates = (node for node in users if node in ends and isinstance(node, Elementwise) and node not in stages)
     chosen = set(stages)
     for node in candidates:
-        if node.size > 1 and cost_behind(node, chosen) > _CHEAPER_TO_STORE:
+        if node.size > 1 and cost_inlined(node, chosen) > _CHEAPER_TO_STORE:
             chosen.add(node)
     return chosen.difference(stages)
 
@@ -96,8 +96,8 @@ def _sections(stages: Sequence[Node]) -> list[Sequence[Node]]:
 
 class _Grouping:
     def __init__(self, graph: Graph, stages: Stages) -> None:
-        self.graph, self.reach, self.parts = graph, stages.reach, stages.parts
-        self.hazards = Hazards(self.reach)
+        self.graph, self.bodies, self.parts = graph, stages.bodies, stages.parts
+        self.hazards = Hazards(self.bodies)
         self.outputs: dict[Node, Shape] = {output.node: output.strides for output in graph.outputs}
         self.layouts = self.hazards.temporary_strides() | self.outputs
 
@@ -143,7 +143,7 @@ class _Grouping:
         for stages, read, boundary in zip(members, sources, boundaries):
             stored = tuple(node for node in dict.fromkeys(map(_array_of, stages)) if node in in_memory)
             strides = self._strides((*read, *stored))
-            sections = tuple(line_up(section, self.reach, strides) for section in _sections(stages))
+            sections = tuple(line_up(section, self.bodies, strides) for section in _sections(stages))
             groups.append(Group(sections, read, stored, strides, self.graph.names, boundary))
         return groups
 
@@ -151,7 +151,7 @@ class _Grouping:
         """Shallow stages first, and writes last."""
         units: dict[Node, _Unit] = {}
         depths: dict[Node, int] = {}
-        for stage in self.reach:
+        for stage in self.bodies:
             if not isinstance(stage, Write):
                 array = _array_of(stage)
                 units.setdefault(array, []).append(stage)
@@ -161,12 +161,12 @@ class _Grouping:
 
     def _predecessors(self, stage: Node) -> list[Node]:
         readers = (_array_of(reader) for reader, _ in self.hazards.readers.get(stage, ()))
-        return [*(node for node, _ in self.reach[stage].reads), *readers]
+        return [*(node for node, _ in self.bodies[stage].reads), *readers]
 
     def _sources(self, stages: Sequence[Node]) -> tuple[Node, ...]:
         inside = set(stages)
-        reads = dict.fromkeys(node for stage in stages for node, _ in self.reach[stage].reads if node not in inside)
-        return tuple(node for node in reads if isinstance(node, Input) or node in self.reach or node in self.parts)
+        reads = dict.fromkeys(node for stage in stages for node, _ in self.bodies[stage].reads if node not in inside)
+        return tuple(node for node in reads if isinstance(node, Input) or node in self.bodies or node in self.parts)
 
     def _strides(self, arrays: Iterable[Node]) -> dict[Node, Shape]:
         return {
@@ -184,4 +184,4 @@ class _Grouping:
         if mixed := next((unit for unit in units if len(_sections(unit)) > 1), None):
             return Refusal(f"the pieces of {name(mixed[0])} differ in shape, so it has a kernel to itself")
         stored = (node for node in map(_array_of, stages) if node in self.outputs or node in self.parts)
-        return refusal_of(line_up(stages, self.reach, self._strides((*self._sources(stages), *stored))), name)
+        return refusal_of(line_up(stages, self.bodies, self._strides((*self._sources(stages), *stored))), name)

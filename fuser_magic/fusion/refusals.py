@@ -23,15 +23,15 @@ def too_many_stages() -> Refusal:
 
 def refusal_of(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
     """Why no scheduler takes these stages together, if none does."""
-    return next(_reads_out_of_step(space, describe), None) or _mismatched_loops(space, describe)
+    return next(_dependences(space, describe), None) or _mismatched_loops(space, describe)
 
 
-def _reads_out_of_step(space: LoopSpace, describe: Callable[[Node], str]) -> Iterator[Refusal]:
-    joins = {stage.whole for stage in space.dims if isinstance(stage, Part)}
+def _dependences(space: LoopSpace, describe: Callable[[Node], str]) -> Iterator[Refusal]:
+    concats = {stage.whole for stage in space.dims if isinstance(stage, Part)}
     writes = [stage for stage in space.dims if isinstance(stage, Write)]
     for stage in space.dims:
-        for node, index_map in space.reach[stage].reads:
-            if node in joins:
+        for node, index_map in space.bodies[stage].reads:
+            if node in concats:
                 yield Refusal(f"{describe(stage)} cannot start until all the pieces of {describe(node)} are stored")
             if node in space.dims and not space.has_zero_distance(stage, node, index_map):
                 can_be_recomputed = node in space.strides and not (isinstance(node, Reduce) or space.producers(node))
@@ -59,7 +59,7 @@ def _mismatched_loops(space: LoopSpace, describe: Callable[[Node], str]) -> Refu
     inner = set(range(len(space.extents))) - space.outer
     if not space.outer or not (reductions or space.persistent_dims or space.volume(inner) <= TINY):
         return Refusal(f"{last} and {describe(stages[0])} loop over different shapes")
-    across = {dim for dim in inner if space.spread[dim] > min(space.spread[other] for other in space.outer)}
+    across = {dim for dim in inner if space.log_strides[dim] > min(space.log_strides[other] for other in space.outer)}
     if space.volume(across & space.persistent_dims) > _MOST_PERSISTENT_ROWS:
         first = describe(waited_for or stages[0])
         return Refusal(f"{last} needs {first} for every row, and the columns are too long to keep in cache")

@@ -23,7 +23,7 @@ _LONGEST_ROW = CACHED_BYTES // 8  # bytes
 _MOST_EXTRA_ROWS = 4  # of one section over another, which each thread's share computes twice
 
 
-def joined_by_rows(groups: Iterable[Group], arrays: Mapping[Node, int]) -> list[Group]:
+def merge_by_rows(groups: Iterable[Group], arrays: Mapping[Node, int]) -> list[Group]:
     """`arrays` gives one number to the nodes that are views of one array."""
 
     def large_arrays(nodes: Iterable[Node]) -> set[Node | int]:
@@ -32,7 +32,7 @@ def joined_by_rows(groups: Iterable[Group], arrays: Mapping[Node, int]) -> list[
     found: list[Group] = []
     for group in groups:
         if found and large_arrays(found[-1].strides) & large_arrays(group.sources) and _can_follow(found[-1], group):
-            group = _joined(found.pop(), group)
+            group = _merged(found.pop(), group)
         found.append(group)
     return found
 
@@ -42,11 +42,11 @@ def _can_follow(first: Group, second: Group) -> bool:
     if not all(map(_goes_along_rows, sections)):
         return False
     rows = {stage: stage.shape[0] for space in sections for stage in space.dims}
-    reads = (read for space in second.sections for stage in space.dims for read in space.reach[stage].reads)
+    reads = (read for space in second.sections for stage in space.dims for read in space.bodies[stage].reads)
     return (
         len(rows) <= MOST_STAGES
         and max(rows.values()) - min(rows.values()) <= _MOST_EXTRA_ROWS
-        and all(node in rows and _keeps_pace(index_map[0]) for node, index_map in reads if node in first.stored)
+        and all(node in rows and _is_row_shift(index_map[0]) for node, index_map in reads if node in first.stored)
     )
 
 
@@ -58,23 +58,19 @@ def _goes_along_rows(space: LoopSpace) -> bool:
         row = stage.size // stage.shape[0]
         if not _SHORTEST_ROW <= row <= _LONGEST_ROW // stage.dtype.itemsize:
             return False
-        if dims[0] != max(range(len(space.extents)), key=space.spread.__getitem__):
+        if dims[0] != max(range(len(space.extents)), key=space.log_strides.__getitem__):
             return False
-        if any(isinstance(node, Elementwise) and len(ways) > 1 for node, ways in space.reach[stage].inlined.items()):
+        if any(isinstance(node, Elementwise) and len(ways) > 1 for node, ways in space.bodies[stage].inlined.items()):
             return False
     return True
 
 
-def _keeps_pace(axis_index: AxisIndex | None) -> bool:
+def _is_row_shift(entry: AxisIndex | None) -> bool:
     """Whether each row of the reader needs one row, a fixed way ahead."""
-    return (
-        axis_index is not None
-        and axis_index.exact
-        and (axis_index.axis, axis_index.step, axis_index.others) == (0, 1, ())
-    )
+    return entry is not None and entry.exact and (entry.axis, entry.step, entry.others) == (0, 1, ())
 
 
-def _joined(first: Group, second: Group) -> Group:
+def _merged(first: Group, second: Group) -> Group:
     sections = *first.sections, *second.sections
     return replace(
         first,

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from fuser_magic.fusion.costs import CACHED_BYTES, cost_behind, cost_of
+from fuser_magic.fusion.costs import CACHED_BYTES, cost_inlined, cost_of
 from fuser_magic.graph.index_maps import IndexMap, compose, same_axes
 from fuser_magic.graph.nodes import (
     TINY,
@@ -40,7 +40,7 @@ _MOST_CHOICES = 4  # pieces of a join that is read through a conditional
 
 
 @dataclass
-class Reach:
+class StageBody:
     """Each node comes with its axes in terms of the stage's loops, once for each way that it is read."""
 
     inlined: dict[Node, list[IndexMap]] = field(default_factory=dict)  # consumers first, from the stage itself
@@ -61,7 +61,7 @@ class Stages:
     """`also` names more nodes to make stages of. With `in_parts`, a stored join is one stage for each piece."""
 
     def __init__(self, graph: Graph, also: Container[Node] = (), in_parts: bool = True) -> None:
-        self.reach: dict[Node, Reach] = {}  # of each stage, producers first
+        self.bodies: dict[Node, StageBody] = {}  # of each stage, producers first
         self.parts: dict[Node, list[Node]] = {}  # of each join that is stored in parts
         self._paths: dict[Node, dict[_Path, float]] = {}  # with how many elements each path asks for
         outputs = {output.node for output in graph.outputs}
@@ -85,22 +85,22 @@ class Stages:
                 self._inline(node, paths)
                 continue
             for path in paths:
-                self.reach[path.stage].reads.append((node, path.index_map))
+                self.bodies[path.stage].reads.append((node, path.index_map))
             if is_stage:
                 self._add_stage(node, in_parts and (_has_many_pieces(node) or not paths))
-        self.reach = dict(reversed(self.reach.items()))
+        self.bodies = dict(reversed(self.bodies.items()))
 
     def _add_stage(self, node: Node, in_parts: bool) -> None:
         stages = [node]
-        if in_parts and isinstance(_behind_copies(node, self._known), Concat | Empty):
+        if in_parts and isinstance(_skip_copies(node, self._known), Concat | Empty):
             stages = self.parts[node] = list(_parts_of(node, self._known))
         for stage in reversed(stages):
-            self.reach[stage] = Reach()
+            self.bodies[stage] = StageBody()
             self._inline(stage, {_Path(stage, same_axes(stage.space)): math.prod(stage.space)})
 
     def _inline(self, node: Node, paths: dict[_Path, float]) -> None:
         for path in paths:
-            self.reach[path.stage].inlined.setdefault(node, []).append(path.index_map)
+            self.bodies[path.stage].inlined.setdefault(node, []).append(path.index_map)
         turn = _turn_at(node)
         for place, (operand, index_map) in enumerate(node.reads):
             share, turns = (operand.size / node.size, (place,)) if isinstance(node, Concat) else (1.0, turn)
@@ -126,19 +126,17 @@ class Stages:
         work = dict.fromkeys(copies, 0.0)
         for path, elements in paths.items():
             work[path.stage] += min(most, elements) / node.size
-        if len(copies) > _MOST_USERS and len(copies) * cost_behind(node, self._known) > _CHEAPER_TO_STORE:
+        if len(copies) > _MOST_USERS and len(copies) * cost_inlined(node, self._known) > _CHEAPER_TO_STORE:
             return True
         repeats = sum(max(0, times - 1) for times in work.values())
-        cost = cost_behind(node, self._judged_apart) if repeats else 0
+        cost = cost_inlined(node, self._judged_apart) if repeats else 0
         return cost > _AS_CHEAP_AS_A_LOAD and repeats * cost > _CHEAPER_TO_STORE
 
 
 def _turn_at(node: Node) -> tuple[Hashable, ...]:
     if isinstance(node, View):
         return tuple(
-            (axis, view_index.start)
-            for axis, view_index in enumerate(node.view_map)
-            if view_index.axis is None and view_index.start
+            (axis, entry.start) for axis, entry in enumerate(node.view_map) if entry.axis is None and entry.start
         )
     return (node,) if isinstance(node, Roll | Reshape) else ()
 
@@ -152,14 +150,14 @@ def _has_many_pieces(node: Node) -> bool:
     return isinstance(node, Concat) and len(node.operands) > _MOST_CHOICES and node.shape[node.axis] > TINY
 
 
-def _behind_copies(node: Node, stored: Container[Node]) -> Node:
+def _skip_copies(node: Node, stored: Container[Node]) -> Node:
     while isinstance(node, Elementwise) and node.op == "copy" and node.operands[0] not in stored:
         node = node.operands[0]
     return node
 
 
 def _parts_of(whole: Node, stored: Container[Node]) -> Iterator[Part]:
-    first = _behind_copies(whole, stored)
+    first = _skip_copies(whole, stored)
     pending: list[tuple[Node, Shape]] = [(first, (0,) * len(whole.shape))]
     while pending:
         piece, starts = pending.pop()

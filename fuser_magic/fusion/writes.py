@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from fuser_magic.fusion.stages import Reach
+from fuser_magic.fusion.stages import StageBody
 from fuser_magic.graph.index_maps import same_axes
 from fuser_magic.graph.layout import span
 from fuser_magic.graph.nodes import Node, Shape, Write
@@ -13,16 +13,16 @@ from fuser_magic.graph.nodes import Node, Shape, Write
 class Hazards:
     """Which stages read the memory that each write changes."""
 
-    def __init__(self, reach: Mapping[Node, Reach]) -> None:
+    def __init__(self, bodies: Mapping[Node, StageBody]) -> None:
         self.readers: dict[Node, list[tuple[Node, bool]]] = {}  # each with whether it reads element for element
         changed_by: dict[Node, list[Write]] = {}
-        for write in reach:
+        for write in bodies:
             if isinstance(write, Write):
                 self.readers[write] = []
                 for array in write.clobbers:
                     changed_by.setdefault(array, []).append(write)
-        for stage in reach if changed_by else ():
-            for node, index_map in reach[stage].reads:
+        for stage in bodies if changed_by else ():
+            for node, index_map in bodies[stage].reads:
                 for write in changed_by.get(node, ()):
                     zero_distance = (
                         node is write.replaces and stage.shape == write.shape and index_map == same_axes(node.shape)

@@ -82,7 +82,7 @@ class GraphBuilder:
     def view(self, node: Node, shape: Shape, view_map: Sequence[ViewIndex]) -> Node:
         if isinstance(node, View):
             view_map, node = compose_view_maps(view_map, node.view_map), node.operands[0]
-        if shape == node.shape and all(view_index == ViewIndex(axis) for axis, view_index in enumerate(view_map)):
+        if shape == node.shape and all(entry == ViewIndex(axis) for axis, entry in enumerate(view_map)):
             return node
         if isinstance(node, Empty):
             return self.empty(shape, node.dtype)
@@ -191,14 +191,12 @@ def _touched_pieces(
 def compose_view_maps(outer: Sequence[ViewIndex], inner: Sequence[ViewIndex]) -> tuple[ViewIndex, ...]:
     """The one view that does `inner`, then `outer`."""
 
-    def follow(view_index: ViewIndex) -> ViewIndex:
-        if view_index.axis is None:
-            return view_index
-        via = outer[view_index.axis]
+    def follow(entry: ViewIndex) -> ViewIndex:
+        if entry.axis is None:
+            return entry
+        via = outer[entry.axis]
         return ViewIndex(
-            via.axis,
-            view_index.start + view_index.step * via.start,
-            1 if via.axis is None else view_index.step * via.step,
+            via.axis, entry.start + entry.step * via.start, 1 if via.axis is None else entry.step * via.step
         )
 
     return tuple(map(follow, inner))

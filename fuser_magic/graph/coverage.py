@@ -25,9 +25,7 @@ def _cover(node: Node, views: Iterable[View]) -> bool:
     slices: dict[int, list[range]] = {}  # of the views that cut one axis alone
     for view in views:
         moving = [
-            view_index.axis
-            for view_index, extent in zip(view.view_map, node.shape)
-            if extent > 1 and view_index.axis is not None
+            entry.axis for entry, extent in zip(view.view_map, node.shape) if extent > 1 and entry.axis is not None
         ]
         if len(set(moving)) < len(moving):
             continue  # a diagonal
@@ -40,10 +38,10 @@ def _cover(node: Node, views: Iterable[View]) -> bool:
             return True
         if len(cut) == 1 and taken[cut[0]].step == 1:
             slices.setdefault(cut[0], []).append(taken[cut[0]])
-    return any(_reach(ranges) == node.shape[axis] for axis, ranges in slices.items())
+    return any(_covered_prefix(ranges) == node.shape[axis] for axis, ranges in slices.items())
 
 
-def _reach(ranges: Iterable[range]) -> int:
+def _covered_prefix(ranges: Iterable[range]) -> int:
     """How far from 0 they go with no gap."""
     end = 0
     for each in sorted(ranges, key=lambda each: each.start):

@@ -20,7 +20,7 @@ IndexMap: TypeAlias = tuple[AxisIndex | None, ...]
 """One entry per axis of an operand; None where it follows no axis of the reader."""
 
 
-def roughly(axis: int, start: int = 0, others: tuple[tuple[int, int], ...] = ()) -> AxisIndex:
+def inexact(axis: int, start: int = 0, others: tuple[tuple[int, int], ...] = ()) -> AxisIndex:
     return AxisIndex(axis, start, 1, whole=False, exact=False, others=others)
 
 
@@ -31,16 +31,16 @@ def same_axes(shape: tuple[int, ...]) -> IndexMap:
 
 def compose(outer: IndexMap, inner: IndexMap) -> IndexMap:
     """Links to an operand of an operand: `outer` leads to the one between, and `inner` on from there."""
-    return tuple(axis_index and _follow(outer, axis_index) for axis_index in inner)
+    return tuple(entry and _follow(outer, entry) for entry in inner)
 
 
-def _follow(outer: IndexMap, axis_index: AxisIndex) -> AxisIndex | None:
-    via = outer[axis_index.axis]
-    if via is None or axis_index.whole:
+def _follow(outer: IndexMap, entry: AxisIndex) -> AxisIndex | None:
+    via = outer[entry.axis]
+    if via is None or entry.whole:
         return via
-    others = [(axis, step * axis_index.step) for axis, step in via.others]
-    for between, scale in axis_index.others:
+    others = [(axis, step * entry.step) for axis, step in via.others]
+    for between, scale in entry.others:
         if other := outer[between]:
             others += [(axis, step * scale) for axis, step in ((other.axis, other.step), *other.others)]
-    start, step = axis_index.start + axis_index.step * via.start, axis_index.step * via.step
-    return AxisIndex(via.axis, start, step, False, axis_index.exact and via.exact, tuple(others))
+    start, step = entry.start + entry.step * via.start, entry.step * via.step
+    return AxisIndex(via.axis, start, step, False, entry.exact and via.exact, tuple(others))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fuser_magic.graph.index_maps import AxisIndex, IndexMap, roughly
+from fuser_magic.graph.index_maps import AxisIndex, IndexMap, inexact
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -59,10 +59,7 @@ class Node:
         return [
             (
                 operand,
-                tuple(
-                    axis_index if extent > 1 else None
-                    for axis_index, extent in zip(self.index_map(place), operand.shape)
-                ),
+                tuple(entry if extent > 1 else None for entry, extent in zip(self.index_map(place), operand.shape)),
             )
             for place, operand in enumerate(self.operands)
         ]
@@ -154,7 +151,7 @@ class Reshape(Node):
         index_map: list[AxisIndex | None] = [None] * len(self.operands[0].shape)
         for theirs, (*outer, inner) in self.blocks:
             others = tuple((axis, math.prod(self.shape[axis + 1 : inner + 1])) for axis in outer)
-            index_map[theirs[-1]] = roughly(inner, 0, others) if outer or len(theirs) > 1 else AxisIndex(inner)
+            index_map[theirs[-1]] = inexact(inner, 0, others) if outer or len(theirs) > 1 else AxisIndex(inner)
         return tuple(index_map)
 
 
@@ -167,7 +164,7 @@ class Roll(Node):
 
     def index_map(self, place: int) -> IndexMap:
         return tuple(
-            roughly(axis, -self.shift) if axis == self.axis else AxisIndex(axis) for axis in range(len(self.shape))
+            inexact(axis, -self.shift) if axis == self.axis else AxisIndex(axis) for axis in range(len(self.shape))
         )
 
 
@@ -183,7 +180,7 @@ class Concat(Node):
         return list(itertools.accumulate((piece.shape[self.axis] for piece in self.operands[:-1]), initial=0))
 
     def index_map(self, place: int) -> IndexMap:
-        shifted = roughly(self.axis, -self.starts[place])
+        shifted = inexact(self.axis, -self.starts[place])
         return tuple(shifted if axis == self.axis else AxisIndex(axis) for axis in range(len(self.shape)))
 
 

@@ -15,7 +15,7 @@ from fuser_magic.graph.nodes import DType
 
 @dataclass(frozen=True)
 class Primitive:
-    cost: int = 1  # roughly, in vector instructions
+    cost: int = 1  # inexact, in vector instructions
     predicate: bool = False  # gives bool
     warns: bool = False  # may turn finite floats into infinity or NaN, which NumPy reports
     pole: Literal["always"] | int | None = None  # its infinity is a division by zero: always, or if this operand is 0

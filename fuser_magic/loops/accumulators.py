@@ -5,7 +5,7 @@ from __future__ import annotations
 from fuser_magic.graph.nodes import Reduce
 from fuser_magic.graph.primitives import identity
 from fuser_magic.loops.emitter import Emitter
-from fuser_magic.loops.indexing import Coordinate, Indexing, place_in_box
+from fuser_magic.loops.indexing import Coordinate, Indexing, address_in_box
 from fuser_magic.loops.ir import Buffer, Value
 from fuser_magic.schedule.core.rules import LONGEST_PLAIN_SUM
 from fuser_magic.symbolic import product
@@ -24,7 +24,7 @@ class Accumulator:
         inner = stage.loops[stage.first_reduction :]
         axes = [axis for axis in inner if not axis.is_reduction] + ([stage.lane] if stage.lane else [])
         shape = [stage.size(axis) for axis in axes]
-        self._place = place_in_box([Coordinate(indexing.at[axis].position) for axis in axes], shape)
+        self._address = address_in_box([Coordinate(indexing.at[axis].position) for axis in axes], shape)
         # The number of partial sums is left open, so that the size of the array does not change the kernel.
         terms = product(stage.size(axis) for axis in inner if axis.is_reduction)
         most_terms = terms.bounds[1] if stage.tensor.combines_partials else terms.value
@@ -35,7 +35,7 @@ class Accumulator:
 
     def clear(self, emitter: Emitter) -> None:
         for buffer in self.buffers:
-            emitter.store(buffer, self._place, emitter.number(self._identity))
+            emitter.store(buffer, self._address, emitter.number(self._identity))
 
     def masked(self, emitter: Emitter, term: Value) -> Value:
         masked = emitter.where_valid(self._indexing.all_guards, term, emitter.number(self._identity))
@@ -44,22 +44,22 @@ class Accumulator:
         return masked
 
     def add(self, emitter: Emitter, term: Value) -> None:
-        term, before = self.masked(emitter, term), emitter.reload(self.buffers[0], self._place)
+        term, before = self.masked(emitter, term), emitter.reload(self.buffers[0], self._address)
         after = emitter.apply(self._node.op, before, term, origin=self._node.origin)
         after.part_in_sum = "step" if self._is_float_sum else None
-        emitter.store(self.buffers[0], self._place, after)
+        emitter.store(self.buffers[0], self._address, after)
         for errors in self.buffers[1:]:  # Knuth's two-sum: exactly what the addition rounded away
             apply = emitter.apply
             taken = apply("subtract", after, before)
             lost = apply(
                 "add", apply("subtract", before, apply("subtract", after, taken)), apply("subtract", term, taken)
             )
-            emitter.store(errors, self._place, apply("add", emitter.reload(errors, self._place), lost))
+            emitter.store(errors, self._address, apply("add", emitter.reload(errors, self._address), lost))
 
     def total(self, emitter: Emitter) -> Value:
-        total = emitter.reload(self.buffers[0], self._place)
+        total = emitter.reload(self.buffers[0], self._address)
         for errors in self.buffers[1:]:
-            error = emitter.reload(errors, self._place)
+            error = emitter.reload(errors, self._address)
             total = emitter.apply("where", emitter.apply("isfinite", error), emitter.apply("add", total, error), total)
         return self.folded(emitter, emitter.finished_sum(total) if self._is_float_sum else total)
 

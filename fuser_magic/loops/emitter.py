@@ -12,7 +12,7 @@ import numpy as np
 from fuser_magic.domains import Parallel
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, INT64, DType, Origin, Scalar
 from fuser_magic.graph.primitives import PRIMITIVES
-from fuser_magic.loops.indexing import NO_GUARDS, Place
+from fuser_magic.loops.indexing import NO_GUARDS, Address
 from fuser_magic.loops.ir import (
     AcrossThreads,
     Apply,
@@ -42,7 +42,7 @@ class _Scope:
     written: dict[Buffer, dict[Index, Value]] = field(default_factory=dict)  # with what is known to be there
 
 
-class _Home(NamedTuple):
+class _Test(NamedTuple):
     depth: int
     mask: Mask
 
@@ -55,7 +55,7 @@ class Emitter:
         self._unrolled: dict[Variable, int] = {}
         self._proven: dict[Index, int] = {}  # guards that a loop's bounds ensure, with that loop's depth
         self._resolved: dict[Index, Index] = {}
-        self._homes: dict[frozenset[Index], _Home] = {}
+        self._tests: dict[frozenset[Index], _Test] = {}
 
     @property
     def block(self) -> Block:
@@ -84,7 +84,7 @@ class Emitter:
         self._forget()
 
     def _forget(self) -> None:
-        self._resolved, self._homes = {}, {}
+        self._resolved, self._tests = {}, {}
 
     def resolve(self, index: Index) -> Index:
         """Puts in what is known here: unrolled counters, and indicators that the loop bounds decide."""
@@ -114,49 +114,49 @@ class Emitter:
         return self._value(0, scalar, lambda: Argument(scalar.dtype, 1, scalar))
 
     def position(self, index: Index, guards: frozenset[Index] = NO_GUARDS) -> Value:
-        index, (depth, valid) = self.resolve(index), self._home(guards)
+        index, (depth, valid) = self.resolve(index), self._test(guards)
         value = Position(INT64, index.lanes, index, valid=valid)
         return self._value(max(depth, self._depth_of(index)), (index, valid), lambda: value)
 
-    def load(self, buffer: Buffer, place: Place) -> Value:
-        index, (depth, valid) = self.resolve(place.offset), self._home(place.guards)
+    def load(self, buffer: Buffer, address: Address) -> Value:
+        index, (depth, valid) = self.resolve(address.offset), self._test(address.guards)
         written = self._depth_written(buffer)
         if stored := self._scopes[written].written.get(buffer, {}).get(index):
-            return self.restricted(stored, place.guards)
+            return self.restricted(stored, address.guards)
         if wrap := wrap_point_of(index):
-            before = self.load(buffer, Place(wrap.before, place.guards | {wrap.guard}))
-            after = self.load(buffer, Place(wrap.after, place.guards | {negation(wrap.guard)}))
-            return self.select(wrap.guard, before, after, place.guards)
-        mask = () if place.inside else valid
+            before = self.load(buffer, Address(wrap.before, address.guards | {wrap.guard}))
+            after = self.load(buffer, Address(wrap.after, address.guards | {negation(wrap.guard)}))
+            return self.select(wrap.guard, before, after, address.guards)
+        mask = () if address.inside else valid
         lanes = max(part.lanes for part in (index, *mask))
         key = buffer, self._versions.get(buffer), index, valid
         depth = max(depth, self._depth_of(index), written)
         return self._value(depth, key, lambda: Load(buffer.dtype, lanes, buffer, index, mask, valid=valid))
 
-    def gather(self, buffer: Buffer, place: Place, offset: Value, in_range: Value, origin: Origin) -> Value:
-        index, (depth, mask) = self.resolve(place.offset), self._home(place.guards)
+    def gather(self, buffer: Buffer, address: Address, offset: Value, in_range: Value, origin: Origin) -> Value:
+        index, (depth, mask) = self.resolve(address.offset), self._test(address.guards)
         lanes = max(offset.lanes, in_range.lanes, *(part.lanes for part in (index, *mask)))
         valid = tuple(dict.fromkeys((*mask, *in_range.valid)))
         value = IndexedLoad(buffer.dtype, lanes, buffer, index, mask, offset, in_range, origin=origin, valid=valid)
         depths = depth, self._depth_of(index), self._depth_written(buffer), self._depths[offset], self._depths[in_range]
         return self._value(max(depths), (buffer, self._versions.get(buffer), index, mask, offset), lambda: value)
 
-    def reload(self, buffer: Buffer, place: Place) -> Value:
+    def reload(self, buffer: Buffer, address: Address) -> Value:
         """Loads in the innermost loop: an accumulator, which that loop is about to change."""
         self._scopes[-1].written.setdefault(buffer, {})
-        return self.load(buffer, place)
+        return self.load(buffer, address)
 
-    def store(self, buffer: Buffer, place: Place, value: Value) -> None:
-        index, mask = self.resolve(place.offset), () if place.inside else self._home(place.guards).mask
+    def store(self, buffer: Buffer, address: Address, value: Value) -> None:
+        index, mask = self.resolve(address.offset), () if address.inside else self._test(address.guards).mask
         self._scopes[-1].block.append(Store(buffer, index, mask, value))
         known = self._scopes[-1].written.get(buffer, {})
         known[index] = value
-        self._scopes[-1].written[buffer] = {} if place.repeats else known
+        self._scopes[-1].written[buffer] = {} if address.repeats else known
         self._versions[buffer] = self._versions.get(buffer, 0) + 1
 
     def restricted(self, value: Value, guards: frozenset[Index]) -> Value:
         """The same value, marked as rubbish where `guards` fail, so that nothing made from it warns there."""
-        depth, mask = self._home(guards)
+        depth, mask = self._test(guards)
         if depth <= self._depths[value] and set(mask) <= set(value.valid):
             return value
         copy = Apply(value.dtype, value.lanes, "copy", (value,), valid=tuple(dict.fromkeys((*value.valid, *mask))))
@@ -164,7 +164,7 @@ class Emitter:
 
     def select(self, guard: Index, value: Value, otherwise: Value, guards: frozenset[Index]) -> Value:
         """Chooses by `guard` between values that are each valid only on their own side of it."""
-        depth, valid = self._home(guards)
+        depth, valid = self._test(guards)
         operands = self._holds((self.resolve(guard),)), value, otherwise
         chosen = Apply(value.dtype, max(operand.lanes for operand in operands), "where", operands, valid=valid)
         return self._value(max(depth, *map(self._depths.__getitem__, operands)), (operands, valid), lambda: chosen)
@@ -174,7 +174,7 @@ class Emitter:
         return self._value(depth, mask, lambda: Holds(BOOL, max(guard.lanes for guard in mask), mask))
 
     def where_valid(self, guards: frozenset[Index], value: Value, otherwise: Value) -> Value:
-        mask = self._home(guards).mask
+        mask = self._test(guards).mask
         if not mask:
             return value
         chosen = self.apply("where", self._holds(mask), value, otherwise)
@@ -221,13 +221,13 @@ class Emitter:
             self._depths[value] = depth
         return scope.values[key]
 
-    def _home(self, guards: frozenset[Index] = NO_GUARDS) -> _Home:
+    def _test(self, guards: frozenset[Index] = NO_GUARDS) -> _Test:
         """What is still to be tested of `guards`, and how deep one must be to test or to rely on them."""
-        if guards not in self._homes:
+        if guards not in self._tests:
             mask = tuple(dict.fromkeys(map(self.resolve, self.unproven(guards))))
             depths = (*map(self._depth_of, mask), *(self._proven.get(guard, 0) for guard in guards))
-            self._homes[guards] = _Home(max(depths, default=0), mask)
-        return self._homes[guards]
+            self._tests[guards] = _Test(max(depths, default=0), mask)
+        return self._tests[guards]
 
     def _depth_written(self, buffer: Buffer) -> int:
         return max((depth for depth, scope in enumerate(self._scopes) if buffer in scope.written), default=0)

@@ -12,12 +12,12 @@ import numpy as np
 from fuser_magic.fusion.costs import cost_of
 from fuser_magic.graph.nodes import Concat, Constant, Elementwise, Empty, Gather, Iota, Reshape, Roll, Scalar, View
 from fuser_magic.loops.emitter import Emitter
-from fuser_magic.loops.indexing import NO_GUARDS, Coordinate, Indexing, Place, Point, place_in_array
+from fuser_magic.loops.indexing import NO_GUARDS, Address, Coordinate, Indexing, Point, address_in_array
 from fuser_magic.loops.ir import Buffer, Value
 from fuser_magic.schedule.core.tensor import Tensor
 from fuser_magic.symbolic import ZERO, Index, Variable, indicator, negation, product
 
-Locate: TypeAlias = Callable[[Tensor, Point], tuple[Buffer, Place]]
+Locate: TypeAlias = Callable[[Tensor, Point], tuple[Buffer, Address]]
 _FIRST = Coordinate(ZERO)
 
 
@@ -28,8 +28,8 @@ class _Element:
     tensor: Tensor
     point: Point
     operands: list[_Element] = field(default_factory=list)
-    memory: tuple[Buffer, Place] | None = None  # where it is loaded from
-    pieces: Sequence[frozenset[Index]] = ()  # of a join: the guards that select each operand
+    memory: tuple[Buffer, Address] | None = None  # where it is loaded from
+    pieces: Sequence[frozenset[Index]] = ()  # of a concat: the guards that select each operand
 
     @property
     def guards(self) -> frozenset[Index]:
@@ -41,7 +41,7 @@ class Expression:
 
     def __init__(self, indexing: Indexing, in_memory: Container[Tensor], locate: Locate) -> None:
         stage, self._locate = indexing.stage, locate
-        self.choices: list[Index] = []  # the guards at which a join changes piece, or a vector wraps around
+        self.choices: list[Index] = []  # the guards at which a concat changes piece, or a vector wraps around
         self._elements: list[_Element] = []  # consumers first
         wanted: dict[Tensor, dict[Point, _Element]] = {tensor: {} for tensor in (stage.tensor, *stage.inlined)}
         point = tuple(indexing.coordinates(stage.tensor.axes))
@@ -61,15 +61,12 @@ class Expression:
         operands = [operand for operand, _ in tensor.operands]
         match node := tensor.node:
             case View():
-                picked = [_FIRST if view_index.axis is None else point[view_index.axis] for view_index in node.view_map]
+                picked = [_FIRST if entry.axis is None else point[entry.axis] for entry in node.view_map]
                 steps = zip(picked, node.view_map, tensor.starts)
                 return [
                     (
                         operands[0],
-                        tuple(
-                            Coordinate(at * view_index.step + start, guards)
-                            for (at, guards), view_index, start in steps
-                        ),
+                        tuple(Coordinate(at * entry.step + start, guards) for (at, guards), entry, start in steps),
                     )
                 ]
             case Reshape():
@@ -79,7 +76,7 @@ class Expression:
             case Concat():
                 return list(zip(operands, self._in_pieces(node, element)))
         found = [
-            (operand, tuple(point[axis_index.axis] if axis_index else _FIRST for axis_index in index_map))
+            (operand, tuple(point[entry.axis] if entry else _FIRST for entry in index_map))
             for operand, index_map in tensor.operands
         ]
         return found[1:] if isinstance(node, Gather) else found
@@ -120,7 +117,7 @@ class Expression:
             if element.memory:
                 values[element] = emitter.load(*element.memory)
             elif element.pieces:
-                values[element] = _chosen(emitter, element, values)
+                values[element] = _selected_piece(emitter, element, values)
             else:
                 values[element] = self._computed(emitter, element, [values[operand] for operand in element.operands])
         return values[self._elements[0]]
@@ -140,20 +137,18 @@ class Expression:
             case Iota():
                 return emitter.position(*element.point[0])
             case Gather():
-                return self._looked_up(emitter, element, operands)
+                return self._gathered(emitter, element, operands)
         return operands[0]
 
-    def _looked_up(self, emitter: Emitter, element: _Element, indices: Sequence[Value]) -> Value:
+    def _gathered(self, emitter: Emitter, element: _Element, indices: Sequence[Value]) -> Value:
         """Locates the element at unknown indices, and reads the table's strides off the result."""
         (table, index_map), apply = element.tensor.operands[0], emitter.apply
         unknowns = [Variable(f"unknown{n}", axis.extent) for n, axis in enumerate(table.result[: len(indices)])]
-        trailing = [
-            element.point[axis_index.axis] if axis_index else _FIRST for axis_index in index_map[len(indices) :]
-        ]
-        buffer, place = self._locate(table, (*(Coordinate(unknown.index) for unknown in unknowns), *trailing))
+        trailing = [element.point[entry.axis] if entry else _FIRST for entry in index_map[len(indices) :]]
+        buffer, address = self._locate(table, (*(Coordinate(unknown.index) for unknown in unknowns), *trailing))
         offsets, checks = [], []
         for index, unknown in zip(indices, unknowns):
-            extent, stride = emitter.position(unknown.extent), place.offset.slope(unknown)
+            extent, stride = emitter.position(unknown.extent), address.offset.slope(unknown)
             assert stride is not None, "a table is stored whole along the axes that are looked up"
             index = apply(
                 "where", apply("less", index, emitter.number(np.int64(0))), apply("add", index, extent), index
@@ -162,7 +157,7 @@ class Expression:
                 apply("less", *(apply("cast", value, dtype=np.dtype(np.uint64)) for value in (index, extent)))
             )
             offsets.append(index if stride == 1 else apply("multiply", index, emitter.position(stride)))
-        start = place._replace(offset=place.offset.substitute(dict.fromkeys(unknowns, 0)))
+        start = address._replace(offset=address.offset.substitute(dict.fromkeys(unknowns, 0)))
         offset, in_range = reduce(partial(apply, "add"), offsets), reduce(partial(apply, "bitwise_and"), checks)
         return emitter.gather(buffer, start, offset, in_range, element.tensor.node.origin)
 
@@ -176,21 +171,21 @@ def _reshaped(node: Reshape, tensor: Tensor, point: Point) -> Point:
     found = [_FIRST] * len(sources)
     for theirs, ours in node.blocks:
         strides = [product(tensor.axes[inner].extent for inner in ours if inner > axis) for axis in ours]
-        rest, guards, *_ = place_in_array([point[axis] for axis in ours], strides)
+        rest, guards, *_ = address_in_array([point[axis] for axis in ours], strides)
         for axis in reversed(theirs[1:]):
             found[axis], rest = Coordinate(rest % sources[axis].extent, guards), rest // sources[axis].extent
         found[theirs[0]] = Coordinate(rest, guards)
     return tuple(found)
 
 
-def _chosen(emitter: Emitter, join: _Element, values: dict[_Element, Value]) -> Value:
+def _selected_piece(emitter: Emitter, concat: _Element, values: dict[_Element, Value]) -> Value:
     """A chain of conditionals over the pieces that this stretch of the loops can reach."""
-    node, starts = join.tensor.node, join.tensor.starts
+    node, starts = concat.tensor.node, concat.tensor.starts
     assert isinstance(node, Concat)
-    *earlier, last = [n for n, own in enumerate(join.pieces) if not emitter.never_hold(own)] or [0]
-    value = values[join.operands[last]]
+    *earlier, last = [n for n, own in enumerate(concat.pieces) if not emitter.never_hold(own)] or [0]
+    value = values[concat.operands[last]]
     for n in reversed(earlier):
         value = emitter.select(
-            starts[n + 1] - join.point[node.axis].position, values[join.operands[n]], value, join.guards
+            starts[n + 1] - concat.point[node.axis].position, values[concat.operands[n]], value, concat.guards
         )
-    return value if earlier else emitter.restricted(value, join.guards | join.pieces[last])
+    return value if earlier else emitter.restricted(value, concat.guards | concat.pieces[last])

@@ -20,6 +20,7 @@ from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.loops.ir import (
     Apply,
     Block,
+    CheckFinite,
     Fault,
     Flag,
     Fold,
@@ -30,7 +31,6 @@ from fuser_magic.loops.ir import (
     Mask,
     Number,
     Value,
-    Watch,
     When,
 )
 
@@ -40,7 +40,7 @@ _Kind: TypeAlias = Literal["divide", "over", "invalid", "error"]
 
 
 def with_checks(kernel: Kernel, *, checked: bool, screen: bool = False) -> Kernel:
-    """`screen` suits data that is full of infinity or NaN: a quick test then spares most of it the diagnosis."""
+    """`screen` suits data that is full of infinity or NaN: a quick test then spares most of it the exact."""
     faults: list[Fault] = []
     phases = [replace(phase, body=_checked(phase.body, faults, checked, screen)) for phase in kernel.phases]
     return replace(kernel, phases=phases, faults=faults)
@@ -61,43 +61,43 @@ def _checked(block: Block, faults: list[Fault], checked: bool, screen: bool) -> 
         if isinstance(gather, IndexedLoad):
             checks.flag(gather, "error", checks.apply("invert", gather.in_range))
 
-    suspects = list(filter(_may_warn, operations))
-    ends = _ends(block, suspects, through_sums=not checked)
-    watched = [checks.where_valid(end, end, checks.number(0, end)) for end in ends]
+    fallible = list(filter(_may_warn, operations))
+    sinks = _sinks(block, fallible, through_sums=not checked)
+    tested = [checks.where_valid(sink, sink, checks.number(0, sink)) for sink in sinks]
     if not checked:
-        body.extend(map(Watch, watched))
-    elif watched:
-        trouble = (checks.any_lane(checks.apply("invert", checks.apply("isfinite", value))) for value in watched)
-        diagnosis = _Checks([], faults)
-        for suspect in suspects:
-            for kind, condition in _float_faults(diagnosis, suspect):
-                diagnosis.flag(suspect, kind, condition)
-        rare = _screened(diagnosis.block, suspects) if screen else diagnosis.block
-        body.append(When(checks.either(*trouble), rare))
+        body.extend(map(CheckFinite, tested))
+    elif tested:
+        non_finite = (checks.any_lane(checks.apply("invert", checks.apply("isfinite", value))) for value in tested)
+        exact = _Checks([], faults)
+        for operation in fallible:
+            for kind, condition in _float_faults(exact, operation):
+                exact.flag(operation, kind, condition)
+        rare = _screened(exact.block, fallible) if screen else exact.block
+        body.append(When(checks.either(*non_finite), rare))
     return body
 
 
-def _screened(diagnosis: Block, suspects: Iterable[Apply]) -> Block:
-    """Goes on to the diagnosis only if some result is worse than its operands: finite, infinite, NaN, in that order."""
+def _screened(exact: Block, fallible: Iterable[Apply]) -> Block:
+    """Goes on to the exact only if some result is worse than its operands: finite, infinite, NaN, in that order."""
     checks = _Checks([], [])
     alike: dict[tuple[int, Mask], list[tuple[Apply, Value]]] = {}
-    for suspect in suspects:
-        numbers, finite = _operand_tests(checks, suspect)
-        infinite = checks.both(checks.apply("invert", checks.apply("isfinite", suspect)), *finite)
-        worse = checks.either(checks.both(checks.apply("isnan", suspect), *numbers), infinite)
-        alike.setdefault((suspect.lanes, suspect.valid), []).append((suspect, worse))
+    for operation in fallible:
+        numbers, finite = _operand_tests(checks, operation)
+        infinite = checks.both(checks.apply("invert", checks.apply("isfinite", operation)), *finite)
+        worse = checks.either(checks.both(checks.apply("isnan", operation), *numbers), infinite)
+        alike.setdefault((operation.lanes, operation.valid), []).append((operation, worse))
     found = []
     for (first, worse), *others in alike.values():
         worse = checks.either(worse, *(condition for _, condition in others))
         found.append(checks.any_lane(checks.where_valid(first, worse, checks.number(0, worse))))
-    checks.block.append(When(checks.either(*found), diagnosis))
+    checks.block.append(When(checks.either(*found), exact))
     return checks.block
 
 
-def _ends(block: Block, suspects: Iterable[Value], through_sums: bool) -> list[Value]:
-    """The last values to which trouble in a suspect would spread. What enters a sum shows in its total."""
-    ends: dict[Value, None] = {}
-    tainted = set(suspects)
+def _sinks(block: Block, fallible: Iterable[Value], through_sums: bool) -> list[Value]:
+    """The last values to which non_finite in a operation would spread. What enters a sum shows in its total."""
+    sinks: dict[Value, None] = {}
+    tainted = set(fallible)
     for operation in block:
         if isinstance(operation, Apply) and operation.dtype.kind == "f":
             part = operation.part_in_sum if through_sums else None
@@ -107,10 +107,10 @@ def _ends(block: Block, suspects: Iterable[Value], through_sums: bool) -> list[V
             if (carried and is_users) or operation in tainted or part == "total":
                 tainted.add(operation)
                 for operand in carried:
-                    ends.pop(operand, None)
+                    sinks.pop(operand, None)
                 if part != "step":
-                    ends[operation] = None
-    return list(ends)
+                    sinks[operation] = None
+    return list(sinks)
 
 
 def _may_warn(operation: Apply) -> bool:

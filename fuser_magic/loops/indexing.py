@@ -25,7 +25,7 @@ class Coordinate(NamedTuple):
 Point: TypeAlias = tuple[Coordinate, ...]
 
 
-class Place(NamedTuple):
+class Address(NamedTuple):
     """An element of a buffer."""
 
     offset: Index
@@ -34,15 +34,15 @@ class Place(NamedTuple):
     repeats: bool = False  # the loops come to this offset more than once, and the guards let one visit through
 
 
-def place_in_array(coordinates: Sequence[Coordinate], strides: Sequence[Index]) -> Place:
+def address_in_array(coordinates: Sequence[Coordinate], strides: Sequence[Index]) -> Address:
     offset = sum((coordinate.position * stride for coordinate, stride in zip(coordinates, strides)), ZERO)
-    return Place(offset, NO_GUARDS.union(*(coordinate.guards for coordinate in coordinates)))
+    return Address(offset, NO_GUARDS.union(*(coordinate.guards for coordinate in coordinates)))
 
 
-def place_in_box(coordinates: Sequence[Coordinate], sizes: Sequence[Index]) -> Place:
+def address_in_box(coordinates: Sequence[Coordinate], sizes: Sequence[Index]) -> Address:
     strides = [product(sizes[axis + 1 :]) for axis in range(len(sizes))]
     bounds = [(coordinate.position.bounds, size.bounds[0]) for coordinate, size in zip(coordinates, sizes)]
-    return place_in_array(coordinates, strides)._replace(inside=all(a >= 0 and b < size for (a, b), size in bounds))
+    return address_in_array(coordinates, strides)._replace(inside=all(a >= 0 and b < size for (a, b), size in bounds))
 
 
 class Indexing:
@@ -139,27 +139,27 @@ class Indexing:
         return shape
 
     @cached_property
-    def place_in_result(self) -> Place:
+    def address_in_result(self) -> Address:
         tensor = self.stage.tensor
-        offset = place_in_array(self.coordinates(tensor.result), tensor.strides or ()).offset
-        return Place(offset + tensor.offset, self.result_guards, repeats=self._repeats)
+        offset = address_in_array(self.coordinates(tensor.result), tensor.strides or ()).offset
+        return Address(offset + tensor.offset, self.result_guards, repeats=self._repeats)
 
     @cached_property
-    def own_place(self) -> Place:
+    def address_in_buffer(self) -> Address:
         result = self.coordinates(self.stage.tensor.result)
-        place = self._place(result, {axis: self.at[axis] for axis in self.buffer_axes})
-        inside = place.inside and not (self.rolling or self._repeats)
-        return Place(place.offset, self.result_guards, inside, self._repeats)
+        address = self._address(result, {axis: self.at[axis] for axis in self.buffer_axes})
+        inside = address.inside and not (self.rolling or self._repeats)
+        return Address(address.offset, self.result_guards, inside, self._repeats)
 
     @cached_property
     def _repeats(self) -> bool:
         """Whether a broadcast axis was split or resized, and then given a loop."""
         return any(axis.is_broadcast and self.at[axis].position.variables for axis in self.stage.tensor.result)
 
-    def place_read_by(self, reader: Indexing, coordinates: Sequence[Coordinate]) -> Place:
+    def address_read_by(self, reader: Indexing, coordinates: Sequence[Coordinate]) -> Address:
         """Where `reader` finds our result at `coordinates`."""
         matched = self._matched_axes(reader.stage)
-        place = self._place(
+        address = self._address(
             coordinates, {axis: reader.at[matched[axis]] for axis in self.buffer_axes if axis in matched}
         )
         # No coordinate carries the guards of a broadcast axis, yet nothing was stored where they fail.
@@ -168,13 +168,13 @@ class Indexing:
         broadcasts = [axis for axis in self.stage.tensor.domain.result if axis.is_broadcast]
         if any(self.at[axis].position.variables - shared for axis in broadcasts):
             skipped |= reader.all_guards
-        return place._replace(guards=place.guards | skipped)
+        return address._replace(guards=address.guards | skipped)
 
     def _matched_axes(self, reader: Stage) -> Mapping[IterDomain, IterDomain]:
         index_map: IndexMap = next(index_map for stage, index_map in self.stage.readers if stage is reader)
         return self.stage.match(reader, index_map, self.stage.position)[1]
 
-    def _place(self, result: Sequence[Coordinate], pieces: Mapping[IterDomain, Coordinate]) -> Place:
+    def _address(self, result: Sequence[Coordinate], pieces: Mapping[IterDomain, Coordinate]) -> Address:
         found = []
         for axis, size in zip(self.buffer_axes, self.buffer_shape):
             if axis in self._windows:
@@ -185,5 +185,5 @@ class Indexing:
                 found.append(result[self.stage.tensor.result.index(axis)])
             else:
                 found.append(pieces[axis])
-        place = place_in_box(found, self.buffer_shape)
-        return place._replace(guards=place.guards.union(*(coordinate.guards for coordinate in result)))
+        address = address_in_box(found, self.buffer_shape)
+        return address._replace(guards=address.guards.union(*(coordinate.guards for coordinate in result)))

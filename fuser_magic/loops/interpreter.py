@@ -20,6 +20,7 @@ from fuser_magic.loops.ir import (
     Argument,
     Block,
     Buffer,
+    CheckFinite,
     Flag,
     Fold,
     For,
@@ -32,7 +33,6 @@ from fuser_magic.loops.ir import (
     Position,
     Store,
     Value,
-    Watch,
     When,
 )
 from fuser_magic.symbolic import Atom, Compound, Index, Lane, Size
@@ -116,7 +116,7 @@ class _Interpreter:
                         self.run(body)
                 case When(condition, body):
                     self.run(body if self.values[condition].any() else [])
-                case Watch(value):
+                case CheckFinite(value):
                     self.status |= 0 if np.isfinite(self.values[value]).all() else ALARM
                 case Flag(condition, fault):
                     self.status |= int(self.values[condition].any()) << (fault + 1)

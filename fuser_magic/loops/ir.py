@@ -20,7 +20,7 @@ Mask: TypeAlias = tuple[Index, ...]
 Block: TypeAlias = list["Statement"]
 
 ALARM = 1
-"""The status bit that `Watch` sets. Bit `n + 1` stands for the kernel's fault `n`."""
+"""The status bit that `CheckFinite` sets. Bit `n + 1` stands for the kernel's fault `n`."""
 
 
 @dataclass(eq=False)
@@ -156,7 +156,7 @@ class When:
 
 
 @dataclass(eq=False)
-class Watch:
+class CheckFinite:
     """Raises the alarm if the value is not finite. It may also raise it for values near overflow."""
 
     value: Value
@@ -170,7 +170,7 @@ class Flag:
     fault: int
 
 
-Statement: TypeAlias = Value | Store | For | When | Watch | Flag | Barrier
+Statement: TypeAlias = Value | Store | For | When | CheckFinite | Flag | Barrier
 
 
 class Fault(NamedTuple):

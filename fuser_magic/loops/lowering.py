@@ -10,11 +10,11 @@ from functools import partial
 from fuser_magic.domains import Parallel
 from fuser_magic.graph.nodes import Node, Part, Scalar
 from fuser_magic.loops.accumulators import Accumulator
-from fuser_magic.loops.bounds import Cuts, LoopRange, Stretch
 from fuser_magic.loops.emitter import Emitter
 from fuser_magic.loops.expressions import Expression
-from fuser_magic.loops.indexing import Indexing, Place, Point, place_in_array
+from fuser_magic.loops.indexing import Address, Indexing, Point, address_in_array
 from fuser_magic.loops.ir import BEGIN, END, Buffer, Kernel, Phase, Value
+from fuser_magic.loops.partitioning import LoopRange, Partition, Partitions
 from fuser_magic.loops.phases import in_phases
 from fuser_magic.loops.pruning import without_unread_scratch
 from fuser_magic.schedule.core.nesting import Nest, SharedLoop
@@ -47,7 +47,7 @@ class _Lowering:
         points = {stage: product(axis.extent for axis in stage.tensor.axes).value for stage in nest.stages}
         most = max(points.values(), default=0)
         self.busiest = {stage for stage in points if points[stage] * 4 > most and not stage.tensor.combines_partials}
-        self.in_rare_stretch = False
+        self.in_edge = False
         self.tasks = ONE  # of the phase that is being written
 
     def kernel(self) -> Kernel:
@@ -121,24 +121,24 @@ class _Lowering:
                 with emitter.unrolled(counter, value):
                     body()
             return
-        whole = Stretch(ZERO, size)
+        whole = Partition(ZERO, size)
         if parallel.divides_tasks:
-            whole = Stretch(BEGIN.index, END.index + size - self.tasks)
+            whole = Partition(BEGIN.index, END.index + size - self.tasks)
         elif axis is self.indexing[stage].rolling:
             later = emitter.resolve(indicator(self.counters[stage][stage.position - 1].index))
-            whole = Stretch(later * (size - 1), size)
+            whole = Partition(later * (size - 1), size)
         unrolled = {
             inner
             for member in stages
             for inner, inner_axis in zip(self.counters[member], member.loops)
             if member.parallel_type(inner_axis) is Parallel.UNROLL
         }
-        may_peel = may_peel and not self.in_rare_stretch
+        may_peel = may_peel and not self.in_edge
         in_any_order = may_peel and not any(member.rolls and member.position == depth + 1 for member in stages)
         choices = [c for member in stages for c in self.expressions[member].choices] if in_any_order else []
         peel = may_peel and self._is_worth_peeling(stages)
-        self._stretches(
-            counter, LoopRange(emitter, counter, unrolled).cut(whole, guards, choices, peel), parallel, body
+        self._partitions(
+            counter, LoopRange(emitter, counter, unrolled).partition(whole, guards, choices, peel), parallel, body
         )
 
     def _is_worth_peeling(self, stages: Sequence[Stage]) -> bool:
@@ -146,26 +146,26 @@ class _Lowering:
         cost = sum(self.expressions[stage].cost * stage.unrolled_copies for stage in stages)
         return cost < self.peel_below and not self.busiest.isdisjoint(stages)
 
-    def _stretches(self, counter: Variable, cuts: Cuts, parallel: Parallel, body: Callable[[], None]) -> None:
-        """The gaps between clean stretches share one copy of the body, which tests everything."""
-        for stretch in cuts.clean:
-            with self.emitter.loop(counter, stretch.start, stretch.stop, parallel, stretch.proven):
+    def _partitions(self, counter: Variable, parts: Partitions, parallel: Parallel, body: Callable[[], None]) -> None:
+        """The edges between steady stretches share one copy of the body, which tests everything."""
+        for part in parts.steady:
+            with self.emitter.loop(counter, part.start, part.stop, parallel, part.proven):
                 body()
-        if not cuts.gaps:
+        if not parts.edges:
             return
-        was_rare, self.in_rare_stretch = self.in_rare_stretch, True
+        was_rare, self.in_edge = self.in_edge, True
         with contextlib.ExitStack() as loops:
-            start, stop, proven = cuts.gaps[0]
-            if len(cuts.gaps) > 1:
-                gap = Variable(f"{counter}_gap", Index.of(len(cuts.gaps)))
-                loops.enter_context(self.emitter.loop(gap, ZERO, gap.extent, Parallel.SERIAL, ()))
-                for number, (earlier, later) in enumerate(itertools.pairwise(cuts.gaps)):
-                    is_past = indicator(gap.index - number)
+            start, stop, proven = parts.edges[0]
+            if len(parts.edges) > 1:
+                edge = Variable(f"{counter}_edge", Index.of(len(parts.edges)))
+                loops.enter_context(self.emitter.loop(edge, ZERO, edge.extent, Parallel.SERIAL, ()))
+                for number, (earlier, later) in enumerate(itertools.pairwise(parts.edges)):
+                    is_past = indicator(edge.index - number)
                     start += is_past * (later.start - earlier.start)
                     stop += is_past * (later.stop - earlier.stop)
             loops.enter_context(self.emitter.loop(counter, start, stop, parallel, proven))
             body()
-        self.in_rare_stretch = was_rare
+        self.in_edge = was_rare
 
     def _compute(self, stage: Stage) -> None:
         indexing, accumulator = self.indexing[stage], self.accumulators.get(stage)
@@ -189,14 +189,14 @@ class _Lowering:
     def _write(self, stage: Stage, value: Value) -> None:
         indexing, tensor = self.indexing[stage], stage.tensor
         if stage in self.buffers:
-            self.emitter.store(self.buffers[stage], indexing.own_place, value)
+            self.emitter.store(self.buffers[stage], indexing.address_in_buffer, value)
         else:
-            self.emitter.store(self.arrays[tensor], indexing.place_in_result, value)
+            self.emitter.store(self.arrays[tensor], indexing.address_in_result, value)
 
-    def _locate(self, reader: Stage, tensor: Tensor, point: Point) -> tuple[Buffer, Place]:
+    def _locate(self, reader: Stage, tensor: Tensor, point: Point) -> tuple[Buffer, Address]:
         if (stage := self.stage_of.get(tensor)) in self.buffers:
-            return self.buffers[stage], self.indexing[stage].place_read_by(self.indexing[reader], point)
-        return self.arrays[tensor], place_in_array(point, tensor.strides or ())
+            return self.buffers[stage], self.indexing[stage].address_read_by(self.indexing[reader], point)
+        return self.arrays[tensor], address_in_array(point, tensor.strides or ())
 
 
 def _arguments(tensors: Iterable[Tensor]) -> dict[Tensor, Buffer]:

@@ -12,6 +12,7 @@ from fuser_magic.loops.ir import (
     Argument,
     Block,
     Buffer,
+    CheckFinite,
     Flag,
     Fold,
     For,
@@ -24,7 +25,6 @@ from fuser_magic.loops.ir import (
     Position,
     Store,
     Value,
-    Watch,
     When,
 )
 
@@ -78,8 +78,8 @@ class _Printer:
                 case When(condition, body):
                     yield f"{indent}if {self.name(condition)}:"
                     yield from self.block(body, indent + "    ")
-                case Watch(value):
-                    yield f"{indent}watch({self.name(value)})"
+                case CheckFinite(value):
+                    yield f"{indent}check_finite({self.name(value)})"
                 case Flag(condition, fault):
                     yield f"{indent}flag({fault}, {self.name(condition)})"
 

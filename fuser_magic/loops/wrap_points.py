@@ -17,19 +17,19 @@ def wrap_point_of(index: Index) -> WrapPoint | None:
     """A roll wraps at the end of its axis, and a reshape at the end of each row."""
     if index.lanes == 1:
         return None
-    jumps = {atom for atom in index.atoms() if isinstance(atom, Compound) and _is_discontinuous(atom)}
-    if len(jumps) != 1:
+    wraps = {atom for atom in index.atoms() if isinstance(atom, Compound) and _is_discontinuous(atom)}
+    if len(wraps) != 1:
         return None
-    (jump,) = jumps
-    if isinstance(jump, Indicator):
-        guard, before, after = jump.guard, Index.of(1), Index.of(0)
+    (wrap,) = wraps
+    if isinstance(wrap, Indicator):
+        guard, before, after = wrap.guard, Index.of(1), Index.of(0)
     else:
-        lane = next(variable for variable in jump.variables if isinstance(variable, Lane))
-        if jump.left.slope(lane) != 1 or jump.right.value < lane.count:
+        lane = next(variable for variable in wrap.variables if isinstance(variable, Lane))
+        if wrap.left.slope(lane) != 1 or wrap.right.value < lane.count:
             return None
-        before = jump.left.substitute({lane: 0}) // jump.right
-        guard, after = (before + 1) * jump.right - jump.left, before + 1
-    return WrapPoint(guard, *(index.rewritten({jump: side}.get) for side in (before, after)))  # type: ignore[arg-type]
+        before = wrap.left.substitute({lane: 0}) // wrap.right
+        guard, after = (before + 1) * wrap.right - wrap.left, before + 1
+    return WrapPoint(guard, *(index.rewritten({wrap: side}.get) for side in (before, after)))  # type: ignore[arg-type]
 
 
 def _is_discontinuous(atom: Compound) -> bool:

@@ -116,7 +116,7 @@ def lstm_cell(t, array, rows, width):
     i, f, g, o = (gates[:, k * width : (k + 1) * width] for k in range(4))
     i, f, o = (1 / (1 + (-gate).exp()) for gate in (i, f, o))
     c_next = f * array(rows, width, dtype=F32) + i * g.tanh()
-    return {"state": t.join([o * c_next.tanh(), c_next], 1)}
+    return {"state": t.concat([o * c_next.tanh(), c_next], 1)}
 
 
 @example(1, (70,), (2500,))
@@ -251,7 +251,7 @@ def costly_row(t, array, rows, columns):
     return {"y": array(columns).exp().sin() * array(rows, columns)}
 
 
-# ---- views of computed values, joins and lookups
+# ---- views of computed values, concats and gathers
 
 
 @example(1, (203,), (300_001,))
@@ -277,20 +277,20 @@ def block_sums(t, array, blocks, length):
 
 
 @example(1, (18, 19, 37), (70, 31, 129))
-def work_after_a_join(t, array, first, second, columns):
-    return {"y": t.join([array(first, columns) + 1, array(second, columns) * 2], 0).square().sum(1)}
+def work_after_a_concat(t, array, first, second, columns):
+    return {"y": t.concat([array(first, columns) + 1, array(second, columns) * 2], 0).square().sum(1)}
 
 
 @example(1, (18, 150), (200, 301))
 def roll_diff_and_pad(t, array, rows, columns):
     u = filled(rows, columns)
-    padded = t.join([t.full((rows, 1), np.float64(0)), t.input(u[:, 1:]) - t.input(u[:, :-1])], 1)
+    padded = t.concat([t.full((rows, 1), np.float64(0)), t.input(u[:, 1:]) - t.input(u[:, :-1])], 1)
     whole = t.input(u)
     return {"y": whole.roll(1, 0) + whole.roll(-2, 1) + padded}
 
 
 def _colours(t, x, y):
-    return t.join([(x * y)[:, :, None], (x - y)[:, :, None], t.full((*x.shape, 1), np.float64(1))], 2)
+    return t.concat([(x * y)[:, :, None], (x - y)[:, :, None], t.full((*x.shape, 1), np.float64(1))], 2)
 
 
 @example(1, (18, 19), (200, 301))
@@ -307,24 +307,24 @@ def allocate_then_fill(t, array, *shape):
 def stacked_rows(t, array, n):
     s = filled(3, n)
     x, y, z = map(t.input, s)
-    return {"next": t.input(s) + 0.01 * t.join([v[None] for v in (10 * (y - x), x * (28 - z) - y, x * y - z)], 0)}
+    return {"next": t.input(s) + 0.01 * t.concat([v[None] for v in (10 * (y - x), x * (28 - z) - y, x * y - z)], 0)}
 
 
 @example(1, (23, 37), (1000, 1000))
 def new_interior(t, array, *shape):
     old = array(*shape) * 2
-    middle = t.join([old[1:-1, :1], old[2:, 1:-1] + old[:-2, 1:-1], old[1:-1, -1:]], 1)
-    return {"new": t.join([old[:1], middle, old[-1:]], 0)}
+    middle = t.concat([old[1:-1, :1], old[2:, 1:-1] + old[:-2, 1:-1], old[1:-1, -1:]], 1)
+    return {"new": t.concat([old[:1], middle, old[-1:]], 0)}
 
 
 @example(1, (203,), (90_001,))
 def table_lookup(t, array, n):
-    return {"y": array(256).lookup(t.input((filled(n) * 500).astype(np.int64) - 256)) * 2 + 1}
+    return {"y": array(256).gather(t.input((filled(n) * 500).astype(np.int64) - 256)) * 2 + 1}
 
 
 @example(2, (19, 37), (9001, 300))
 def embedding(t, array, n, width):
-    return {"y": array(50, width).exp().lookup(t.input((filled(n) * 50).astype(np.int64))) + 1}
+    return {"y": array(50, width).exp().gather(t.input((filled(n) * 50).astype(np.int64))) + 1}
 
 
 @example(1, (19, 37), (300, 400))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fuser_magic.fusion.groups import find_groups, single_group
-from fuser_magic.fusion.row_by_row import joined_by_rows
+from fuser_magic.fusion.row_by_row import merge_by_rows
 from fuser_magic.graph.layout import span
 from fuser_magic.loops.faults import with_checks
 from fuser_magic.loops.interpreter import interpret
@@ -19,7 +19,7 @@ def plan(graph, schedule=None, vector_bytes=64):
     if schedule:
         nests = [nest(schedule_by_hand(single_group(graph), schedule))]
     else:
-        nests = [nest(schedule_for_cpu(group, vector_bytes)) for group in joined_by_rows(find_groups(graph), {})]
+        nests = [nest(schedule_for_cpu(group, vector_bytes)) for group in merge_by_rows(find_groups(graph), {})]
     return [(nested, lower(nested)) for nested in nests]
 
 
@@ -29,17 +29,17 @@ def strided(node, strides):
 
 
 def run(trace, planned, checked=True):
-    """Returns each node's array, and the kinds of fault that were flagged, with "alarm" for that of a watch."""
+    """Returns each node's array, and the kinds of fault that were flagged, with "alarm" if a `CheckFinite` failed."""
     arrays, kinds = {**trace.arguments, **trace.targets}, set()
     for output in trace.graph.outputs:
         arrays.setdefault(output.node, strided(output.node, output.strides))
     for nested, kernel in planned:
         for node in {buffer.node for buffer in kernel.arrays} - arrays.keys():
             arrays[node] = strided(node, nested.schedule.group.strides[node])
-        checked = with_checks(kernel, checked=checked)
-        status = interpret(checked, arrays)
+        variant = with_checks(kernel, checked=checked)
+        status = interpret(variant, arrays)
         kinds |= {"alarm"} if status & ALARM else set()
-        kinds |= {fault.kind for bit, fault in enumerate(checked.faults) if status >> (bit + 1) & 1}
+        kinds |= {fault.kind for bit, fault in enumerate(variant.faults) if status >> (bit + 1) & 1}
     return arrays, kinds
 
 

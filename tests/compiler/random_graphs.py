@@ -33,7 +33,7 @@ class RandomGraph:
         steps = [self.unary, self.binary, self.binary, self.reduction, self.normalise, self.stencil, self.stencil]
         steps += [self.outer, self.transpose, self.slice]
         if all_kinds:
-            steps += [self.roll, self.join, self.join, self.pad, self.reshape, self.lookup, self.ramp]
+            steps += [self.roll, self.concat, self.concat, self.pad, self.reshape, self.gather, self.ramp]
         for _ in range(self.random.randint(1, 7)):
             value = self.random.choice(steps)(self.recent())
             if value is not None and value.node.size <= 2 * self.largest:
@@ -132,16 +132,16 @@ class RandomGraph:
         rolled = x.roll(self.random.choice((1, -1, 2, -5, 20, -40)), self.axis(x))
         return rolled / x if self.chance(0.5) else rolled
 
-    def join(self, x):
+    def concat(self, x):
         if not x.shape or (len(x.shape) < 3 and self.chance(0.3)):
             axis = self.random.randint(0, len(x.shape))
             pieces = [x, *(self.unary(x) for _ in range(self.random.choice((1, 2, 5))))]
-            return self.trace.join([piece[(*[slice(None)] * axis, None)] for piece in pieces], axis)
+            return self.trace.concat([piece[(*[slice(None)] * axis, None)] for piece in pieces], axis)
         axis, pieces = self.axis(x), [x]
         for _ in range(self.random.choice((1, 1, 2, 5))):
             shape = (*x.shape[:axis], self.random.choice((1, 3, 20, x.shape[axis])), *x.shape[axis + 1 :])
             pieces.append((1 / self.partner(shape)).broadcast(shape))
-        return self.trace.join(self.random.sample(pieces, len(pieces)), axis)
+        return self.trace.concat(self.random.sample(pieces, len(pieces)), axis)
 
     def pad(self, x):
         for axis in range(len(x.shape)):
@@ -149,7 +149,7 @@ class RandomGraph:
                 edge = self.trace.full(
                     (*x.shape[:axis], self.random.randint(1, 2), *x.shape[axis + 1 :]), np.float64(2)
                 )
-                x = self.trace.join([edge, x, edge], axis)
+                x = self.trace.concat([edge, x, edge], axis)
         return x
 
     def reshape(self, x):
@@ -159,13 +159,13 @@ class RandomGraph:
             rest //= shape[-1]
         return x.reshape(*shape, rest)
 
-    def lookup(self, table):
+    def gather(self, table):
         if not table.shape:
             return None
         self.has_lookup = True
         count = self.random.choice((1, 3, 21))
         extents = table.shape[: self.random.randint(1, len(table.shape))]
-        return table.lookup(*(self.trace.input(self.data.integers(-extent, extent, count)) for extent in extents))
+        return table.gather(*(self.trace.input(self.data.integers(-extent, extent, count)) for extent in extents))
 
     def ramp(self, x):
         if not x.shape:

@@ -55,13 +55,13 @@ def test_pieces_of_one_shape_share_a_loop_and_their_work():
     assert len(operations(kernel, "exp")) == 3 * len(innermost_loops(kernel))
 
 
-def test_a_join_along_a_tiny_axis_stores_interleaved():
+def test_a_concat_along_a_tiny_axis_stores_interleaved():
     first, *others = (s.index for s in innermost_loops(only_kernel("interleaved"))[0].body if isinstance(s, Store))
     assert sorted(abs((other - first).constant) for other in others) == [1, 2]
 
 
-@pytest.mark.parametrize("name", ["allocate_then_fill", "stacked_rows", "work_after_a_join"])
-def test_these_joins_choose_their_piece_with_no_test(name):
+@pytest.mark.parametrize("name", ["allocate_then_fill", "stacked_rows", "work_after_a_concat"])
+def test_these_concats_choose_their_piece_with_no_test(name):
     assert not [where for where in operations(only_kernel(name), "where") if not where.part_in_sum]
 
 
@@ -115,13 +115,13 @@ LONG_GRAPHS = {
     "stencil": lambda t, x: x[2:] + x[:-2] - x[1:-1],
     "rolls": lambda t, x: (x.roll(1, 1) + x) * 0.5,
     "reshapes": lambda t, x: (x * 2).transpose().reshape(*x.shape),
-    "joins": lambda t, x: t.join([x[:, :1], x[:, 1:] * 2], 1) + 1,
+    "concats": lambda t, x: t.concat([x[:, :1], x[:, 1:] * 2], 1) + 1,
     "norms": lambda t, x: x / x.sum(1, keepdims=True),
 }
 
 
 @pytest.mark.parametrize("kind", LONG_GRAPHS)
-def test_the_work_inlined_grows_in_step_with_the_graph(kind):
+def test_the_work_inlined_grows_linearly_with_the_graph(kind):
     def repeated(t, x):
         for _ in range(400):
             x = LONG_GRAPHS[kind](t, x)
@@ -129,7 +129,9 @@ def test_the_work_inlined_grows_in_step_with_the_graph(kind):
 
     graph = traced(repeated, (900, 20)).graph
     groups = find_groups(graph)
-    inlined = sum(len(ways) for g in groups for stage in g.space.dims for ways in g.space.reach[stage].inlined.values())
+    inlined = sum(
+        len(ways) for g in groups for stage in g.space.dims for ways in g.space.bodies[stage].inlined.values()
+    )
     assert inlined < 20 * len(graph.nodes)
     assert len(groups) <= (1 if kind in ("chain", "inputs") else 140)
     assert len(groups) > 1 or plan(graph)
@@ -162,28 +164,28 @@ def test_writes_that_read_across_each_other_use_a_temporary():
     assert len(check(trace.finish())) == 2
 
 
-def test_a_view_of_a_join_keeps_only_the_pieces_that_it_touches():
+def test_a_view_of_a_concat_keeps_only_the_pieces_that_it_touches():
     trace = Trace()
     a, b, c = (trace.input(filled(extent)) for extent in (5, 6, 7))
-    joined = trace.join([trace.join([a, b], 0), c], 0)
-    assert joined.node.operands == (a.node, b.node, c.node)
-    assert joined[5:11].node is b.node
-    assert joined[12].node is c[1].node
-    assert isinstance(joined[::-4].node, Concat)
-    check(trace.finish(y=joined[::-4] + 1, z=joined[3:12]))
+    whole = trace.concat([trace.concat([a, b], 0), c], 0)
+    assert whole.node.operands == (a.node, b.node, c.node)
+    assert whole[5:11].node is b.node
+    assert whole[12].node is c[1].node
+    assert isinstance(whole[::-4].node, Concat)
+    check(trace.finish(y=whole[::-4] + 1, z=whole[3:12]))
 
 
 def test_empty_pieces_are_not_stored():
     trace = Trace()
     x = trace.input(filled(30))
-    gap = Traced(trace, trace.builder.empty((20,), x.node.dtype), np.full(20, 55.0))  # what `run` fills arrays with
-    assert isinstance(gap[2:].node, Empty)
-    assert len(check(trace.finish(y=trace.join([gap, x + 1], 0), nothing=gap))) == 1
+    unset = Traced(trace, trace.builder.empty((20,), x.node.dtype), np.full(20, 55.0))  # what `run` fills arrays with
+    assert isinstance(unset[2:].node, Empty)
+    assert len(check(trace.finish(y=trace.concat([unset, x + 1], 0), nothing=unset))) == 1
 
 
-def test_a_join_of_many_long_pieces_is_stored_before_it_is_read():
+def test_a_concat_of_many_long_pieces_is_stored_before_it_is_read():
     def doubled(t, *pieces):
-        return t.join(pieces, 0) * 2
+        return t.concat(pieces, 0) * 2
 
     assert len(check(traced(doubled, *[(extent,) for extent in range(20, 26)]))) == 2
 
@@ -198,22 +200,22 @@ def faults_of(trace):
 
 
 @pytest.mark.parametrize(("index", "faults"), [(29, set()), (-30, set()), (30, {"error"}), (-31, {"error"})])
-def test_a_lookup_out_of_range_flags_an_error(index, faults):
+def test_a_gather_out_of_range_flags_an_error(index, faults):
     indices = np.zeros(37, np.int64)
     indices[-1] = index
-    assert faults_of(traced(lambda t, table: table.lookup(t.input(indices)), (30,))) == faults
+    assert faults_of(traced(lambda t, table: table.gather(t.input(indices)), (30,))) == faults
 
 
 @pytest.mark.parametrize(
     ("function", "fault"),
     [
-        (lambda t, x: t.join([1 / (x - x), x], 0) + 1, "divide"),
+        (lambda t, x: t.concat([1 / (x - x), x], 0) + 1, "divide"),
         (lambda t, x: (-x).sqrt().roll(3, 0), "invalid"),
         (lambda t, x: (x * 1e308).sum(), "over"),
         (lambda t, x: (x * 1e4).exp().apply("minimum", 1).sum(), "over"),
     ],
 )
-def test_real_faults_raise_the_alarm_and_are_diagnosed(function, fault):
+def test_real_faults_raise_the_alarm_and_are_classified(function, fault):
     with np.errstate(all="ignore"):
         trace = traced(function, (150,))
     assert faults_of(trace) == {fault}

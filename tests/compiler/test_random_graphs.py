@@ -69,7 +69,7 @@ def test_the_automatic_scheduler_gives_numpys_values():
         for nested, _ in check_seed(seed, True, None, compiled=len(examples) > 150 or seed % 4 == 0):
             kinds.update({type(node).__name__ for node in nested.schedule.group.nodes})
     print(dict(kinds))
-    assert {"Reduce", "View", "Reshape", "Roll", "Join", "Part", "Lookup", "Iota", "Write"} <= kinds.keys()
+    assert {"Reduce", "View", "Reshape", "Roll", "Concat", "Part", "Gather", "Iota", "Write"} <= kinds.keys()
 
 
 @pytest.mark.parametrize("seed", [990, 3236, 4598, 7074])

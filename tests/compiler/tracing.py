@@ -40,7 +40,7 @@ class Trace:
     def iota(self, extent):
         return Traced(self, self.builder.iota(extent), np.arange(extent))
 
-    def join(self, pieces, axis):
+    def concat(self, pieces, axis):
         node = self.builder.concat([piece.node for piece in pieces], axis)
         return Traced(self, node, np.concatenate([piece.value for piece in pieces], axis))
 
@@ -167,7 +167,7 @@ class Traced:
     def roll(self, shift, axis):
         return self._next(self.builder.roll(self.node, shift, axis), np.roll(self.value, shift, axis))
 
-    def lookup(self, *indices):
+    def gather(self, *indices):
         node = self.builder.gather(self.node, [index.node for index in indices])
         wrapped = tuple(index.value % extent for index, extent in zip(indices, self.shape))
         return self._next(node, self.value[wrapped])

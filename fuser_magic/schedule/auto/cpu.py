@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from fuser_magic.domains import IterDomain, Parallel
-from fuser_magic.fusion.costs import CACHED_BYTES, cost_behind
+from fuser_magic.fusion.costs import CACHED_BYTES, cost_inlined
 from fuser_magic.fusion.groups import Group
 from fuser_magic.fusion.space import Dim, LoopSpace
 from fuser_magic.graph.nodes import TINY, Elementwise, Node, View
@@ -51,9 +51,9 @@ def apply_tiling(propagator: Propagator, space: LoopSpace, tiling: Tiling) -> No
         if dim is not None
     }
     for stage in sorted(space.dims, key=lambda stage: len(space.all_dims(stage)))[::-1]:
-        if (reference := tensors[stage]) not in propagator.settled:
+        if (reference := tensors[stage]) not in propagator.scheduled:
             _transform(reference, [dims.get(axis) for axis in reference.axes], tiling)
-            propagator.spread([reference], partial(_lines_up, space, dims))
+            propagator.propagate([reference], partial(_lines_up, space, dims))
 
 
 def _lines_up(space: LoopSpace, dims: dict[IterDomain, Dim], tensor: Tensor, origins: Origins) -> bool:
@@ -125,7 +125,7 @@ def _reduce_in_levels(tensor: Tensor, tiling: Tiling) -> None:
 def _choose_buffers(schedule: Schedule, space: LoopSpace, tiling: Tiling) -> None:
     """Keeps the values that cost more to compute again than to load, where the buffer stays in cache."""
     stored = {*space.dims, *schedule.group.sources}
-    computed = dict.fromkeys(node for stage in space.dims for node in space.reach[stage].inlined)
+    computed = dict.fromkeys(node for stage in space.dims for node in space.bodies[stage].inlined)
     repeated = {  # such as exp(row) in exp(row) * matrix
         operand.operands[0] if isinstance(operand, View) and operand.size == operand.operands[0].size else operand
         for node in computed
@@ -143,17 +143,17 @@ def _choose_buffers(schedule: Schedule, space: LoopSpace, tiling: Tiling) -> Non
         by_row = size <= CACHED_BYTES * rows
         if (ahead or by_row) and isinstance(node, Elementwise):
             least = _WORTH_KEEPING_AHEAD if ahead and _varies_by_lane(node, space, tiling) else _WORTH_KEEPING
-            if cost_behind(node, stored) > least:
+            if cost_inlined(node, stored) > least:
                 tensor.may_persist = by_row
-                tensor.has_own_loops |= ahead
+                tensor.is_stage |= ahead
 
 
 def _varies_by_lane(node: Node, space: LoopSpace, tiling: Tiling) -> bool:
     """Along a vector axis that has a loop, out of which nothing could then hoist it."""
     vector = tiling.pieces[-1].run
     return space.volume(vector) > TINY and any(
-        axis_index and dims[axis_index.axis] in vector
+        entry and dims[entry.axis] in vector
         for stage, dims in space.dims.items()
-        for index_map in space.reach[stage].inlined.get(node, ())
-        for axis_index in index_map
+        for index_map in space.bodies[stage].inlined.get(node, ())
+        for entry in index_map
     )

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from fuser_magic.domains import Parallel
 from fuser_magic.fusion.costs import CACHED_BYTES
-from fuser_magic.fusion.space import Access, Dim, LoopSpace
+from fuser_magic.fusion.space import ArrayAccess, Dim, LoopSpace
 from fuser_magic.graph.nodes import TINY, Node, Reduce
 from fuser_magic.schedule.auto.families import family_of
 from fuser_magic.schedule.core.rules import LONGEST_PLAIN_SUM
@@ -26,7 +26,7 @@ _COST_OF_TOTALS = 12
 _MANY_ACCESSES = 12
 _STRIP_BYTES = 8192  # of the columns whose totals stay in the first-level cache
 _PERSISTENT_BYTES = 1 << 19
-_CROSSWISE_ROWS = 8
+_TRANSPOSED_ROWS = 8
 _TILE_ROWS, _TILE_COLUMNS = 128, 512
 
 
@@ -49,23 +49,23 @@ class Tiling:
 
 
 def choose_tiling(space: LoopSpace, vector_bytes: int) -> Tiling:
-    return _Chooser(space, vector_bytes).tiling()
+    return _CpuTiler(space, vector_bytes).tiling()
 
 
 def coalesce(space: LoopSpace) -> list[Run]:
     def follows(outer: Dim, inner: Dim) -> bool:
         roles = ({dim in space.kept(s) for dim in (outer, inner) if dim in space.all_dims(s)} for s in space.dims)
         together = all((outer in space.all_dims(s)) == (inner in space.all_dims(s)) for s in space.dims)
-        gapless = all(
+        contiguous = all(
             inner not in access.partial
             and access.strides.get(outer, 0) == access.strides.get(inner, 0) * space.extents[inner]
             for access in space.accesses
         )
-        unbroken = space.broken.isdisjoint((outer, inner)) and outer != space.rows
-        return together and gapless and unbroken and all(len(role) <= 1 for role in roles)
+        continuous = space.discontinuous_dims.isdisjoint((outer, inner)) and outer != space.rows
+        return together and contiguous and continuous and all(len(role) <= 1 for role in roles)
 
     runs: list[Run] = []
-    for dim in sorted(range(len(space.extents)), key=lambda dim: -space.spread[dim]):
+    for dim in sorted(range(len(space.extents)), key=lambda dim: -space.log_strides[dim]):
         if runs and follows(runs[-1][-1], dim):
             runs[-1] += (dim,)
         else:
@@ -73,13 +73,13 @@ def coalesce(space: LoopSpace) -> list[Run]:
     return runs
 
 
-class _Chooser:
+class _CpuTiler:
     def __init__(self, space: LoopSpace, vector_bytes: int) -> None:
         self.space = space
         self.runs = coalesce(space)
         self.stages = list(space.dims)
         self.reductions = [stage for stage in self.stages if isinstance(stage, Reduce)]
-        computed = [node for stage in self.stages for node in space.reach[stage].inlined]
+        computed = [node for stage in self.stages for node in space.bodies[stage].inlined]
         self.itemsize = max(max(node.dtype.itemsize for node in (stage, *stage.operands)) for stage in computed)
         self.itemsize = max(self.itemsize, 4 if any(node.dtype.kind == "f" for node in computed) else 1)
         self.register_lanes = vector_bytes // self.itemsize
@@ -88,34 +88,34 @@ class _Chooser:
         if not self.runs:
             return Tiling("pointwise", (), 0, splits_reduction=False)
         vector = min(reversed(self.runs), key=self._cost_of_vectorising) if self.runs[1:] else self.runs[0]
-        crosswise = self._crosswise_run(vector)
-        if crosswise and not self.reductions and self._is_outer(crosswise) and self._is_outer(vector):
-            return self._transposed(vector, crosswise)
+        transposed = self._transposed_run(vector)
+        if transposed and not self.reductions and self._is_outer(transposed) and self._is_outer(vector):
+            return self._transposed(vector, transposed)
         unrolled = self._unrolled(vector)
         order = self._order(vector, unrolled)
-        crosswise = None if unrolled else crosswise
-        lanes = min(self.register_lanes, 16) if crosswise else self._lanes(vector, unrolled)
+        transposed = None if unrolled else transposed
+        lanes = min(self.register_lanes, 16) if transposed else self._lanes(vector, unrolled)
         strip = self._strip(vector, order, lanes)
-        split_dims = self._swept_run(order, vector, lanes * strip)
+        split = self._run_to_split(order, vector, lanes * strip)
 
         factors: dict[Run, list[int]] = {run: [] for run in self.runs}
         for run in self._blocked_runs(order, vector, lanes):
             factors[run] = [BLOCK]
-        if split_dims:
-            factors[split_dims] = self._chunk_of(split_dims, order, vector, lanes)
-        if crosswise:  # a few of its rows go inside the vector loop, and use up each cache line of a transposed array
-            factors[crosswise].append(_CROSSWISE_ROWS)
-        is_one_strip = split_dims and self._extent(vector) <= strip * lanes
+        if split:
+            factors[split] = self._chunk_of(split, order, vector, lanes)
+        if transposed:  # a few of its rows go inside the vector loop, and use up each cache line of a transposed array
+            factors[transposed].append(_TRANSPOSED_ROWS)
+        is_one_strip = split and self._extent(vector) <= strip * lanes
         factors[vector] += [strip, lanes] if strip > 1 and not is_one_strip else [lanes]
         pieces = {run: _pieces(run, factors[run]) for run in self.runs}
         lane = pieces[vector].pop()._replace(parallel=Parallel.VECTOR)
         within_strip = [pieces[vector].pop()] if strip > 1 else []
-        together = [pieces[crosswise].pop()] if crosswise else [pieces[run][0] for run in unrolled]
-        chunks = [pieces[split_dims].pop(0)] if split_dims else []
+        together = [pieces[transposed].pop()] if transposed else [pieces[run][0] for run in unrolled]
+        chunks = [pieces[split].pop(0)] if split else []
         loops = [*chunks, *(piece for run in order for piece in pieces[run]), *within_strip]
         loops += [piece._replace(parallel=Parallel.UNROLL) for piece in together]
-        threaded = 1 if split_dims else self._threaded(order, vector, strip)
-        return Tiling(family_of(self.space, self.runs), (*loops, lane), threaded, splits_reduction=bool(split_dims))
+        threaded = 1 if split else self._threaded(order, vector, strip)
+        return Tiling(family_of(self.space, self.runs), (*loops, lane), threaded, splits_reduction=bool(split))
 
     def _extent(self, run: Run) -> int:
         return self.space.volume(run)
@@ -126,7 +126,7 @@ class _Chooser:
     def _is_outer(self, run: Run) -> bool:
         return run[0] in self.space.outer
 
-    def _stride(self, access: Access, run: Run) -> int:
+    def _stride(self, access: ArrayAccess, run: Run) -> int:
         return abs(access.strides.get(run[-1], 0))
 
     def _unrolled(self, vector: Run) -> list[Run]:
@@ -136,7 +136,9 @@ class _Chooser:
             inside = not self._is_outer(run) or self.runs.index(run) > self.runs.index(vector)
             copies = max(self._copies(stage, (run, *chosen)) for stage in self.stages)
             fits = copies <= 64 and (copies <= 4 or self._added_code((run, *chosen)) <= _MOST_UNROLLED_COST)
-            chooses = run[0] in self.space.broken and copies <= 64  # unrolled, each copy computes only its own piece
+            chooses = (
+                run[0] in self.space.discontinuous_dims and copies <= 64
+            )  # unrolled, each copy computes only its own piece
             if run != vector and self._is_tiny(run) and ((inside and fits) or chooses):
                 chosen.insert(0, run)
         return sorted(chosen, key=self._rank)
@@ -150,7 +152,7 @@ class _Chooser:
         for stage in self.stages:
             totals = _COST_OF_TOTALS if self.space.volume(self.space.reduced(stage)) > LONGEST_PLAIN_SUM else 0
             kept = [run for run in unrolled if run[0] in self.space.kept(stage)]
-            total += (self._copies(stage, unrolled) - 1) * (self.space.reach[stage].cost + 1)
+            total += (self._copies(stage, unrolled) - 1) * (self.space.bodies[stage].cost + 1)
             total += (self._copies(stage, kept) - 1) * totals
         return total
 
@@ -181,10 +183,10 @@ class _Chooser:
         trips = {run: self._extent(run) for run in self.runs}
         lanes = min(self.register_lanes, self._extent(vector))
         trips[vector] = math.ceil(trips[vector] / lanes)
-        total = math.inf if self._is_tiny(vector) and vector[0] in self.space.broken else 0.0
+        total = math.inf if self._is_tiny(vector) and vector[0] in self.space.discontinuous_dims else 0.0
         for stage in self.stages:
             own = [run for run in self.runs if run[0] in self.space.all_dims(stage)]
-            total += math.prod(trips[run] for run in own) * (self.space.reach[stage].cost + 1)
+            total += math.prod(trips[run] for run in own) * (self.space.bodies[stage].cost + 1)
             if vector[0] in self.space.reduced(stage):
                 total += self.space.volume(self.space.kept(stage)) * 25  # to fold the lanes
         for access in self.space.accesses:
@@ -195,7 +197,7 @@ class _Chooser:
             total += math.prod(trips[run] for run in loops) * _access_cost(access, vector, lanes, together)
         return total
 
-    def _crosswise_run(self, vector: Run) -> Run | None:
+    def _transposed_run(self, vector: Run) -> Run | None:
         """The run that a large array is contiguous along, where that is not the vector run."""
         if self._is_tiny(vector):
             return None
@@ -206,16 +208,16 @@ class _Chooser:
                     return run
         return None
 
-    def _fits_cache(self, access: Access) -> bool:
+    def _fits_cache(self, access: ArrayAccess) -> bool:
         return self.space.volume(access.strides) * access.node.dtype.itemsize <= CACHED_BYTES
 
-    def _transposed(self, vector: Run, crosswise: Run) -> Tiling:
+    def _transposed(self, vector: Run, transposed: Run) -> Tiling:
         """Tiles that fit the cache, walked a few rows at a time, which are transposed in registers."""
         lanes = min(self.register_lanes, 16)
         rows = min(lanes, 8, max(2, 16 // self.itemsize))  # more rows are more streams than the prefetcher follows
-        tall = _TILE_ROWS if self._extent(crosswise) >= 16 * _TILE_ROWS else _TILE_ROWS // 2
-        down, across = _pieces(crosswise, [tall // rows, rows]), _pieces(vector, [_TILE_COLUMNS // lanes, lanes])
-        others = [Piece(run, 0, None) for run in self._order(vector, ()) if run not in (vector, crosswise)]
+        tall = _TILE_ROWS if self._extent(transposed) >= 16 * _TILE_ROWS else _TILE_ROWS // 2
+        down, across = _pieces(transposed, [tall // rows, rows]), _pieces(vector, [_TILE_COLUMNS // lanes, lanes])
+        others = [Piece(run, 0, None) for run in self._order(vector, ()) if run not in (vector, transposed)]
         outer = [piece for piece in others if self._is_outer(piece.run)]
         square = down[2]._replace(parallel=Parallel.UNROLL), across[2]._replace(parallel=Parallel.VECTOR)
         pieces = (*outer, down[0], across[0], *others[len(outer) :], down[1], across[1], *square)
@@ -237,25 +239,25 @@ class _Chooser:
         strip_bytes = 256 if rows * _STRIP_BYTES > _PERSISTENT_BYTES * 8 else 1024 if rows > 64 else _STRIP_BYTES
         return max(1, strip_bytes // (lanes * self.itemsize))
 
-    def _swept_run(self, order: Sequence[Run], vector: Run, width: int) -> Run | None:
+    def _run_to_split(self, order: Sequence[Run], vector: Run, width: int) -> Run | None:
         """The reduced run to cut into chunks, where the results alone are too few to keep threads busy."""
-        split_dims = [run for run in order if run[0] in self.space.split_dims]
-        if not split_dims:
+        reduced = [run for run in order if run[0] in self.space.split_dims]
+        if not reduced:
             return None
-        longest = max(split_dims, key=self._extent) if self._extent(split_dims[0]) < _ENOUGH_TASKS else split_dims[0]
+        longest = max(reduced, key=self._extent) if self._extent(reduced[0]) < _ENOUGH_TASKS else reduced[0]
         if not self.space.outer:
             return None if self._is_tiny(longest) else longest
         tasks = self.space.volume(self.space.outer) / (width if self._is_outer(vector) else 1)
         chunk = BLOCK * (_CHUNK * width if longest == vector else _CHUNK_OF_ROWS)
         return longest if tasks < _ENOUGH_TASKS and self._extent(longest) > 2 * chunk * max(1, tasks / 8) else None
 
-    def _chunk_of(self, split_dims: Run, order: Sequence[Run], vector: Run, lanes: int) -> list[int]:
+    def _chunk_of(self, split: Run, order: Sequence[Run], vector: Run, lanes: int) -> list[int]:
         """The more work lies behind each term, the fewer make a task."""
-        within = [run for run in order if run != split_dims and not self._is_outer(run)]
+        within = [run for run in order if run != split and not self._is_outer(run)]
         vectors = math.prod(map(self._extent, within)) / (lanes if vector in within else 1)
         if vectors >= _CHUNK_OF_ROWS * BLOCK:
             return []
-        return [BLOCK] if vectors >= _CHUNK_OF_ROWS else [_CHUNK if split_dims == vector else _CHUNK_OF_ROWS, BLOCK]
+        return [BLOCK] if vectors >= _CHUNK_OF_ROWS else [_CHUNK if split == vector else _CHUNK_OF_ROWS, BLOCK]
 
     def _blocked_runs(self, order: Sequence[Run], vector: Run, lanes: int) -> Iterable[Run]:
         for stage in filter(is_float_sum, self.reductions):
@@ -283,7 +285,7 @@ def _pieces(run: Run, factors: Sequence[int]) -> list[Piece]:
     return [Piece(run, level, extent) for level, extent in enumerate((None, *factors))]
 
 
-def _access_cost(access: Access, vector: Run, lanes: int, together: int) -> float:
+def _access_cost(access: ArrayAccess, vector: Run, lanes: int, together: int) -> float:
     stride = abs(access.strides.get(vector[-1], 0))
     if stride <= 1:
         return 1

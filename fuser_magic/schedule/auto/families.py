@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fuser_magic.fusion.space import Dim, LoopSpace
-from fuser_magic.fusion.stages import Reach
+from fuser_magic.fusion.stages import StageBody
 from fuser_magic.graph.nodes import Node, Reduce
 
 
 def family_of(space: LoopSpace, runs: Sequence[tuple[Dim, ...]]) -> str:
     reductions = [stage for stage in space.dims if isinstance(stage, Reduce)]
     if not reductions:
-        return "stencil" if any(_reads_neighbours(space.reach[stage]) for stage in space.dims) else "pointwise"
+        return "stencil" if any(_reads_neighbours(space.bodies[stage]) for stage in space.dims) else "pointwise"
     if any(_reduces_a_result(space, stage) for stage in reductions):
         return "nested reduction"
     if space.persistent_dims:
@@ -23,11 +23,10 @@ def family_of(space: LoopSpace, runs: Sequence[tuple[Dim, ...]]) -> str:
     return "inner reduction" if runs[-1][0] in space.reduced(reductions[0]) else "outer reduction"
 
 
-def _reads_neighbours(reach: Reach) -> bool:
-    ways = Counter(node for node, _ in reach.reads)
+def _reads_neighbours(body: StageBody) -> bool:
+    ways = Counter(node for node, _ in body.reads)
     return any(
-        ways[node] > 1 and any(axis_index and not axis_index.whole for axis_index in index_map)
-        for node, index_map in reach.reads
+        ways[node] > 1 and any(entry and not entry.whole for entry in index_map) for node, index_map in body.reads
     )
 
 

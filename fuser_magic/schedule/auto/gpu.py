@@ -35,7 +35,7 @@ def schedule_for_gpu(group: Group) -> Schedule:
         apply_tiling(propagator, space, chosen.tiling)
     if tilings[0].tiling.splits_reduction:
         for stage in group.space.dims:
-            _sweep_in_blocks(schedule.by_node[stage], group.space, tilings[0])
+            _split_reduction(schedule.by_node[stage], group.space, tilings[0])
     return schedule
 
 
@@ -58,33 +58,33 @@ def _with_rows_held(group: Group, chosen: GpuTiling) -> Schedule | None:
         if tensor.is_source or isinstance(node, Elementwise):
             (_cached(tensor, "row") if tensor.is_source else tensor).may_persist = True
     apply_tiling(Propagator(schedule), group.space, chosen.tiling)
-    held = [stage.tensor.node for stage in find_stages(schedule) if not stage.tensor.has_own_loops]
+    held = [stage.tensor.node for stage in find_stages(schedule) if not stage.tensor.is_stage]
     most_alive = sum(sorted(max(node.dtype.itemsize, 4) for node in held)[-2:]) if len(held) <= 3 else 4 * len(held)
     return schedule if most_alive * chosen.held_per_thread <= _MOST_HELD_BYTES else None
 
 
 def _transposed(group: Group, chosen: GpuTiling) -> Schedule | None:
-    """Arrays that lie crosswise go through a tile in shared memory, which the block reads and writes by rows."""
+    """Arrays that lie transposed go through a tile in shared memory, which the block reads and writes by rows."""
     schedule, space = _new_schedule(group, chosen), group.space
     down, across = (piece.run[-1] for piece in chosen.tiling.pieces[-2:])
-    crosswise = [
+    transposed = [
         schedule.by_node[node]
         for node, dims in _whole_and_read_one_way(space)
         if (strides := dict(zip(dims, map(abs, _strides_in_memory(node, group))))) and strides[down] < strides[across]
     ]
     references = [schedule.by_node[stage] for stage in space.dims]
-    crosswise = [t for t in crosswise if not any(operand in crosswise for operand, _ in t.operands)]
-    if not crosswise:
+    transposed = [t for t in transposed if not any(operand in transposed for operand, _ in t.operands)]
+    if not transposed:
         return None
-    tiles = [_cached(tensor, "tile") for tensor in crosswise[:_MOST_TILES]]
+    tiles = [_cached(tensor, "tile") for tensor in transposed[:_MOST_TILES]]
     apply_tiling(Propagator(schedule), space, chosen.tiling)  # [I/32 * J/32, 32, 32]
     for tile in tiles:
         tile.reorder({-1: -2})
     for tensor in *tiles, *references:  # [I/32 * J/32, 4, 8, 32]
         tensor.split(-2, THREADS // TILE).parallelize(-2, Parallel.THREAD_Y).parallelize(-1, Parallel.THREAD_X)
     propagator = Propagator(schedule)
-    propagator.settled.update(tiles)
-    propagator.spread(references)
+    propagator.scheduled.update(tiles)
+    propagator.propagate(references)
     return schedule
 
 
@@ -93,18 +93,18 @@ def _strides_in_memory(node: Node, group: Group) -> tuple[int, ...]:
         return group.strides[node]
     if not (isinstance(node, View) and node.operands[0] in group.sources):
         return ()
-    picked = list(zip(node.view_map, group.strides[node.operands[0]]))
-    return tuple(sum(p.step * stride for p, stride in picked if p.axis == axis) for axis in range(len(node.shape)))
+    entries = list(zip(node.view_map, group.strides[node.operands[0]]))
+    return tuple(sum(p.step * stride for p, stride in entries if p.axis == axis) for axis in range(len(node.shape)))
 
 
 def _whole_and_read_one_way(space: LoopSpace) -> Iterator[tuple[Node, tuple[Dim | None, ...]]]:
     """The nodes that span the loops, and whose axes are the same dimensions to every stage that uses them."""
     ways: dict[Node, set[tuple[Dim | None, ...]]] = {}
     for stage, dims in space.dims.items():
-        reach = space.reach[stage]
+        body = space.bodies[stage]
         for node, index_map in (
-            *reach.reads,
-            *((n, index_map) for n, paths in reach.inlined.items() for index_map in paths),
+            *body.reads,
+            *((n, index_map) for n, paths in body.inlined.items() for index_map in paths),
         ):
             if node not in space.dims:
                 ways.setdefault(node, set()).add(tuple(dims[k.axis] if k and k.whole else None for k in index_map))
@@ -129,7 +129,7 @@ def _cached(tensor: Tensor, suffix: str) -> Tensor:
     return copy
 
 
-def _sweep_in_blocks(tensor: Tensor, space: LoopSpace, chosen: GpuTiling) -> None:
+def _split_reduction(tensor: Tensor, space: LoopSpace, chosen: GpuTiling) -> None:
     """Each block reduces one chunk. A second stage then folds their totals, always in the same order."""
     in_grid = sum(piece.run[0] in space.all_dims(tensor.node) for piece in chosen.grid)
     if chosen.grid[0].run[0] not in space.reduced(tensor.node):

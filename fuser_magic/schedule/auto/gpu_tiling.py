@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from fuser_magic.domains import Parallel
-from fuser_magic.fusion.space import Access, LoopSpace
+from fuser_magic.fusion.space import ArrayAccess, LoopSpace
 from fuser_magic.graph.nodes import TINY, Reduce
 from fuser_magic.schedule.auto.cpu_tiling import Piece, Run, Tiling, coalesce
 from fuser_magic.schedule.auto.families import family_of
@@ -32,26 +32,26 @@ class GpuTiling:
 
 def choose_gpu_tiling(space: LoopSpace, *, flat: bool, may_transpose: bool) -> GpuTiling:
     """`flat` tilings all have one shape of block, so that any number can share a kernel."""
-    chooser = _Chooser(space)
-    if not chooser.runs:
+    tiler = _GpuTiler(space)
+    if not tiler.runs:
         return GpuTiling(Tiling("pointwise", (), 0, splits_reduction=False), ())
-    if not chooser.reductions and space.outer == set(range(len(space.extents))):
-        if may_transpose and not flat and (tiling := chooser.transposed()):
+    if not tiler.reductions and space.outer == set(range(len(space.extents))):
+        if may_transpose and not flat and (tiling := tiler.transposed()):
             return tiling
-        if flat or all(map(chooser.is_tiny, chooser.runs[-2:])):
-            return chooser.flattened()
-    return chooser.in_blocks()
+        if flat or all(map(tiler.is_tiny, tiler.runs[-2:])):
+            return tiler.flattened()
+    return tiler.in_blocks()
 
 
 def _power_of_two(at_least: float, low: int, high: int) -> int:
     return max(low, min(high, 1 << (max(math.ceil(at_least), 1) - 1).bit_length()))
 
 
-class _Chooser:
+class _GpuTiler:
     def __init__(self, space: LoopSpace) -> None:
         self.space, self.runs = space, coalesce(space)
         self.reductions = [stage for stage in space.dims if isinstance(stage, Reduce)]
-        self.cost = sum(space.reach[stage].cost + 1 for stage in space.dims)
+        self.cost = sum(space.bodies[stage].cost + 1 for stage in space.dims)
 
     def is_tiny(self, run: Run) -> bool:
         return self.space.volume(run) <= TINY
@@ -94,39 +94,37 @@ class _Chooser:
         if y:
             factors[y] = [(tall, Parallel.THREAD_Y)]
 
-        def turns(run: Run) -> int:
+        def trips(run: Run) -> int:
             return math.ceil(space.volume(run) / math.prod(factor for factor, _ in factors[run]))
 
         rolled = sorted((run for run in self.runs if run not in unrolled), key=self._rank)
-        blocks = math.prod(turns(run) for run in rolled if self._is_outer(run))
-        split_dims = max((run for run in rolled if run[0] in space.split_dims), key=turns, default=None)
-        if split_dims and blocks < _ENOUGH_BLOCKS // 2 and turns(split_dims) > 16:
-            chunk = _power_of_two(turns(split_dims) * blocks / (2 * _ENOUGH_BLOCKS), 8, 64)
-            factors[split_dims].insert(0, (chunk, Parallel.SERIAL))
+        blocks = math.prod(trips(run) for run in rolled if self._is_outer(run))
+        split = max((run for run in rolled if run[0] in space.split_dims), key=trips, default=None)
+        if split and blocks < _ENOUGH_BLOCKS // 2 and trips(split) > 16:
+            chunk = _power_of_two(trips(split) * blocks / (2 * _ENOUGH_BLOCKS), 8, 64)
+            factors[split].insert(0, (chunk, Parallel.SERIAL))
         else:
-            split_dims = None
+            split = None
             if self._is_outer(x) and len(rolled) == 1 + bool(y) and lanes == 1 and not unrolled and not self.reductions:
-                several = y if y and turns(x) < 8 else x  # narrow loads must be many, to keep the memory busy
-                if self._is_outer(several) and blocks >= 4 * _ENOUGH_BLOCKS and turns(several) >= 8 and self.cost < 60:
+                several = y if y and trips(x) < 8 else x  # narrow loads must be many, to keep the memory busy
+                if self._is_outer(several) and blocks >= 4 * _ENOUGH_BLOCKS and trips(several) >= 8 and self.cost < 60:
                     factors[several].insert(0, (4, Parallel.UNROLL))
 
         pieces = {run: _cut(run, *factors[run]) for run in self.runs}
         lane = [pieces[x].pop()] if lanes > 1 else []
-        grid = [
-            pieces[run].pop(0) for run in ([split_dims] if split_dims else []) + list(filter(self._is_outer, rolled))
-        ]
+        grid = [pieces[run].pop(0) for run in ([split] if split else []) + list(filter(self._is_outer, rolled))]
         inner = [piece for run in rolled for piece in pieces[run]]
         inner += [pieces[run][0]._replace(parallel=Parallel.UNROLL) for run in unrolled]
         family = family_of(space, self.runs)
-        found = self._finished(family, grid, inner + lane, splits_reduction=bool(split_dims))
+        found = self._finished(family, grid, inner + lane, splits_reduction=bool(split))
         inside = {dim for dim in range(len(space.extents)) if dim not in space.outer}
-        if space.persistent_dims == inside == set(x) and not split_dims and turns(x) <= _MOST_VECTORS_PER_THREAD:
-            return GpuTiling(found.tiling, found.grid, x, turns(x) * lanes * math.prod(map(space.volume, unrolled)))
+        if space.persistent_dims == inside == set(x) and not split and trips(x) <= _MOST_VECTORS_PER_THREAD:
+            return GpuTiling(found.tiling, found.grid, x, trips(x) * lanes * math.prod(map(space.volume, unrolled)))
         return found
 
     @staticmethod
     def _finished(family: str, grid: list[Piece], inner: list[Piece], *, splits_reduction: bool = False) -> GpuTiling:
-        """A sweep's pieces merge only after rfactor, which turns its chunks into an iteration axis."""
+        """A sweep's pieces merge only after rfactor, which trips its chunks into an iteration axis."""
         return GpuTiling(
             Tiling(family, (*grid, *inner), 0 if splits_reduction else len(grid), splits_reduction, Parallel.BLOCK),
             (*grid,),
@@ -138,7 +136,7 @@ class _Chooser:
         last = self.runs[-1]
         if not long:
             return next((run for run in reversed(self.runs) if self._is_outer(run)), last)
-        if self.is_tiny(last) and self._is_outer(last) and last[0] not in self.space.broken:
+        if self.is_tiny(last) and self._is_outer(last) and last[0] not in self.space.discontinuous_dims:
             return last
         votes: Counter[Run] = Counter()
         for access in self.space.accesses:
@@ -147,7 +145,7 @@ class _Chooser:
                 votes[min(moving, key=lambda run: _stride(access, run))] += weight * self._bytes(access)
         return max(reversed(long), key=votes.__getitem__)
 
-    def _bytes(self, access: Access) -> int:
+    def _bytes(self, access: ArrayAccess) -> int:
         return self.space.volume(access.strides) * access.node.dtype.itemsize
 
     def _down_the_block(self, x: Run, lanes: int, unrolled: list[Run]) -> Run | None:
@@ -178,17 +176,17 @@ class _Chooser:
     def _lanes(self, x: Run) -> int:
         """As many as fill the widest load, if every row then starts on a whole vector."""
         moving = [access for access in self.space.accesses if _stride(access, x)]
-        if not moving or x[-1] in self.space.broken or any(access.strides[x[-1]] != 1 for access in moving):
+        if not moving or x[-1] in self.space.discontinuous_dims or any(access.strides[x[-1]] != 1 for access in moving):
             return 1
         lanes = _WIDEST_LOAD // max(access.node.dtype.itemsize for access in moving)
         lanes = min(lanes, 4) if self.cost > 40 or self.reductions else lanes
         steps = [stride for access in moving for dim, stride in access.strides.items() if dim not in x]
         shifts = [
-            axis_index.start
+            entry.start
             for stage, dims in self.space.dims.items()
-            for _, index_map in self.space.reach[stage].reads
-            for axis_index in index_map
-            if axis_index and dims[axis_index.axis] == x[-1]
+            for _, index_map in self.space.bodies[stage].reads
+            for entry in index_map
+            if entry and dims[entry.axis] == x[-1]
         ]
         return math.gcd(lanes, *steps, *shifts)
 
@@ -209,7 +207,7 @@ class _Chooser:
         return -sum((run[0] in space.all_dims(stage)) + (run[0] in space.kept(stage)) for stage in body)
 
 
-def _stride(access: Access, run: Run) -> int:
+def _stride(access: ArrayAccess, run: Run) -> int:
     return abs(access.strides.get(run[-1], 0))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from fuser_magic.domains import Parallel
-from fuser_magic.fusion.costs import cost_behind
+from fuser_magic.fusion.costs import cost_inlined
 from fuser_magic.fusion.space import LoopSpace
 from fuser_magic.graph.index_maps import IndexMap
 from fuser_magic.graph.nodes import TINY, Elementwise, Node, View
@@ -24,8 +24,8 @@ def rows_worth_keeping(space: LoopSpace, tiling: Tiling) -> list[Node]:
     stage, *others = space.dims
     if others or tiling.family != "stencil" or not _has_long_rows(space, stage, tiling):
         return []
-    inlined = space.reach[stage].inlined
-    if any(view_index.step != 1 for node in inlined if isinstance(node, View) for view_index in node.view_map):
+    inlined = space.bodies[stage].inlined
+    if any(entry.step != 1 for node in inlined if isinstance(node, View) for entry in node.view_map):
         return []
     above: dict[Node, int] = {}  # the most copies that any one consumer has
     for node, ways in inlined.items():
@@ -38,7 +38,7 @@ def rows_worth_keeping(space: LoopSpace, tiling: Tiling) -> list[Node]:
         if len(node.shape) == len(stage.shape)
     }
     stored = {*growth, *space.strides}
-    return [node for node in growth if (growth[node] - 1) * cost_behind(node, stored) > _WORTH_KEEPING][:_MOST_KEPT]
+    return [node for node in growth if (growth[node] - 1) * cost_inlined(node, stored) > _WORTH_KEEPING][:_MOST_KEPT]
 
 
 def _has_long_rows(space: LoopSpace, stage: Node, tiling: Tiling) -> bool:
@@ -48,8 +48,7 @@ def _has_long_rows(space: LoopSpace, stage: Node, tiling: Tiling) -> bool:
 
 def _is_small_shift(index_map: IndexMap) -> bool:
     return all(
-        axis_index and axis_index.exact and axis_index.axis == axis and axis_index.start <= TINY
-        for axis, axis_index in enumerate(index_map)
+        entry and entry.exact and entry.axis == axis and entry.start <= TINY for axis, entry in enumerate(index_map)
     )
 
 
@@ -66,6 +65,6 @@ def keep_rows(schedule: Schedule, kept: list[Node], tiling: Tiling) -> None:
         strip = max(row // math.prod(stage.shape[2:]), 16)
         result.split(1, strip).split(0, _ROWS).reorder({2: 1}).merge(0, 1)  # [I/32 * J/4096, 32, 4096]
     result.split(-1, lanes).parallelize(-1, Parallel.VECTOR).parallelize(0, Parallel.THREADS)
-    Propagator(schedule).spread([result])
+    Propagator(schedule).propagate([result])
     for node in kept:
         schedule.by_node[node].compute_at(result, 1 + has_rows).store_at(result, 1)

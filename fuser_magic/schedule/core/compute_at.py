@@ -1,4 +1,4 @@
-"""What `compute_at` does to a stage: it adopts its host's loops, and widens to cover shifted reads."""
+"""What `compute_at` does to a stage: it adopts its target's loops, and widens to cover shifted reads."""
 
 from __future__ import annotations
 
@@ -11,53 +11,53 @@ from fuser_magic.domains.replay import replay_as
 from fuser_magic.errors import ScheduleError
 from fuser_magic.graph.index_maps import IndexMap
 from fuser_magic.schedule.core.stages import Halo, Stage
-from fuser_magic.schedule.core.tensor import Anchor
+from fuser_magic.schedule.core.tensor import LoopLevel
 
 
 def apply_compute_at(stages: Sequence[Stage]) -> None:
     by_tensor = {stage.tensor: stage for stage in stages}
-    anchors = {stage: stage.tensor.computed_at for stage in stages}
+    levels = {stage: stage.tensor.computed_at for stage in stages}
     for stage in stages:  # what lies between a pinned stage and its consumer is inside those loops too
-        if anchor := stage.tensor.computed_at:
+        if level := stage.tensor.computed_at:
             for between in stage.downstream:
-                if by_tensor[anchor.consumer] in between.downstream:
-                    anchors[between] = anchors[between] or anchor
+                if by_tensor[level.consumer] in between.downstream:
+                    levels[between] = levels[between] or level
     # Counted now, because pinning a consumer may add broadcast loops in front of the ones that the user saw.
     real_loops = {
-        anchor: _real_loops_inside(anchor, stage)
+        level: _real_loops_inside(level, stage)
         for stage in stages
-        for anchor in (stage.tensor.computed_at, stage.tensor.stored_at)
-        if anchor
+        for level in (stage.tensor.computed_at, stage.tensor.stored_at)
+        if level
     }
 
-    def depth_of(anchor: Anchor) -> int:
-        real = [depth for depth, axis in enumerate(by_tensor[anchor.consumer].loops, start=1) if not axis.is_broadcast]
-        return max(real[: real_loops[anchor]], default=0)
+    def depth_of(level: LoopLevel) -> int:
+        real = [depth for depth, axis in enumerate(by_tensor[level.consumer].loops, start=1) if not axis.is_broadcast]
+        return max(real[: real_loops[level]], default=0)
 
     for stage in reversed(stages):
-        if anchor := anchors[stage]:
-            _compute_at(stage, by_tensor[anchor.consumer], depth_of(anchor))
+        if level := levels[stage]:
+            _compute_at(stage, by_tensor[level.consumer], depth_of(level))
         if stored_at := stage.tensor.stored_at:
             _store_further_out(stage, stored_at, depth_of)
 
 
-def _real_loops_inside(anchor: Anchor, stage: Stage) -> int:
-    domain = anchor.consumer.domain
-    for place, axis in enumerate(domain.loop[: anchor.position]):
+def _real_loops_inside(level: LoopLevel, stage: Stage) -> int:
+    domain = level.consumer.domain
+    for place, axis in enumerate(domain.loop[: level.position]):
         if domain.parallel_type(axis) is Parallel.VECTOR:
             raise ScheduleError(
-                f"`{stage.tensor.name}` cannot be placed at {anchor.position} in {anchor.consumer}: "
+                f"`{stage.tensor.name}` cannot be placed at {level.position} in {level.consumer}: "
                 f"axis {place} is a vector axis, and inlining stops there; positions 0 to {place} are available"
             )
-    return sum(not (a.is_broadcast or domain.parallel_type(a).is_within_block) for a in domain.loop[: anchor.position])
+    return sum(not (a.is_broadcast or domain.parallel_type(a).is_within_block) for a in domain.loop[: level.position])
 
 
 def _compute_at(stage: Stage, consumer: Stage, depth: int) -> None:
-    host, index_map = next(read for read in stage.readers if read[0] is consumer or consumer in read[0].downstream)
+    target, index_map = next(read for read in stage.readers if read[0] is consumer or consumer in read[0].downstream)
     refusal = f"`{stage.tensor.name}` cannot be computed at {depth} in {consumer.tensor}"
-    if depth > host.shareable:
-        raise ScheduleError(f"{refusal}: {host.tensor} lies between, and can share only {host.shareable} loops")
-    _adopt_loops(stage, host, index_map, depth, refusal)
+    if depth > target.shareable:
+        raise ScheduleError(f"{refusal}: {target.tensor} lies between, and can share only {target.shareable} loops")
+    _adopt_loops(stage, target, index_map, depth, refusal)
     stage.has_compute_at, stage.position = True, depth
     for reader, reader_map in stage.readers:
         if (matched := stage.match(reader, reader_map)[0]) < depth:
@@ -70,23 +70,25 @@ def _compute_at(stage: Stage, consumer: Stage, depth: int) -> None:
     _update_extents(stage)
 
 
-def _adopt_loops(stage: Stage, host: Stage, index_map: IndexMap, depth: int, refusal: str) -> None:
-    """Replays the host's first loops, which then run over the host's extents even where ours differ."""
-    tensor, wanted = stage.tensor, host.loops[:depth]
-    used = sources_of(wanted, host.tensor.domain.history)
-    borrowed_by_host = [axis for axis in host.tensor.domain.root if axis.is_broadcast and axis not in host.tensor.axes]
-    axis_map = host.tensor.axis_map(tensor, index_map)
-    lacking = [axis for axis in (*host.tensor.axes, *borrowed_by_host) if axis in used and axis not in axis_map]
+def _adopt_loops(stage: Stage, target: Stage, index_map: IndexMap, depth: int, refusal: str) -> None:
+    """Replays the target's first loops, which then run over the target's extents even where ours differ."""
+    tensor, wanted = stage.tensor, target.loops[:depth]
+    used = sources_of(wanted, target.tensor.domain.history)
+    borrowed_by_target = [
+        axis for axis in target.tensor.domain.root if axis.is_broadcast and axis not in target.tensor.axes
+    ]
+    axis_map = target.tensor.axis_map(tensor, index_map)
+    lacking = [axis for axis in (*target.tensor.axes, *borrowed_by_target) if axis in used and axis not in axis_map]
     borrowed = tuple(IterDomain(1, Kind.BROADCAST) for _ in lacking)
     axis_map.update(zip(lacking, borrowed))
     stage.extents = {
-        ours: host.extents.get(theirs, theirs.extent) for theirs, ours in axis_map.items() if theirs in used
+        ours: target.extents.get(theirs, theirs.extent) for theirs, ours in axis_map.items() if theirs in used
     }
 
-    repeated = [axis for axis in lacking if host.size(axis) != 1]
+    repeated = [axis for axis in lacking if target.size(axis) != 1]
     if repeated and tensor.is_reduction:
         free = next(
-            d for d in range(depth) if not sources_of([wanted[d]], host.tensor.domain.history).isdisjoint(repeated)
+            d for d in range(depth) if not sources_of([wanted[d]], target.tensor.domain.history).isdisjoint(repeated)
         )
         raise ScheduleError(
             f"{refusal}: inlining stops at a reduction. {tensor} has no result along axis {free}, so it would "
@@ -100,9 +102,9 @@ def _adopt_loops(stage: Stage, host: Stage, index_map: IndexMap, depth: int, ref
 
     own = tensor.domain
     extended = replace(own, root=own.root + borrowed, logical=own.logical + borrowed, loop=own.loop + borrowed)
-    replayed = replay_as(extended, host.tensor.domain, wanted, axis_map)
+    replayed = replay_as(extended, target.tensor.domain, wanted, axis_map)
     shared_types = {
-        ours: host.tensor.domain.parallel_type(theirs) for ours, theirs in zip(replayed.domain.loop, wanted)
+        ours: target.tensor.domain.parallel_type(theirs) for ours, theirs in zip(replayed.domain.loop, wanted)
     }
     tensor.domain = replace(replayed.domain, parallel={**own.parallel, **shared_types})
     stage.take_loops(shared=depth)
@@ -125,15 +127,15 @@ def _add_halos(stage: Stage, refusal: str) -> None:
     for place, axis in enumerate(stage.tensor.result):
         if axis not in cut_up or axis.is_broadcast:
             continue
-        reached = []
+        offsets = []
         for reader, index_map in stage.readers:
-            axis_index = index_map[place]
-            assert axis_index, "the reader matched this axis"
-            low, high, _ = reader.halos.get(reader.tensor.axes[axis_index.axis], (0, 0, None))
-            reached += [axis_index.start + low, axis_index.start + high]
-        width = max(reached) - min(reached)
+            entry = index_map[place]
+            assert entry, "the reader matched this axis"
+            low, high, _ = reader.halos.get(reader.tensor.axes[entry.axis], (0, 0, None))
+            offsets += [entry.start + low, entry.start + high]
+        width = max(offsets) - min(offsets)
         window = _widen(stage, axis, width, refusal) if width else None
-        stage.halos[axis] = Halo(min(reached), max(reached), window)
+        stage.halos[axis] = Halo(min(offsets), max(offsets), window)
 
 
 def _widen(stage: Stage, axis: IterDomain, width: int, refusal: str) -> IterDomain:
@@ -163,17 +165,17 @@ def _widen(stage: Stage, axis: IterDomain, width: int, refusal: str) -> IterDoma
     return window
 
 
-def _store_further_out(stage: Stage, anchor: Anchor, depth_of: Callable[[Anchor], int]) -> None:
+def _store_further_out(stage: Stage, level: LoopLevel, depth_of: Callable[[LoopLevel], int]) -> None:
     name, computed_at = stage.tensor.name, stage.tensor.computed_at
-    if not computed_at or computed_at.consumer is not anchor.consumer or anchor.position > computed_at.position:
+    if not computed_at or computed_at.consumer is not level.consumer or level.position > computed_at.position:
         raise ScheduleError(
-            f"`{name}` cannot be stored at {anchor.position} in {anchor.consumer}: "
+            f"`{name}` cannot be stored at {level.position} in {level.consumer}: "
             "store_at needs a compute_at in the same consumer, at that position or deeper"
         )
-    for depth in range(depth_of(anchor), stage.position):
+    for depth in range(depth_of(level), stage.position):
         if stage.parallel_type(stage.loops[depth]).divides_tasks:
             raise ScheduleError(
-                f"`{name}` cannot be stored at {anchor.position} in {anchor.consumer}: the threads of axis {depth} "
+                f"`{name}` cannot be stored at {level.position} in {level.consumer}: the threads of axis {depth} "
                 f"would race for one buffer; positions {depth + 1} to {computed_at.position} are available"
             )
-    stage.rolls = depth_of(anchor) < stage.position
+    stage.rolls = depth_of(level) < stage.position

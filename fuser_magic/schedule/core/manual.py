@@ -10,14 +10,14 @@ from fuser_magic.schedule.core.propagation import Propagator
 from fuser_magic.schedule.core.schedule import Schedule
 
 
-class _Elsewhere:
+class _OtherRegion:
     """Stands for a tensor of another part of the cell, and takes any transform."""
 
-    def __getattr__(self, method: str) -> Callable[..., _Elsewhere]:
+    def __getattr__(self, method: str) -> Callable[..., _OtherRegion]:
         return lambda *arguments, **keywords: self
 
 
-class _Lookup:
+class _ByName:
     """The `s` of a schedule function. It is called once for each stretch of the cell that fuses."""
 
     def __init__(self, schedule: Schedule, elsewhere: Collection[str]) -> None:
@@ -25,7 +25,7 @@ class _Lookup:
 
     def __getitem__(self, name: str) -> Any:
         is_computed_here = name in self._schedule and not self._schedule[name].is_source
-        return _Elsewhere() if name in self._elsewhere and not is_computed_here else self._schedule[name]
+        return _OtherRegion() if name in self._elsewhere and not is_computed_here else self._schedule[name]
 
     def __contains__(self, name: str) -> bool:
         return name in self._schedule
@@ -38,6 +38,6 @@ class _Lookup:
 def schedule_by_hand(group: Group, function: Callable[[Any], object], elsewhere: Collection[str] = ()) -> Schedule:
     """Runs `function`, and replays what it did on the tensors that it left alone."""
     schedule = Schedule(group)
-    function(_Lookup(schedule, elsewhere))
-    Propagator(schedule).spread([tensor for tensor in reversed(schedule.tensors) if tensor.transformed])
+    function(_ByName(schedule, elsewhere))
+    Propagator(schedule).propagate([tensor for tensor in reversed(schedule.tensors) if tensor.transformed])
     return schedule

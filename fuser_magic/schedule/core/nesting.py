@@ -54,7 +54,7 @@ class _Nesting:
                 self._order(
                     stage, reader, stage.position if stage.has_compute_at else stage.match(reader, index_map)[0]
                 )
-            for reader, old_map in stage.waits_for:
+            for reader, old_map in stage.runs_after:
                 zero_distance = old_map is not None and not any(halo.low or halo.high for halo in reader.halos.values())
                 self._order(reader, stage, stage.match(reader, old_map or ())[0] if zero_distance else 0)
 

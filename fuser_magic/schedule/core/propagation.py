@@ -23,10 +23,10 @@ _Edge: TypeAlias = tuple[Tensor, dict[IterDomain, IterDomain], bool]  # neighbou
 class Propagator:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self.settled: set[Tensor] = set()  # the tensors that have their loops
+        self.scheduled: set[Tensor] = set()  # the tensors that have their loops
         self._edges = _edges(schedule)
 
-    def spread(
+    def propagate(
         self, references: Sequence[Tensor], accepts: Callable[[Tensor, Origins], bool] = lambda tensor, origins: True
     ) -> None:
         """Replays along the paths that keep most of a reference's axes.
@@ -34,14 +34,14 @@ class Propagator:
         A path through a reduction forgets the reduced axes, so softmax's sum must learn its loops from its
         operand, and not from the consumer of the total.
         """
-        self.settled.update(references)
+        self.scheduled.update(references)
         order = itertools.count()
         frontier: list[tuple[int, bool, int, Tensor, _Edge, Origins]] = []
 
         def offer(tensor: Tensor, origins: Origins) -> None:
             for edge in self._edges[tensor]:
                 neighbour, axis_map, is_producer = edge
-                if neighbour not in self.settled:
+                if neighbour not in self.scheduled:
                     kept = {axis_map[axis]: origin for axis, origin in origins.items() if axis in axis_map}
                     if kept := {axis: origin for axis, origin in kept.items() if not axis.is_broadcast}:
                         heapq.heappush(frontier, (-len(kept), not is_producer, next(order), tensor, edge, kept))
@@ -50,8 +50,8 @@ class Propagator:
             offer(reference, {axis: axis for axis in (*reference.axes, *reference.result)})
         while frontier:
             *_, target, (tensor, axis_map, is_producer), origins = heapq.heappop(frontier)
-            if tensor not in self.settled and accepts(tensor, origins):
-                self.settled.add(tensor)
+            if tensor not in self.scheduled and accepts(tensor, origins):
+                self.scheduled.add(tensor)
                 _replay(tensor, target, axis_map, is_producer)
                 offer(tensor, origins)
 

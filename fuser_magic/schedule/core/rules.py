@@ -19,14 +19,14 @@ def check_parallel_axes(stages: Iterable[Stage]) -> None:
     block: dict[Parallel, Index] = {}
     for stage in stages:
         for place, axis in enumerate(stage.tensor.domain.loop):
-            if axis in (*stage.loops, stage.lane, *stage.threads) and (rule := _broken_rule(stage, axis, block)):
+            if axis in (*stage.loops, stage.lane, *stage.threads) and (rule := _violated_rule(stage, axis, block)):
                 parallel = stage.parallel_type(axis).value
                 raise ScheduleError(
                     f"`{stage.tensor.name}`: axis {place} of {stage.tensor.domain} cannot be {parallel!r}: {rule}"
                 )
 
 
-def _broken_rule(stage: Stage, axis: IterDomain, block: dict[Parallel, Index]) -> str | None:
+def _violated_rule(stage: Stage, axis: IterDomain, block: dict[Parallel, Index]) -> str | None:
     parallel, extent = stage.parallel_type(axis), stage.size(axis).constant
     if parallel.divides_tasks:
         if axis.is_reduction:

@@ -46,8 +46,8 @@ class Schedule:
             self.tensors.append(self.by_node[node])
         for space in group.sections:
             for stage in space.dims:
-                self.by_node[stage].has_own_loops = True
-            self._hold_values(Hazards({stage: space.reach[stage] for stage in space.dims}))
+                self.by_node[stage].is_stage = True
+            self._hold_values(Hazards({stage: space.bodies[stage] for stage in space.dims}))
 
     def __getitem__(self, name: str) -> Tensor:
         for tensor in reversed(self.tensors):  # a name that is assigned again means its last value
@@ -98,7 +98,7 @@ class Schedule:
         if isinstance(node, Part):
             tensor.offset = self._sizes.offset(node, self.group.strides[array])
         if isinstance(node, Gather) and not is_source:
-            tensor.operands[0][0].has_own_loops = True
+            tensor.operands[0][0].is_stage = True
         return tensor
 
     def _hold_values(self, hazards: Hazards) -> None:
@@ -106,17 +106,15 @@ class Schedule:
         for readers in hazards.readers.values():
             for reader, _ in readers:
                 if isinstance(reader, Write):
-                    self.by_node[reader.operands[0]].has_own_loops = True
+                    self.by_node[reader.operands[0]].is_stage = True
 
 
 def _starts(node: Node) -> list[int]:
     if isinstance(node, View):
-        return [view_index.start for view_index in node.view_map]
+        return [entry.start for entry in node.view_map]
     return node.starts if isinstance(node, Concat) else [node.shift] if isinstance(node, Roll) else []
 
 
 def _known(index_map: IndexMap) -> IndexMap:
     """Loops can be shared across a shift only if the kernel has it compiled in."""
-    return tuple(
-        axis_index if axis_index and axis_index.exact and axis_index.start <= TINY else None for axis_index in index_map
-    )
+    return tuple(entry if entry and entry.exact and entry.start <= TINY else None for entry in index_map)

@@ -25,19 +25,19 @@ class Sizes:
         self._count = itertools.count()
         for node in group.nodes:
             for operand, index_map in () if node in self._sources else node.reads:
-                for position, axis_index in zip(self._result_axes(operand), index_map):
-                    if axis_index and axis_index.whole:
-                        self._equal.join((operand, position), (node, axis_index.axis))
+                for position, entry in zip(self._result_axes(operand), index_map):
+                    if entry and entry.whole:
+                        self._equal.union((operand, position), (node, entry.axis))
         for section, space in enumerate(group.sections):
             for stage, dims in space.dims.items():
                 for position, dim in enumerate(dims):
                     if dim is not None:
-                        self._equal.join((stage, position), (section, dim))
+                        self._equal.union((stage, position), (section, dim))
         for node in group.nodes:
             if isinstance(node, Reshape) and node not in self._sources:
                 self._fix_divisors(node)
         for dim in fixed_dims:
-            self._extents[self._equal.leader((0, dim))] = Index.of(group.space.extents[dim])
+            self._extents[self._equal.find((0, dim))] = Index.of(group.space.extents[dim])
 
     def _result_axes(self, node: Node) -> Sequence[int]:
         return range(len(node.shape)) if node in self._sources else result_axes(node)
@@ -47,7 +47,7 @@ class Sizes:
         operand = reshape.operands[0]
         for axis in (axis for merged, _ in reshape.blocks for axis in merged[1:]):
             if (extent := operand.shape[axis]).bit_count() == 1 and extent <= _LARGEST_FIXED_BLOCK:
-                self._extents[self._equal.leader((operand, self._result_axes(operand)[axis]))] = Index.of(extent)
+                self._extents[self._equal.find((operand, self._result_axes(operand)[axis]))] = Index.of(extent)
 
     def _symbol(self, value: int, stem: str) -> Index:
         return Index.of(value) if value <= TINY else Size(f"{stem}{next(self._count)}", value, least=TINY + 1).index
@@ -60,10 +60,10 @@ class Sizes:
     def extents(self, node: Node) -> list[Index]:
         found = []
         for position, extent in enumerate(node.shape if node in self._sources else node.space):
-            leader = self._equal.leader((node, position))
-            if leader not in self._extents:
-                self._extents[leader] = self._symbol(extent, "n")
-            found.append(self._extents[leader])
+            root = self._equal.find((node, position))
+            if root not in self._extents:
+                self._extents[root] = self._symbol(extent, "n")
+            found.append(self._extents[root])
         return found
 
     def offset(self, part: Part, strides: Shape) -> Index:
@@ -75,10 +75,10 @@ class Sizes:
     def strides(self, strides: Shape, extents: Sequence[Index]) -> list[Index]:
         """Where an axis follows its inner neighbour with no gap, its stride says so, and merged loops simplify."""
         found = [Index.of(0)] * len(strides)
-        gapless = Index.of(1)
+        dense = Index.of(1)
         for axis in reversed(memory_order(strides)):
             if extents[axis] != 1 and strides[axis]:
                 sign, stride = (1, strides[axis]) if strides[axis] > 0 else (-1, -strides[axis])
-                step = gapless if gapless.value == stride else self.number(stride, "stride")
-                found[axis], gapless = step * sign, step * extents[axis]
+                step = dense if dense.value == stride else self.number(stride, "stride")
+                found[axis], dense = step * sign, step * extents[axis]
         return found

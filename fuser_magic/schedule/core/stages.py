@@ -33,7 +33,7 @@ class Stage:
     threads: list[IterDomain] = field(default_factory=list)  # those of a GPU block are apart too; x comes last
     shareable: int = 0  # how many leading loops it may share with other stages
     position: int = 0  # how many it shares with all its readers; its buffer holds one pass of the rest
-    waits_for: list[tuple[Stage, IndexMap | None]] = field(default_factory=list)  # readers of what it overwrites
+    runs_after: list[tuple[Stage, IndexMap | None]] = field(default_factory=list)  # readers of what it overwrites
     has_compute_at: bool = False  # compute_at fixed the position
     rolls: bool = False  # store_at lets the buffer outlive the innermost shared loop
     extents: dict[IterDomain, Index] = field(default_factory=dict)  # as the loops run, which a host may dictate
@@ -74,10 +74,10 @@ class Stage:
         self, reader: Stage, index_map: IndexMap, most: int | None = None
     ) -> tuple[int, dict[IterDomain, IterDomain]]:
         """How many leading loops mean the same here and in `reader`, and which of its axes ours then are."""
-        linked = {
-            axis: reader.tensor.axes[axis_index.axis]
-            for axis, axis_index in zip(self.tensor.result, index_map)
-            if axis_index and axis_index.step == 1 and (axis_index.whole or self.has_compute_at)
+        mapped = {
+            axis: reader.tensor.axes[entry.axis]
+            for axis, entry in zip(self.tensor.result, index_map)
+            if entry and entry.step == 1 and (entry.whole or self.has_compute_at)
         }
         pairs: dict[IterDomain, IterDomain] = {}
 
@@ -87,7 +87,7 @@ class Stage:
             our_step = None if ours in self.tensor.result else ours.definition
             their_step = None if theirs in reader.tensor.axes else theirs.definition
             if not (our_step and their_step):
-                alike = not (our_step or their_step) and (ours.is_broadcast or linked.get(ours) is theirs)
+                alike = not (our_step or their_step) and (ours.is_broadcast or mapped.get(ours) is theirs)
                 return alike and self.extents.get(ours, ours.extent) == reader.extents.get(theirs, theirs.extent)
             if not our_step.does_the_same_as(their_step):
                 return False
@@ -118,7 +118,7 @@ class Stage:
             sides = {theirs: reader.parallel_type(theirs) for theirs in reader.threads}
             if not all(axis in pairs and sides.get(pairs[axis]) is self.parallel_type(axis) for axis in owning):
                 return True
-            if any(axis_index and not axis_index.whole for axis_index in index_map):
+            if any(entry and not entry.whole for entry in index_map):
                 return True
         return False
 
@@ -139,7 +139,7 @@ def find_stages(schedule: Schedule) -> list[Stage]:
         readers = list(uses[tensor])
         for reader in dict.fromkeys(reader for reader, _ in readers):
             reader.inlined.append(tensor)
-        needs_loops = tensor.is_output or tensor.is_reduction or tensor.has_own_loops
+        needs_loops = tensor.is_output or tensor.is_reduction or tensor.is_stage
         if not tensor.is_source and (needs_loops or _is_needed_again(tensor, readers)):
             stages.append(Stage(tensor, readers))
             stages[-1].take_loops()
@@ -150,7 +150,7 @@ def find_stages(schedule: Schedule) -> list[Stage]:
         if isinstance(write := stage.tensor.node, Write):
             for array in write.clobbers:
                 reads = uses[schedule.by_node[array]] if array in schedule.by_node else ()
-                stage.waits_for += [
+                stage.runs_after += [
                     (r, index_map if array is write.replaces else None) for r, index_map in reads if r is not stage
                 ]
     return stages[::-1]
@@ -162,7 +162,6 @@ def _is_needed_again(tensor: Tensor, readers: list[tuple[Stage, IndexMap]]) -> b
         return False
     stages = {reader for reader, _ in readers}
     return any(
-        any(axis_index and reader.tensor.axes[axis_index.axis].is_reduction for axis_index in index_map)
-        and reader.downstream & stages
+        any(entry and reader.tensor.axes[entry.axis].is_reduction for entry in index_map) and reader.downstream & stages
         for reader, index_map in readers
     )

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fuser_magic.schedule.core.schedule import Schedule
 
 
-class Anchor(NamedTuple):
+class LoopLevel(NamedTuple):
     """A place in a consumer's loop nest: inside its first `position` loops."""
 
     consumer: Tensor
@@ -40,10 +40,10 @@ class Tensor:
         self.offset = ZERO  # of its first element there
         self.is_source = False  # the kernel only reads it
         self.transformed = False
-        self.has_own_loops = False  # otherwise it is computed wherever it is used
+        self.is_stage = False  # otherwise it is computed wherever it is used
         self.may_persist = not isinstance(node, View)  # rather than be computed again after a reduction
-        self.computed_at: Anchor | None = None
-        self.stored_at: Anchor | None = None
+        self.computed_at: LoopLevel | None = None
+        self.stored_at: LoopLevel | None = None
 
     def __repr__(self) -> str:
         return f"{self.name}{self.domain}"
@@ -87,7 +87,7 @@ class Tensor:
     def rfactor(self, axes: Sequence[int]) -> Tensor:
         """Returns the new first stage, which reduces `axes`. This tensor then reduces the rest."""
         before, action = self.domain, f"rfactor({list(axes)})"
-        with self._blamed():
+        with self._named_in_errors():
             first, self.domain = self.domain.rfactor(axes)
         partial = Tensor(self.schedule, self.node, self.schedule.unused_name(f"{self.name}_rf"), first)
         partial.axes, partial.operands = first.root, self.operands
@@ -100,18 +100,18 @@ class Tensor:
 
     def compute_at(self, consumer: Tensor, position: int) -> Tensor:
         """Shares the first `position` loops of `consumer`, and keeps only what those iterations need."""
-        self.computed_at = anchor = self._anchor("compute_at", consumer, position)
+        self.computed_at = level = self._level("compute_at", consumer, position)
         index_map = consumer.index_map_to(self) or ()
         axis_map = consumer.axis_map(self, index_map)
-        replayed = producer_as_consumer(self.domain, consumer.domain, anchor.position, axis_map)
-        action = f"compute_at({consumer.name}, {anchor.position})"
+        replayed = producer_as_consumer(self.domain, consumer.domain, level.position, axis_map)
+        action = f"compute_at({consumer.name}, {level.position})"
         self.schedule.record.append(ScheduleStep.of_replay(self, action, consumer, replayed))
-        self.domain, self.has_own_loops, consumer.has_own_loops = replayed.domain, True, True
+        self.domain, self.is_stage, consumer.is_stage = replayed.domain, True, True
         return self
 
     def store_at(self, consumer: Tensor, position: int) -> Tensor:
         """Keeps the storage inside only the first `position` loops, so that rows computed earlier are reused."""
-        self.stored_at, self.has_own_loops = self._anchor("store_at", consumer, position), True
+        self.stored_at, self.is_stage = self._level("store_at", consumer, position), True
         action = f"store_at({consumer.name}, {self.stored_at.position})"
         self.schedule.record.append(ScheduleStep(self.name, action, self.domain, self.domain))
         return self
@@ -119,9 +119,7 @@ class Tensor:
     def axis_map(self, producer: Tensor, index_map: IndexMap) -> dict[IterDomain, IterDomain]:
         """Our axes that run in step with axes of `producer`, perhaps shifted."""
         return {
-            self.axes[axis_index.axis]: axis
-            for axis, axis_index in zip(producer.result, index_map)
-            if axis_index and axis_index.step == 1
+            self.axes[entry.axis]: axis for axis, entry in zip(producer.result, index_map) if entry and entry.step == 1
         }
 
     def index_map_to(self, producer: Tensor) -> IndexMap | None:
@@ -136,8 +134,8 @@ class Tensor:
                 paths.setdefault(operand, tuple(by_axis.get(axis) for axis in operand.axes))
         return None
 
-    def _anchor(self, verb: str, consumer: Tensor, position: int) -> Anchor:
-        with self._blamed():
+    def _level(self, verb: str, consumer: Tensor, position: int) -> LoopLevel:
+        with self._named_in_errors():
             if not isinstance(consumer, Tensor) or consumer.index_map_to(self) is None:
                 users = [t.name for t in self.schedule.tensors if t.index_map_to(self) is not None]
                 given = getattr(consumer, "name", repr(consumer))
@@ -145,18 +143,18 @@ class Tensor:
             rank = len(consumer.domain.loop)
             if not (isinstance(position, int) and -rank - 1 <= position <= rank):
                 raise ScheduleError(f"{verb} position {position} is out of range for {consumer}: it takes 0 to {rank}")
-        return Anchor(consumer, position % (rank + 1))
+        return LoopLevel(consumer, position % (rank + 1))
 
     def _transform(self, action: str, change: Callable[[], TensorDomain]) -> Tensor:
         before = self.domain
-        with self._blamed():
+        with self._named_in_errors():
             self.domain = change()
-        self.transformed = self.has_own_loops = True
+        self.transformed = self.is_stage = True
         self.schedule.record.append(ScheduleStep(self.name, action, before, self.domain))
         return self
 
     @contextlib.contextmanager
-    def _blamed(self) -> Iterator[None]:
+    def _named_in_errors(self) -> Iterator[None]:
         if not (self.operands or self.is_output):
             computed = ", ".join(tensor.name for tensor in self.schedule.tensors if tensor.operands)
             raise ScheduleError(f"`{self.name}` is an input, and has no loops to schedule; these have: {computed}")

@@ -10,18 +10,18 @@ from typing import NamedTuple
 from fuser_magic.loops.emitter import Emitter
 from fuser_magic.symbolic import ZERO, Index, Lane, Thread, Variable, maximum, minimum, negation
 
-_SHORTEST_STRETCH = 0.1  # the share of an axis that earns a piece its own copy of the loop
+_SHORTEST_PARTITION = 0.1  # the share of an axis that earns a piece its own copy of the loop
 
 
-class Stretch(NamedTuple):
+class Partition(NamedTuple):
     start: Index
     stop: Index
     proven: tuple[Index, ...] = ()  # the guards that hold throughout
 
 
-class Cuts(NamedTuple):
-    clean: list[Stretch]
-    gaps: list[Stretch]  # what is left, where guards hold in some lanes only
+class Partitions(NamedTuple):
+    steady: list[Partition]
+    edges: list[Partition]  # what is left, where guards hold in some lanes only
 
 
 class _Limit(NamedTuple):
@@ -38,14 +38,14 @@ class LoopRange:
     def __init__(self, emitter: Emitter, counter: Variable, unrolled_inside: Collection[Variable]) -> None:
         self._emitter, self._counter, self._unrolled = emitter, counter, unrolled_inside
 
-    def cut(self, whole: Stretch, guards: Iterable[Index], choices: Iterable[Index], peel: bool) -> Cuts:
+    def partition(self, whole: Partition, guards: Iterable[Index], choices: Iterable[Index], peel: bool) -> Partitions:
         """Iterations in which one of `guards` fails everywhere are dropped. `choices` may go either way."""
         limits = [limit for guard in self._emitter.unproven(guards) if (limit := self._limit(guard))]
         stop = reduce(minimum, (limit.never for limit in limits), whole.stop)
         exact = tuple(limit.guard for limit in limits if not limit.span)
-        pieces = list(self._long_pieces(choices))
-        if not (pieces or (peel and len(exact) < len(limits))):
-            return Cuts([Stretch(whole.start, stop, exact)], [])
+        spans = list(self._long_spans(choices))
+        if not (spans or (peel and len(exact) < len(limits))):
+            return Partitions([Partition(whole.start, stop, exact)], [])
 
         full_stop = reduce(minimum, (limit.always for limit in limits), whole.stop)
 
@@ -53,15 +53,15 @@ class LoopRange:
             return maximum(whole.start, otherwise if bound is None else minimum(full_stop, bound))
 
         proven = tuple(limit.guard for limit in limits)
-        clean = [
-            Stretch(clamped(start, whole.start), clamped(end, full_stop), proven + settled)
-            for start, end, settled in pieces or [(None, None, ())]
+        steady = [
+            Partition(clamped(start, whole.start), clamped(end, full_stop), proven + settled)
+            for start, end, settled in spans or [(None, None, ())]
         ]
-        edges = [whole.start, *(bound for stretch in clean for bound in stretch[:2]), stop]
-        gaps = [Stretch(start, end, exact) for start, end in zip(edges[::2], edges[1::2])]
-        if edges[-2] == maximum(whole.start, stop):
-            gaps.pop()
-        return Cuts(_not_empty(clean), _not_empty(gaps))
+        bounds = [whole.start, *(bound for part in steady for bound in part[:2]), stop]
+        edges = [Partition(start, end, exact) for start, end in zip(bounds[::2], bounds[1::2])]
+        if bounds[-2] == maximum(whole.start, stop):
+            edges.pop()
+        return Partitions(_not_empty(steady), _not_empty(edges))
 
     def _limit(self, guard: Index) -> _Limit | None:
         if self._counter not in guard.variables:
@@ -89,8 +89,8 @@ class LoopRange:
         step = ZERO - slope
         return _Limit(guard, resolved, least.ceil_div(step), most.ceil_div(step), (most - least).offset)
 
-    def _long_pieces(self, choices: Iterable[Index]) -> Iterator[tuple[Index | None, Index | None, tuple[Index, ...]]]:
-        """The start and stop of each long stretch between choices, and the way that they all go there."""
+    def _long_spans(self, choices: Iterable[Index]) -> Iterator[tuple[Index | None, Index | None, tuple[Index, ...]]]:
+        """The start and stop of each long part between choices, and the way that they all go there."""
         by_position: dict[Index, list[tuple[int, _Limit]]] = {}  # each choice is `threshold - position`
         for guard in dict.fromkeys(choices):
             if limit := self._limit(guard) or self._limit(negation(guard)):
@@ -100,9 +100,9 @@ class LoopRange:
             return
         position, found = max(by_position.items(), key=lambda family: len(family[1]))
         thresholds, limits = zip(*sorted(found, key=lambda pair: pair[0]))
-        reach = position.substitute({variable: variable.extent.value - 1 for variable in position.variables}).value
-        ends = [min(max(end, min(reach, 0)), max(reach, 0) + 1) for end in (-abs(reach), *thresholds, abs(reach) + 1)]
-        shortest = max(_SHORTEST_STRETCH * abs(reach), 2 * limits[0].span, 1)
+        last = position.substitute({variable: variable.extent.value - 1 for variable in position.variables}).value
+        ends = [min(max(end, min(last, 0)), max(last, 0) + 1) for end in (-abs(last), *thresholds, abs(last) + 1)]
+        shortest = max(_SHORTEST_PARTITION * abs(last), 2 * limits[0].span, 1)
         for passed, (low, high) in enumerate(itertools.pairwise(ends)):
             if high - low >= shortest:
                 behind, ahead = limits[:passed], limits[passed:]
@@ -110,5 +110,5 @@ class LoopRange:
                 yield behind[-1].never if behind else None, ahead[0].always if ahead else None, settled
 
 
-def _not_empty(stretches: Iterable[Stretch]) -> list[Stretch]:
-    return [stretch for stretch in stretches if (stretch.stop - stretch.start).bounds[1] > 0]
+def _not_empty(partitions: Iterable[Partition]) -> list[Partition]:
+    return [part for part in partitions if (part.stop - part.start).bounds[1] > 0]
