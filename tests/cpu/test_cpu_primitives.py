@@ -83,5 +83,5 @@ def test_watch_raises_the_alarm_for_what_is_not_finite(value, target):
     values = np.ones(100, np.float32)
     values[37] = value
     loop = Loop(100, lanes=16)
-    loop.add(ir.Watch(loop.load(values)))
+    loop.add(ir.CheckFinite(loop.load(values)))
     assert loop.run(TARGETS[target]) == (0 if np.isfinite(value) else ir.ALARM)

@@ -62,7 +62,7 @@ def random_chain(chance):
 
 
 def test_random_chains(notebook):
-    with mock.patch.object(row_by_row, "_joined", wraps=row_by_row._joined) as joined:
+    with mock.patch.object(row_by_row, "_merged", wraps=row_by_row._merged) as merged:
         for seed in range(EXAMPLES):
             notebook.check({"setup": SETUP, "cell": random_chain(random.Random(seed)), "exact": True, "kernels": 5})
-    assert joined.call_count > EXAMPLES / 2
+    assert merged.call_count > EXAMPLES / 2

@@ -10,7 +10,7 @@ from fuser_magic.backends.cpu.machine_code import driver, source_of
 from fuser_magic.backends.cpu.target import host
 from fuser_magic.errors import ScheduleError
 from fuser_magic.fusion.groups import Group, find_groups
-from fuser_magic.fusion.row_by_row import joined_by_rows
+from fuser_magic.fusion.row_by_row import merge_by_rows
 from fuser_magic.graph.nodes import Graph, Node
 from fuser_magic.loops.ir import Kernel
 from fuser_magic.loops.lowering import lower
@@ -30,7 +30,7 @@ class CpuBackend:
         jit.warm_up(host())
 
     def groups(self, graph: Graph, placements: Mapping[Node, Placement]) -> list[Group]:
-        return joined_by_rows(find_groups(graph), {node: place.array for node, place in placements.items()})
+        return merge_by_rows(find_groups(graph), {node: place.array for node, place in placements.items()})
 
     def schedule(self, group: Group) -> Schedule:
         return schedule_for_cpu(group, host().vector_bytes)

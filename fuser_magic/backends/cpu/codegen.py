@@ -88,7 +88,10 @@ class _Phase:
         self.periods = periods
         self.copies.update(value.op for value in ir.walk(body) if isinstance(value, ir.Apply))
         for watch in ir.walk(body):
-            if isinstance(watch, ir.Watch) and (kind := (watch.value.dtype, watch.value.lanes)) not in self.alarms:
+            if (
+                isinstance(watch, ir.CheckFinite)
+                and (kind := (watch.value.dtype, watch.value.lanes)) not in self.alarms
+            ):
                 self.alarms[kind] = self.function.variable(self.function.constant(0, *kind))
         self._block(body)
         for alarm in self.alarms.values():
@@ -121,7 +124,7 @@ class _Phase:
                     case ir.When(condition, body):
                         with self.function.when(self._operand(condition).any(), rare=True), self.indices.scope():
                             self._rare_block(body)
-                    case ir.Watch(value):
+                    case ir.CheckFinite(value):
                         watched.setdefault((value.dtype, value.lanes), []).append(self._operand(value))
                     case ir.Flag(condition, fault):
                         self._raise(self._operand(condition), status_bit(fault))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from fuser_magic.loops.ir import Block, Flag, For, Kernel, Store, Value, Watch
+from fuser_magic.loops.ir import Block, CheckFinite, Flag, For, Kernel, Store, Value
 
 
 def with_errors_only(fast: Kernel) -> Kernel:
@@ -21,7 +21,7 @@ def with_errors_only(fast: Kernel) -> Kernel:
                 case Flag(condition, fault) if fast.faults[fault] in errors:
                     used.add(condition)
                     statement = Flag(condition, errors.index(fast.faults[fault]))
-                case Value() | Flag() | Watch():
+                case Value() | Flag() | CheckFinite():
                     continue
                 case Store():
                     used.add(statement.value)

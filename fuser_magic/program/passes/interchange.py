@@ -45,6 +45,6 @@ def _is_read_as_made(space: LoopSpace, source: Node, result: Node | None) -> boo
     if result is None or len({(n.shape, n.dtype, space.strides[n]) for n in (source, result)}) > 1:
         return False
     reads = (
-        (stage, index_map) for stage in space.dims for node, index_map in space.reach[stage].reads if node is source
+        (stage, index_map) for stage in space.dims for node, index_map in space.bodies[stage].reads if node is source
     )
     return all(space.has_zero_distance(stage, result, index_map) for stage, index_map in reads)
