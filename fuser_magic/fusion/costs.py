@@ -1,20 +1,43 @@
-"""Rough costs, in vector instructions for each element."""
+"""The cost model. Other modules count nodes, bytes and calls, and this one prices them.
+
+There are two units. An *instruction* is one vector instruction for each element, which is also the unit of
+`Primitive.cost`. A *second* is wall-clock time on one core.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Container
 
-from fuser_magic.graph.nodes import Constant, Elementwise, Gather, Node, Reduce
+from fuser_magic.graph.nodes import Constant, Elementwise, Gather, Graph, Node, Reduce
 from fuser_magic.graph.primitives import PRIMITIVES
 
 CACHED_BYTES = 1 << 18  # a buffer up to this size stays in the second-level cache
-_FURTHEST_LOOK = 64  # nodes; looking no further keeps planning linear
+_SEARCH_LIMIT = 64  # nodes that `cost_inlined` visits, which keeps planning linear
+
+# In instructions.
+ACCESS_COST = 3  # a load or a store
+FOLD_COST = 25  # combining the lanes of a vector
+ACCUMULATOR_COST = 12  # clearing, compensating and combining one running total
+_GATHER_COST = 16
+
+# In seconds.
+PLAN_SECONDS = 2.5e-6  # entering a compiled region
+REFUSAL_SECONDS = 5e-6  # checking the guards of a region that stays with NumPy, and timing it
+VIEW_SECONDS = 0.15e-6  # a NumPy call that only makes a view
+_UFUNC, _OTHER_CALL, _GPU_LAUNCH = 0.6e-6, 2.5e-6, 10e-6
+_PER_ARGUMENT = 0.25e-6
+_PER_DRAW = 15e-6  # reading a random generator's state, advancing it and writing it back
+_NUMPY_PER_BYTE, _KERNEL_PER_BYTE = 0.03e-9, 0.025e-9
+_NUMPY_PER_INSTRUCTION = 0.03e-9  # over what a kernel takes, for one element
+_KERNEL_PER_INSTRUCTION = 0.3e-9  # for one vector register
+_COMPILING, _COMPILING_PER_NODE = 0.02, 0.001
 
 
 def cost_of(node: Node) -> int:
+    """Instructions to compute `node` from its operands."""
     if isinstance(node, Gather):
-        return 16
+        return _GATHER_COST
     if not isinstance(node, Elementwise | Reduce):
         return 0
     last = node.operands[-1]
@@ -24,10 +47,10 @@ def cost_of(node: Node) -> int:
 
 
 def cost_inlined(node: Node, stored: Container[Node]) -> float:
-    """Of `node` and all that is computed for it, back to loads from inputs and from `stored` nodes."""
+    """Instructions to compute `node` from inputs and `stored` nodes."""
     found, seen, cost = [node], {node}, 0
     for current in found:
-        if len(found) > _FURTHEST_LOOK:
+        if len(found) > _SEARCH_LIMIT:
             return math.inf
         if current is not node and (current in stored or not current.operands):
             cost += current.size > 1
@@ -36,3 +59,40 @@ def cost_inlined(node: Node, stored: Container[Node]) -> float:
         found += [operand for operand in dict.fromkeys(current.operands) if operand not in seen]
         seen.update(current.operands)
     return cost
+
+
+def cost_strided(stride: int, lanes: int, together: int, is_store: bool) -> float:
+    """Instructions to load or store a vector with this stride, when `together` such vectors are interleaved."""
+    if stride <= 1:
+        return 1
+    if stride <= max(together, 4):
+        return 2 + stride / together  # contiguous vectors and a shuffle
+    return lanes * (3 if is_store else 2) / min(together, 4)
+
+
+def kernel_seconds(instructions: int) -> float:
+    return instructions * _KERNEL_PER_INSTRUCTION
+
+
+def numpy_call_seconds(nbytes: int, is_ufunc: bool) -> float:
+    return (_UFUNC if is_ufunc else _OTHER_CALL) + _NUMPY_PER_BYTE * nbytes
+
+
+def numpy_math_seconds(graph: Graph) -> float:
+    """What NumPy loses on primitives too costly to hide behind memory traffic."""
+    return _NUMPY_PER_INSTRUCTION * sum(cost_of(node) * node.size for node in graph.nodes if cost_of(node) > 2)
+
+
+def estimate_fused(graph: Graph) -> float:
+    arrays = [*graph.inputs, *(output.node for output in graph.outputs)]
+    draws = sum(node.label == "multiply_high" for node in graph.nodes)
+    return PLAN_SECONDS + _PER_DRAW * draws + sum(_PER_ARGUMENT + _KERNEL_PER_BYTE * node.nbytes for node in arrays)
+
+
+def estimate_compiling(graph: Graph) -> float:
+    return _COMPILING + _COMPILING_PER_NODE * len(graph.nodes)
+
+
+def launches_saved(operations: int) -> float:
+    """Seconds. CuPy launches a kernel for each operation, and a compiled region costs about three launches."""
+    return _GPU_LAUNCH * (operations - 3)

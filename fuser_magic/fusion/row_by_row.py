@@ -27,7 +27,7 @@ def merge_by_rows(groups: Iterable[Group], arrays: Mapping[Node, int]) -> list[G
     """`arrays` gives one number to the nodes that are views of one array."""
 
     def large_arrays(nodes: Iterable[Node]) -> set[Node | int]:
-        return {arrays.get(node, node) for node in nodes if node.size * node.dtype.itemsize > CACHED_BYTES}
+        return {arrays.get(node, node) for node in nodes if node.nbytes > CACHED_BYTES}
 
     found: list[Group] = []
     for group in groups:

@@ -25,6 +25,14 @@ class ArrayAccess(NamedTuple):
     strides: Mapping[Dim, int]
     partial: frozenset[Dim]  # the dimensions along which it takes only part of the array
 
+    @property
+    def is_store(self) -> bool:
+        return self.node is self.stage
+
+    def stride(self, dims: Sequence[Dim]) -> int:
+        """The distance between neighbours along the innermost of `dims`."""
+        return abs(self.strides.get(dims[-1], 0))
+
 
 @dataclass(frozen=True)
 class LoopSpace:

@@ -117,7 +117,7 @@ class Stages:
         if node in self._twisted and max(map(_twists, paths)) >= _MOST_TWISTS:
             return True
         # The scheduler hoists or buffers a small value under a broadcast, with no help.
-        most = node.size if node.size * node.dtype.itemsize <= CACHED_BYTES else math.inf
+        most = node.size if node.nbytes <= CACHED_BYTES else math.inf
         if len(paths) == 1 and min(most, *paths.values()) <= node.size:
             return False
         copies = Counter(path.stage for path in paths)

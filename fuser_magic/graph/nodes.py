@@ -45,6 +45,10 @@ class Node:
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def space(self) -> Shape:
         """The extents that computing this node loops over."""
         return self.shape

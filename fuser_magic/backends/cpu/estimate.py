@@ -1,13 +1,11 @@
-"""Guesses how long a phase takes one thread, which decides how many threads share it and in what chunks."""
+"""Counts the instructions of a phase. Its time decides how many threads share it, and in what chunks."""
 
 from __future__ import annotations
 
+from fuser_magic.fusion.costs import ACCESS_COST, kernel_seconds
 from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.loops import ir
 from fuser_magic.symbolic import Atom, Compound, Index, Size
-
-_NANOSECONDS_PER_INSTRUCTION = 0.3
-_ACCESS_COST = 3
 
 
 def nanoseconds(phase: ir.Phase, vector_bytes: int) -> int:
@@ -15,7 +13,7 @@ def nanoseconds(phase: ir.Phase, vector_bytes: int) -> int:
 
 
 def nanoseconds_of(block: ir.Block, tasks: int, vector_bytes: int) -> int:
-    """For a call with so many tasks, and with each enclosing loop at its start."""
+    """The time of a call that runs `tasks` tasks, with each enclosing loop at its first iteration."""
 
     def at_start(index: Index) -> int:
         return int(index.fold(value_of))
@@ -34,6 +32,6 @@ def nanoseconds_of(block: ir.Block, tasks: int, vector_bytes: int) -> int:
         if not isinstance(value, ir.Value):
             return 0
         registers = -(-value.lanes * value.dtype.itemsize // vector_bytes)
-        return registers * (PRIMITIVES[statement.op].cost if isinstance(statement, ir.Apply) else _ACCESS_COST)
+        return registers * (PRIMITIVES[statement.op].cost if isinstance(statement, ir.Apply) else ACCESS_COST)
 
-    return int(sum(map(instructions, block)) * _NANOSECONDS_PER_INSTRUCTION)
+    return int(1e9 * kernel_seconds(sum(map(instructions, block))))

@@ -138,7 +138,7 @@ def _choose_buffers(schedule: Schedule, space: LoopSpace, tiling: Tiling) -> Non
             from_stages.add(node)
     rows = space.volume(space.outer) if space.persistent_dims else 0
     for node in computed:
-        tensor, size = schedule.by_node[node], node.size * node.dtype.itemsize
+        tensor, size = schedule.by_node[node], node.nbytes
         ahead = node in repeated and node not in from_stages and size <= CACHED_BYTES
         by_row = size <= CACHED_BYTES * rows
         if (ahead or by_row) and isinstance(node, Elementwise):

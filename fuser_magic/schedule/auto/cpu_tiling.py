@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from fuser_magic.domains import Parallel
-from fuser_magic.fusion.costs import CACHED_BYTES
+from fuser_magic.fusion.costs import ACCUMULATOR_COST, CACHED_BYTES, FOLD_COST, cost_strided
 from fuser_magic.fusion.space import ArrayAccess, Dim, LoopSpace
 from fuser_magic.graph.nodes import TINY, Node, Reduce
 from fuser_magic.schedule.auto.families import family_of
@@ -22,7 +22,6 @@ _CHUNK = 32  # blocks in one thread's share of a long contiguous reduction
 _CHUNK_OF_ROWS = 8  # the same, when each term is a row
 _ENOUGH_TASKS = 64
 _MOST_UNROLLED_COST = 700
-_COST_OF_TOTALS = 12
 _MANY_ACCESSES = 12
 _STRIP_BYTES = 8192  # of the columns whose totals stay in the first-level cache
 _PERSISTENT_BYTES = 1 << 19
@@ -150,7 +149,7 @@ class _CpuTiler:
         """Each copy of a long reduction has totals of its own to clear, carry and combine."""
         total = 0
         for stage in self.stages:
-            totals = _COST_OF_TOTALS if self.space.volume(self.space.reduced(stage)) > LONGEST_PLAIN_SUM else 0
+            totals = ACCUMULATOR_COST if self.space.volume(self.space.reduced(stage)) > LONGEST_PLAIN_SUM else 0
             kept = [run for run in unrolled if run[0] in self.space.kept(stage)]
             total += (self._copies(stage, unrolled) - 1) * (self.space.bodies[stage].cost + 1)
             total += (self._copies(stage, kept) - 1) * totals
@@ -188,13 +187,14 @@ class _CpuTiler:
             own = [run for run in self.runs if run[0] in self.space.all_dims(stage)]
             total += math.prod(trips[run] for run in own) * (self.space.bodies[stage].cost + 1)
             if vector[0] in self.space.reduced(stage):
-                total += self.space.volume(self.space.kept(stage)) * 25  # to fold the lanes
+                total += self.space.volume(self.space.kept(stage)) * FOLD_COST
         for access in self.space.accesses:
             own = [run for run in order if run[0] in self.space.all_dims(access.stage)]
             moving = [place for place, run in enumerate(own) if self._stride(access, run)]
             loops = [*own[: max(moving, default=-1) + 1], *(run for run in unrolled if self._stride(access, run))]
             together = math.prod(self._extent(run) for run in unrolled if self._stride(access, run))
-            total += math.prod(trips[run] for run in loops) * _access_cost(access, vector, lanes, together)
+            each = cost_strided(self._stride(access, vector), lanes, together, access.is_store)
+            total += math.prod(trips[run] for run in loops) * each
         return total
 
     def _transposed_run(self, vector: Run) -> Run | None:
@@ -283,15 +283,6 @@ def is_float_sum(node: Node) -> bool:
 
 def _pieces(run: Run, factors: Sequence[int]) -> list[Piece]:
     return [Piece(run, level, extent) for level, extent in enumerate((None, *factors))]
-
-
-def _access_cost(access: ArrayAccess, vector: Run, lanes: int, together: int) -> float:
-    stride = abs(access.strides.get(vector[-1], 0))
-    if stride <= 1:
-        return 1
-    if stride <= max(together, 4):
-        return 2 + stride / together  # whole vectors, shuffled apart
-    return lanes * (3 if access.node is access.stage else 2) / min(together, 4)
 
 
 def by_run(pieces: Iterable[Piece]) -> Mapping[Run, list[Piece]]:
