@@ -7,7 +7,7 @@ import sys
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-from fuser_magic.frontend.trace.gain import PLAN_SECONDS, REFUSAL_SECONDS, estimate_compiling
+from fuser_magic.fusion.costs import PLAN_SECONDS, REFUSAL_SECONDS, estimate_compiling
 
 if TYPE_CHECKING:
     from fuser_magic.jit.compiled_region import CompiledRegion

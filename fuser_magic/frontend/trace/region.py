@@ -15,13 +15,14 @@ from fuser_magic.frontend.ops.pcg64 import write_state
 from fuser_magic.frontend.trace.devices import allocate_on_gpu, launches_saved, zeros_on_gpu
 from fuser_magic.frontend.trace.dry_arrays import meta_like
 from fuser_magic.frontend.trace.effects import Action
-from fuser_magic.frontend.trace.gain import estimate_fused, estimate_unfused
+from fuser_magic.frontend.trace.gain import estimate_unfused
 from fuser_magic.frontend.trace.guards import HostProgram
 from fuser_magic.frontend.trace.instructions import Call, Do, Instruction, Let, Printer
 from fuser_magic.frontend.trace.places import UNBOUND, Places
 from fuser_magic.frontend.trace.repetition import swaps_between_iterations
 from fuser_magic.frontend.trace.storage import Existing, as_real, interleaved
 from fuser_magic.frontend.trace.values import Array, Bound, EscapingValue, Guarded, Method, Transient, Value, leaves
+from fuser_magic.fusion.costs import estimate_fused
 from fuser_magic.graph.coverage import computed_whole
 from fuser_magic.graph.nodes import (
     Constant,
