@@ -1,7 +1,6 @@
 """The cost model. Other modules count nodes, bytes and calls, and this one prices them.
 
-There are two units. An *instruction* is one vector instruction for each element, which is also the unit of
-`Primitive.cost`. A *second* is wall-clock time on one core.
+Costs are in vector instructions for each element, as `Primitive.cost` is. Times are those of one core.
 """
 
 from __future__ import annotations
@@ -20,6 +19,7 @@ ACCESS_COST = 3  # a load or a store
 FOLD_COST = 25  # combining the lanes of a vector
 ACCUMULATOR_COST = 12  # clearing, compensating and combining one running total
 _GATHER_COST = 16
+_NANOSECONDS_PER_INSTRUCTION = 0.3  # on one vector register
 
 # In seconds.
 PLAN_SECONDS = 2.5e-6  # entering a compiled region
@@ -30,7 +30,6 @@ _PER_ARGUMENT = 0.25e-6
 _PER_DRAW = 15e-6  # reading a random generator's state, advancing it and writing it back
 _NUMPY_PER_BYTE, _KERNEL_PER_BYTE = 0.03e-9, 0.025e-9
 _NUMPY_PER_INSTRUCTION = 0.03e-9  # over what a kernel takes, for one element
-_KERNEL_PER_INSTRUCTION = 0.3e-9  # for one vector register
 _COMPILING, _COMPILING_PER_NODE = 0.02, 0.001
 
 
@@ -70,8 +69,8 @@ def cost_strided(stride: int, lanes: int, together: int, is_store: bool) -> floa
     return lanes * (3 if is_store else 2) / min(together, 4)
 
 
-def kernel_seconds(instructions: int) -> float:
-    return instructions * _KERNEL_PER_INSTRUCTION
+def kernel_nanoseconds(instructions: int) -> int:
+    return int(instructions * _NANOSECONDS_PER_INSTRUCTION)
 
 
 def numpy_call_seconds(nbytes: int, is_ufunc: bool) -> float:

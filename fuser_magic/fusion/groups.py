@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from fuser_magic.fusion.costs import cost_inlined
-from fuser_magic.fusion.refusals import MOST_STAGES, Refusal, refusal_of, too_many_stages
+from fuser_magic.fusion.materialize import shared_by_kernels
+from fuser_magic.fusion.refusals import MOST_STAGES, Refusal, refusal_of
 from fuser_magic.fusion.space import LoopSpace, line_up
-from fuser_magic.fusion.stages import Stages
+from fuser_magic.fusion.stages import Stages, stages_of_kernel
 from fuser_magic.fusion.writes import Hazards
 from fuser_magic.graph.layout import dense_strides
-from fuser_magic.graph.nodes import Elementwise, Graph, Input, Node, Part, Shape, Write, upstream
+from fuser_magic.graph.nodes import Graph, Input, Node, Part, Shape, Write, array_of, upstream
 
-_CHEAPER_TO_STORE = 100  # the cost past which a value is stored rather than computed by two kernels
 _GROUPS_TRIED = 8  # how far back a stage looks for a group, which keeps long cells linear
 
 _Unit: TypeAlias = list[Node]
@@ -25,12 +24,13 @@ _Unit: TypeAlias = list[Node]
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    sections: tuple[LoopSpace, ...]  # one, unless it stores uneven pieces of a join, or goes through them row by row
-    sources: tuple[Node, ...]  # the arrays that it reads from memory
+    sections: tuple[LoopSpace, ...]  # one, except for uneven pieces of a concat and for groups merged by rows
+    stages: tuple[Node, ...]
+    sources: tuple[Node, ...]  # the arrays that the kernel loads
     stored: tuple[Node, ...]
-    strides: Mapping[Node, Shape]  # of both
+    strides: Mapping[Node, Shape]  # of `sources` and `stored`
     names: Mapping[Node, tuple[str, ...]]
-    boundary: Refusal | None  # why it is not part of an earlier group
+    boundary: Refusal | None  # why the group is not part of an earlier one
 
     @property
     def space(self) -> LoopSpace:
@@ -43,18 +43,13 @@ class Group:
         return sorted(nodes, key=lambda node: isinstance(node, Write))
 
 
-def describe(node: Node, names: Mapping[Node, tuple[str, ...]]) -> str:
-    node = _array_of(node)
-    return f"`{names[node][0]}`" if node in names else f"the {node.origin.op or node.label} on line {node.origin.line}"
-
-
 def find_groups(graph: Graph) -> list[Group]:
     """Groups in an order that they can run in."""
     grouping = _Grouping(graph, Stages(graph))
     if temporaries := set(grouping.hazards.temporaries()):
         grouping = _Grouping(graph, Stages(graph, temporaries))
     groups = grouping.merged()
-    if len(groups) > 1 and (shared := _worth_storing(groups, grouping.bodies)):
+    if len(groups) > 1 and (shared := shared_by_kernels([group.nodes for group in groups], grouping.bodies)):
         return _Grouping(graph, Stages(graph, temporaries | shared)).merged()
     return groups
 
@@ -65,28 +60,9 @@ def single_group(graph: Graph) -> Group:
     return grouping.finish([list(grouping.bodies)], [None])[0]
 
 
-def _array_of(stage: Node) -> Node:
-    return stage.whole if isinstance(stage, Part) else stage
-
-
-def _worth_storing(groups: Sequence[Group], stages: Collection[Node]) -> set[Node]:
-    """The last nodes of costly stretches that more than one group would compute."""
-    users: dict[Node, set[Group]] = {}
-    for group in groups:
-        for node in group.nodes:
-            users.setdefault(node, set()).add(group)
-    ends = {operand for node in users for operand in node.operands if users.get(operand, set()) > users[node]}
-    candidates = (node for node in users if node in ends and isinstance(node, Elementwise) and node not in stages)
-    chosen = set(stages)
-    for node in candidates:
-        if node.size > 1 and cost_inlined(node, chosen) > _CHEAPER_TO_STORE:
-            chosen.add(node)
-    return chosen.difference(stages)
-
-
 def _sections(stages: Sequence[Node]) -> list[Sequence[Node]]:
     """The parts of one join always share a kernel. Those of one shape also share its loops."""
-    if not (isinstance(stages[0], Part) and len(set(map(_array_of, stages))) == 1):
+    if not (isinstance(stages[0], Part) and len(set(map(array_of, stages))) == 1):
         return [stages]
     by_shape: dict[Shape, list[Node]] = {}
     for stage in stages:
@@ -122,7 +98,7 @@ class _Grouping:
                 members.append([])
                 boundaries.append(refusals[0] if refusals else None)
             members[place] += unit
-            home.update((_array_of(stage), place) for stage in unit)
+            home.update((array_of(stage), place) for stage in unit)
         return self.finish(members, boundaries)
 
     def _filled(self, unit: _Unit, pending: deque[_Unit]) -> _Unit:
@@ -141,10 +117,11 @@ class _Grouping:
         in_memory = {*self.outputs, *(node for read in sources for node in read)}
         groups = []
         for stages, read, boundary in zip(members, sources, boundaries):
-            stored = tuple(node for node in dict.fromkeys(map(_array_of, stages)) if node in in_memory)
+            stored = tuple(node for node in dict.fromkeys(map(array_of, stages)) if node in in_memory)
             strides = self._strides((*read, *stored))
             sections = tuple(line_up(section, self.bodies, strides) for section in _sections(stages))
-            groups.append(Group(sections, read, stored, strides, self.graph.names, boundary))
+            marked = stages_of_kernel(sections)
+            groups.append(Group(sections, marked, read, stored, strides, self.graph.names, boundary))
         return groups
 
     def _units(self) -> list[_Unit]:
@@ -153,14 +130,14 @@ class _Grouping:
         depths: dict[Node, int] = {}
         for stage in self.bodies:
             if not isinstance(stage, Write):
-                array = _array_of(stage)
+                array = array_of(stage)
                 units.setdefault(array, []).append(stage)
                 below = max((depths.get(node, 0) for node in self._predecessors(stage)), default=0)
                 depths[array] = max(depths.get(array, 0), below + 1)
         return [units[array] for array in sorted(units, key=depths.__getitem__)] + self.hazards.in_order()
 
     def _predecessors(self, stage: Node) -> list[Node]:
-        readers = (_array_of(reader) for reader, _ in self.hazards.readers.get(stage, ()))
+        readers = (array_of(reader) for reader, _ in self.hazards.readers.get(stage, ()))
         return [*(node for node, _ in self.bodies[stage].reads), *readers]
 
     def _sources(self, stages: Sequence[Node]) -> tuple[Node, ...]:
@@ -176,12 +153,14 @@ class _Grouping:
 
     def _refusal(self, units: Sequence[_Unit]) -> Refusal | None:
         def name(node: Node) -> str:
-            return describe(node, self.graph.names)
+            if names := self.graph.names.get(node := array_of(node)):
+                return f"`{names[0]}`"
+            return f"the {node.origin.op or node.label} on line {node.origin.line}"
 
         stages = [stage for unit in units for stage in unit]
         if len(stages) > MOST_STAGES:
-            return too_many_stages()
+            return Refusal(f"one kernel holds at most {MOST_STAGES} results", "name the results that you need with -o")
         if mixed := next((unit for unit in units if len(_sections(unit)) > 1), None):
             return Refusal(f"the pieces of {name(mixed[0])} differ in shape, so it has a kernel to itself")
-        stored = (node for node in map(_array_of, stages) if node in self.outputs or node in self.parts)
+        stored = (node for node in map(array_of, stages) if node in self.outputs or node in self.parts)
         return refusal_of(line_up(stages, self.bodies, self._strides((*self._sources(stages), *stored))), name)

@@ -17,10 +17,6 @@ class Refusal(NamedTuple):
     advice: str = ""
 
 
-def too_many_stages() -> Refusal:
-    return Refusal(f"one kernel holds at most {MOST_STAGES} results", "name the results that you need with -o")
-
-
 def refusal_of(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
     """Why no scheduler takes these stages together, if none does."""
     return next(_dependences(space, describe), None) or _mismatched_loops(space, describe)
@@ -46,8 +42,7 @@ def _dependences(space: LoopSpace, describe: Callable[[Node], str]) -> Iterator[
 
 
 def _mismatched_loops(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
-    stages = list(space.dims)
-    reductions = [stage for stage in stages if isinstance(stage, Reduce)]
+    stages, reductions = list(space.dims), space.reductions
     if space.split_dims or len({frozenset(space.all_dims(stage)) for stage in stages}) == 1 > len(reductions):
         return None
     last = describe(stages[-1])

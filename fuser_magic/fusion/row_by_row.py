@@ -76,6 +76,7 @@ def _merged(first: Group, second: Group) -> Group:
         first,
         sections=tuple(replace(space, rows=next(iter(space.dims.values()))[0]) for space in sections),
         sources=tuple(node for node in dict.fromkeys(first.sources + second.sources) if node not in first.stored),
+        stages=first.stages + second.stages,
         stored=first.stored + second.stored,
         strides={**first.strides, **second.strides},
     )

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from fuser_magic.fusion.costs import cost_of
 from fuser_magic.fusion.disjoint_sets import DisjointSets
-from fuser_magic.fusion.stages import StageBody
 from fuser_magic.graph.index_maps import IndexMap
-from fuser_magic.graph.nodes import Concat, Iota, Node, Part, Reshape, Roll, Shape, View, result_axes
+from fuser_magic.graph.nodes import Concat, Iota, Node, Reduce, Reshape, Roll, Shape, View, array_of, result_axes
 
 Dim: TypeAlias = int
 """A dimension of the group: axes of different stages that are one and the same."""
+
+
+@dataclass
+class StageBody:
+    """Each node comes with its axes in terms of the stage's loops, once for each way that it is read."""
+
+    inlined: dict[Node, list[IndexMap]] = field(default_factory=dict)  # consumers first, from the stage itself
+    reads: list[tuple[Node, IndexMap]] = field(default_factory=list)  # of stages and of leaves
+
+    @cached_property
+    def cost(self) -> int:
+        return sum(cost_of(node) * len(ways) for node, ways in self.inlined.items())
 
 
 class ArrayAccess(NamedTuple):
@@ -58,6 +70,10 @@ class LoopSpace:
             stage: {dim for axis in result_axes(stage) if (dim := dims[axis]) is not None}
             for stage, dims in self.dims.items()
         }
+
+    @cached_property
+    def reductions(self) -> list[Reduce]:
+        return [stage for stage in self.dims if isinstance(stage, Reduce)]
 
     def reduced(self, stage: Node) -> set[Dim]:
         return self.all_dims(stage) - self.kept(stage)
@@ -116,7 +132,7 @@ class LoopSpace:
                 strides = (1,) if isinstance(node, Iota) else self.strides.get(node)
                 if strides and node not in self.dims:
                     found.append(_access(stage, node, index_map, dims, strides))
-            if strides := self.strides.get(stage.whole if isinstance(stage, Part) else stage):
+            if strides := self.strides.get(array_of(stage)):
                 kept = zip((dims[axis] for axis in result_axes(stage)), strides)
                 found.append(
                     ArrayAccess(stage, stage, {dim: step for dim, step in kept if dim is not None}, frozenset())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from fuser_magic.fusion.stages import StageBody
+from fuser_magic.fusion.space import StageBody
 from fuser_magic.graph.index_maps import same_axes
 from fuser_magic.graph.layout import span
 from fuser_magic.graph.nodes import Node, Shape, Write
@@ -47,6 +47,12 @@ class Hazards:
             for reader, zero_distance in readers:
                 if not zero_distance and write in self._waits_for.get(reader, ()):
                     yield reader.operands[0]
+
+    def read_first(self) -> list[Node]:
+        """The values of writes that read memory which a write changes. Each must be computed before that write."""
+        return [
+            stage.operands[0] for readers in self.readers.values() for stage, _ in readers if isinstance(stage, Write)
+        ]
 
     def temporary_strides(self) -> dict[Node, Shape]:
         """A temporary is laid out as its target is, where that wastes little, so that it can stand in for that."""

@@ -24,6 +24,10 @@ def inexact(axis: int, start: int = 0, others: tuple[tuple[int, int], ...] = ())
     return AxisIndex(axis, start, 1, whole=False, exact=False, others=others)
 
 
+def identity_map(rank: int) -> IndexMap:
+    return tuple(map(AxisIndex, range(rank)))
+
+
 def same_axes(shape: tuple[int, ...]) -> IndexMap:
     """An axis of extent 1 is always read at 0, whatever it is lined up with."""
     return tuple(AxisIndex(axis) if extent > 1 else None for axis, extent in enumerate(shape))

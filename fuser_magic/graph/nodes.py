@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fuser_magic.graph.index_maps import AxisIndex, IndexMap, inexact
+from fuser_magic.graph.index_maps import AxisIndex, IndexMap, identity_map, inexact
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -61,16 +61,13 @@ class Node:
     def reads(self) -> list[tuple[Node, IndexMap]]:
         """Each operand, with its axes in terms of `space`."""
         return [
-            (
-                operand,
-                tuple(entry if extent > 1 else None for entry, extent in zip(self.index_map(place), operand.shape)),
-            )
-            for place, operand in enumerate(self.operands)
+            (operand, tuple(entry if extent > 1 else None for entry, extent in zip(self.index_map(n), operand.shape)))
+            for n, operand in enumerate(self.operands)
         ]
 
     def index_map(self, place: int) -> IndexMap:
         """For the operand at `place`, with its broadcast axes too."""
-        return tuple(map(AxisIndex, range(len(self.operands[place].shape))))
+        return identity_map(len(self.operands[place].shape))
 
     def __repr__(self) -> str:
         return f"<{self.label} {self.dtype}{list(self.shape)}>"
@@ -235,6 +232,20 @@ class Part(Node):
 
     whole: Node
     starts: Shape
+
+
+def array_of(node: Node) -> Node:
+    """The node whose array `node` is stored in."""
+    return node.whole if isinstance(node, Part) else node
+
+
+def is_float_sum(node: Node) -> bool:
+    return isinstance(node, Reduce) and node.op == "add" and node.dtype.kind == "f"
+
+
+def static_entries(index_map: IndexMap) -> IndexMap:
+    """The entries that a kernel has compiled in. Only across these can a producer and a consumer share loops."""
+    return tuple(entry if entry and entry.exact and entry.start <= TINY else None for entry in index_map)
 
 
 def result_axes(node: Node) -> list[int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fuser_magic.fusion.costs import ACCESS_COST, kernel_seconds
+from fuser_magic.fusion.costs import ACCESS_COST, kernel_nanoseconds
 from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.loops import ir
 from fuser_magic.symbolic import Atom, Compound, Index, Size
@@ -34,4 +34,4 @@ def nanoseconds_of(block: ir.Block, tasks: int, vector_bytes: int) -> int:
         registers = -(-value.lanes * value.dtype.itemsize // vector_bytes)
         return registers * (PRIMITIVES[statement.op].cost if isinstance(statement, ir.Apply) else ACCESS_COST)
 
-    return int(1e9 * kernel_seconds(sum(map(instructions, block))))
+    return kernel_nanoseconds(sum(map(instructions, block)))

@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
 from fuser_magic.domains import IterDomain, Parallel
-from fuser_magic.fusion.costs import CACHED_BYTES, cost_inlined
 from fuser_magic.fusion.groups import Group
+from fuser_magic.fusion.materialize import cached_values, rolling_values
 from fuser_magic.fusion.space import Dim, LoopSpace
-from fuser_magic.graph.nodes import TINY, Elementwise, Node, View
+from fuser_magic.graph.nodes import TINY, Node
 from fuser_magic.schedule.auto.cpu_tiling import BLOCK, Piece, Tiling, by_run, choose_tiling, is_float_sum
-from fuser_magic.schedule.auto.stencil import keep_rows, rows_worth_keeping
 from fuser_magic.schedule.core.propagation import Origins, Propagator
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.tensor import Tensor
 
-_WORTH_KEEPING = 12  # the cost past which loading a value beats computing it again
-_WORTH_KEEPING_AHEAD = 6  # the same for one row that every row uses, such as the means of columns
+_BAND_ROWS = 32  # in one task of a stencil; the first also computes the halo rows above it
+_ROW_BYTES = 1 << 14  # longer rows are cut into strips, so that a rolling buffer stays in cache
 
 
 def schedule_for_cpu(group: Group, vector_bytes: int) -> Schedule:
     schedule, tilings = Schedule(group), [choose_tiling(space, vector_bytes) for space in group.sections]
     schedule.scheduler = tilings[0].family
-    for tensor in schedule.tensors:
-        tensor.may_persist = False
-    if len(tilings) == 1 and (kept := rows_worth_keeping(group.space, tilings[0])):
-        keep_rows(schedule, kept, tilings[0])
+    stage = _lone_stencil(group, tilings[0])
+    if stage and (kept := rolling_values(group.space, stage)):
+        _roll_buffers(schedule, stage, kept, tilings[0])
         return schedule
     propagator = Propagator(schedule)
     for space, tiling in zip(group.sections, tilings):
-        _choose_buffers(schedule, space, tiling)
+        vector = tiling.pieces[-1].run if tiling.pieces else ()
+        schedule.mark_stages(cached_values(space, group.nodes, group.sources, vector))
         apply_tiling(propagator, space, tiling)
     for space, tiling in zip(group.sections, tilings):
         for stage in space.dims:
@@ -122,38 +122,29 @@ def _reduce_in_levels(tensor: Tensor, tiling: Tiling) -> None:
         level.parallelize(0, Parallel.THREADS)
 
 
-def _choose_buffers(schedule: Schedule, space: LoopSpace, tiling: Tiling) -> None:
-    """Keeps the values that cost more to compute again than to load, where the buffer stays in cache."""
-    stored = {*space.dims, *schedule.group.sources}
-    computed = dict.fromkeys(node for stage in space.dims for node in space.bodies[stage].inlined)
-    repeated = {  # such as exp(row) in exp(row) * matrix
-        operand.operands[0] if isinstance(operand, View) and operand.size == operand.operands[0].size else operand
-        for node in computed
-        for operand in node.operands
-        if isinstance(node, Elementwise) and 1 < operand.size <= node.size // 8
-    }
-    from_stages: set[Node] = set(space.dims)
-    for node in schedule.group.nodes if repeated else ():
-        if node in computed and not from_stages.isdisjoint(node.operands):
-            from_stages.add(node)
-    rows = space.volume(space.outer) if space.persistent_dims else 0
-    for node in computed:
-        tensor, size = schedule.by_node[node], node.nbytes
-        ahead = node in repeated and node not in from_stages and size <= CACHED_BYTES
-        by_row = size <= CACHED_BYTES * rows
-        if (ahead or by_row) and isinstance(node, Elementwise):
-            least = _WORTH_KEEPING_AHEAD if ahead and _varies_by_lane(node, space, tiling) else _WORTH_KEEPING
-            if cost_inlined(node, stored) > least:
-                tensor.may_persist = by_row
-                tensor.is_stage |= ahead
+def _lone_stencil(group: Group, tiling: Tiling) -> Node | None:
+    """The group's only stage, if it is a stencil that is vectorised along long rows."""
+    stage, *others = (stage for space in group.sections for stage in space.dims)
+    if others or tiling.family != "stencil":
+        return None
+    lane, dims = tiling.pieces[-1], group.space.dims[stage]
+    is_long = stage.shape[-1] >= max(2 * (lane.extent or 1), TINY + 1)
+    return stage if is_long and None not in dims and lane.run[-1] == dims[-1] else None
 
 
-def _varies_by_lane(node: Node, space: LoopSpace, tiling: Tiling) -> bool:
-    """Along a vector axis that has a loop, out of which nothing could then hoist it."""
-    vector = tiling.pieces[-1].run
-    return space.volume(vector) > TINY and any(
-        entry and dims[entry.axis] in vector
-        for stage, dims in space.dims.items()
-        for index_map in space.bodies[stage].inlined.get(node, ())
-        for entry in index_map
-    )
+def _roll_buffers(schedule: Schedule, stage: Node, kept: list[Node], tiling: Tiling) -> None:
+    """Halide's sliding window: each row of the result computes one new row of each kept value."""
+    result, lanes = schedule.by_node[stage], tiling.pieces[-1].extent or 1
+    row = _ROW_BYTES // max(node.dtype.itemsize for node in kept)
+    has_rows = len(stage.shape) > 1
+    if not has_rows:
+        result.split(0, row // 2)  # [I/2048, 2048]
+    elif math.prod(stage.shape[1:]) <= row:
+        result.split(0, _BAND_ROWS)  # [I/32, 32, J]
+    else:
+        strip = max(row // math.prod(stage.shape[2:]), 16)
+        result.split(1, strip).split(0, _BAND_ROWS).reorder({2: 1}).merge(0, 1)  # [I/32 * J/4096, 32, 4096]
+    result.split(-1, lanes).parallelize(-1, Parallel.VECTOR).parallelize(0, Parallel.THREADS)
+    Propagator(schedule).propagate([result])
+    for node in kept:
+        schedule.by_node[node].compute_at(result, 1 + has_rows).store_at(result, 1)

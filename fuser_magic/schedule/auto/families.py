@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from fuser_magic.fusion.space import Dim, LoopSpace
-from fuser_magic.fusion.stages import StageBody
+from fuser_magic.fusion.space import Dim, LoopSpace, StageBody
 from fuser_magic.graph.nodes import Node, Reduce
 
 

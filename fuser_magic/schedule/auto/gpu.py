@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from fuser_magic.domains import IterDomain, Parallel, TensorDomain
 from fuser_magic.fusion.groups import Group
+from fuser_magic.fusion.materialize import fits_in_registers, persistent_values
 from fuser_magic.fusion.space import Dim, LoopSpace
 from fuser_magic.graph.index_maps import AxisIndex
 from fuser_magic.graph.nodes import Elementwise, Node, View
@@ -13,10 +14,8 @@ from fuser_magic.schedule.auto.cpu import apply_tiling
 from fuser_magic.schedule.auto.gpu_tiling import THREADS, TILE, GpuTiling, choose_gpu_tiling
 from fuser_magic.schedule.core.propagation import Propagator
 from fuser_magic.schedule.core.schedule import Schedule
-from fuser_magic.schedule.core.stages import find_stages
 from fuser_magic.schedule.core.tensor import Tensor
 
-_MOST_HELD_BYTES = 256  # in one thread's registers
 _MOST_TILES = 3
 
 
@@ -42,8 +41,6 @@ def schedule_for_gpu(group: Group) -> Schedule:
 def _new_schedule(group: Group, chosen: GpuTiling, fixed_dims: tuple[Dim, ...] = ()) -> Schedule:
     schedule = Schedule(group, fixed_dims)
     schedule.scheduler = chosen.tiling.family
-    for tensor in schedule.tensors:
-        tensor.may_persist = False
     return schedule
 
 
@@ -52,15 +49,16 @@ def _with_rows_held(group: Group, chosen: GpuTiling) -> Schedule | None:
 
     Where that takes too many, the kernel makes several passes over the row instead.
     """
+    whole = [node for node, _ in _whole_and_read_one_way(group.space)]
+    candidates = {node for node in whole if node in group.sources or isinstance(node, Elementwise)}
+    held = persistent_values(group.nodes, group.sources, group.stages, candidates)
+    if not fits_in_registers(held, chosen.held_per_thread):
+        return None
     schedule = _new_schedule(group, chosen, chosen.held_row)
-    for node, _ in list(_whole_and_read_one_way(group.space)):
-        tensor = schedule.by_node[node]
-        if tensor.is_source or isinstance(node, Elementwise):
-            (_cached(tensor, "row") if tensor.is_source else tensor).may_persist = True
+    for tensor in (schedule.by_node[node] for node in whole if node in held):
+        (_cached(tensor, "row") if tensor.is_source else tensor).is_stage = True
     apply_tiling(Propagator(schedule), group.space, chosen.tiling)
-    held = [stage.tensor.node for stage in find_stages(schedule) if not stage.tensor.is_stage]
-    most_alive = sum(sorted(max(node.dtype.itemsize, 4) for node in held)[-2:]) if len(held) <= 3 else 4 * len(held)
-    return schedule if most_alive * chosen.held_per_thread <= _MOST_HELD_BYTES else None
+    return schedule
 
 
 def _transposed(group: Group, chosen: GpuTiling) -> Schedule | None:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from fuser_magic.fusion.groups import Group
+from fuser_magic.fusion.materialize import persistent_values
+from fuser_magic.graph.nodes import View
 from fuser_magic.schedule.core.propagation import Propagator
 from fuser_magic.schedule.core.schedule import Schedule
 
@@ -40,4 +42,7 @@ def schedule_by_hand(group: Group, function: Callable[[Any], object], elsewhere:
     schedule = Schedule(group)
     function(_ByName(schedule, elsewhere))
     Propagator(schedule).propagate([tensor for tensor in reversed(schedule.tensors) if tensor.transformed])
+    computed = {t.node for t in schedule.tensors if t.operands and not isinstance(t.node, View)}
+    stages = {t.node for t in schedule.tensors if t.is_stage}
+    schedule.mark_stages(persistent_values(group.nodes, group.sources, stages, computed))
     return schedule

@@ -10,7 +10,7 @@ from fuser_magic.errors import ScheduleError
 from fuser_magic.schedule.core.compute_at import apply_compute_at
 from fuser_magic.schedule.core.rules import check_parallel_axes
 from fuser_magic.schedule.core.schedule import Schedule
-from fuser_magic.schedule.core.stages import Stage, find_stages
+from fuser_magic.schedule.core.stages import Stage, collect_stages
 from fuser_magic.schedule.core.tensor import Tensor
 
 
@@ -39,7 +39,7 @@ class Nest:
 
 
 def nest(schedule: Schedule) -> Nest:
-    stages = find_stages(schedule)
+    stages = collect_stages(schedule)
     apply_compute_at(stages)
     check_parallel_axes(stages)
     return Nest(schedule, stages, _Nesting(stages).arrange(stages, 0))

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 
 from fuser_magic.domains import IterDomain, Kind, TensorDomain
 from fuser_magic.errors import ScheduleError
 from fuser_magic.fusion.groups import Group
-from fuser_magic.fusion.writes import Hazards
-from fuser_magic.graph.index_maps import IndexMap
 from fuser_magic.graph.nodes import (
-    TINY,
     Concat,
     Constant,
-    Gather,
     Node,
     Part,
     Reduce,
@@ -21,7 +18,8 @@ from fuser_magic.graph.nodes import (
     Roll,
     Scalar,
     View,
-    Write,
+    array_of,
+    static_entries,
 )
 from fuser_magic.schedule.core.record import ScheduleStep
 from fuser_magic.schedule.core.sizes import Sizes
@@ -44,10 +42,11 @@ class Schedule:
         for node in group.nodes:
             self.by_node[node] = self._tensor(node, is_source=node in sources)
             self.tensors.append(self.by_node[node])
-        for space in group.sections:
-            for stage in space.dims:
-                self.by_node[stage].is_stage = True
-            self._hold_values(Hazards({stage: space.bodies[stage] for stage in space.dims}))
+        self.mark_stages(group.stages)
+
+    def mark_stages(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            self.by_node[node].is_stage = True
 
     def __getitem__(self, name: str) -> Tensor:
         for tensor in reversed(self.tensors):  # a name that is assigned again means its last value
@@ -86,35 +85,21 @@ class Schedule:
             domain = sliced(node, self.by_node[node.operands[0]].result, axes)
         elif isinstance(node, Reshape) and not is_source:
             domain = reshaped(node, self.by_node[node.operands[0]].result, axes)
-        array, names = node.whole if isinstance(node, Part) else node, self.group.names
+        array, names = array_of(node), self.group.names
         name = names[node][0] if node in names else self.unused_name(names.get(array, (array.label,))[0])
         tensor = Tensor(self, node, name, domain)
         tensor.is_source = is_source
         if not is_source:
-            tensor.operands = [(self.by_node[operand], _known(index_map)) for operand, index_map in node.reads]
+            tensor.operands = [(self.by_node[operand], static_entries(index_map)) for operand, index_map in node.reads]
             tensor.starts = [self._sizes.number(start, "start") for start in _starts(node)]
         if array in self.group.strides:
             tensor.strides = self._sizes.strides(self.group.strides[array], [axis.extent for axis in tensor.result])
         if isinstance(node, Part):
             tensor.offset = self._sizes.offset(node, self.group.strides[array])
-        if isinstance(node, Gather) and not is_source:
-            tensor.operands[0][0].is_stage = True
         return tensor
-
-    def _hold_values(self, hazards: Hazards) -> None:
-        """A write that reads what a write changes computes its value in a stage apart, which can then run first."""
-        for readers in hazards.readers.values():
-            for reader, _ in readers:
-                if isinstance(reader, Write):
-                    self.by_node[reader.operands[0]].is_stage = True
 
 
 def _starts(node: Node) -> list[int]:
     if isinstance(node, View):
         return [entry.start for entry in node.view_map]
     return node.starts if isinstance(node, Concat) else [node.shift] if isinstance(node, Roll) else []
-
-
-def _known(index_map: IndexMap) -> IndexMap:
-    """Loops can be shared across a shift only if the kernel has it compiled in."""
-    return tuple(entry if entry and entry.exact and entry.start <= TINY else None for entry in index_map)

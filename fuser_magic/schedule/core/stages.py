@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fuser_magic.domains import IterDomain, Merge, Parallel
-from fuser_magic.graph.index_maps import AxisIndex, IndexMap, compose
+from fuser_magic.graph.index_maps import IndexMap, compose, identity_map
 from fuser_magic.graph.nodes import Write
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.tensor import Tensor
@@ -131,19 +131,18 @@ class Stage:
         return axis
 
 
-def find_stages(schedule: Schedule) -> list[Stage]:
-    """The stages, producers first, with their loops as their own domains give them."""
+def collect_stages(schedule: Schedule) -> list[Stage]:
+    """A `Stage` for each tensor that is marked as one, producers first, with its readers and its loops."""
     uses: dict[Tensor, dict[tuple[Stage, IndexMap], None]] = {tensor: {} for tensor in schedule.tensors}
     stages = []
     for tensor in reversed(schedule.tensors):
         readers = list(uses[tensor])
         for reader in dict.fromkeys(reader for reader, _ in readers):
             reader.inlined.append(tensor)
-        needs_loops = tensor.is_output or tensor.is_reduction or tensor.is_stage
-        if not tensor.is_source and (needs_loops or _is_needed_again(tensor, readers)):
+        if tensor.is_stage:
             stages.append(Stage(tensor, readers))
             stages[-1].take_loops()
-            readers = [(stages[-1], tuple(map(AxisIndex, range(len(tensor.axes)))))]
+            readers = [(stages[-1], identity_map(len(tensor.axes)))]
         for operand, index_map in tensor.operands:
             uses[operand].update(((reader, compose(outer, index_map)), None) for reader, outer in readers)
     for stage in stages:
@@ -154,14 +153,3 @@ def find_stages(schedule: Schedule) -> list[Stage]:
                     (r, index_map if array is write.replaces else None) for r, index_map in reads if r is not stage
                 ]
     return stages[::-1]
-
-
-def _is_needed_again(tensor: Tensor, readers: list[tuple[Stage, IndexMap]]) -> bool:
-    """Whether it is read once more after a reduction over one of its axes, which makes it a persistent buffer."""
-    if not tensor.may_persist or not tensor.operands or len(readers) < 2:
-        return False
-    stages = {reader for reader, _ in readers}
-    return any(
-        any(entry and reader.tensor.axes[entry.axis].is_reduction for entry in index_map) and reader.downstream & stages
-        for reader, index_map in readers
-    )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from fuser_magic.domains import IterDomain, Parallel, TensorDomain, producer_as_consumer
 from fuser_magic.errors import ScheduleError
 from fuser_magic.graph.index_maps import AxisIndex, IndexMap, compose
-from fuser_magic.graph.nodes import Node, View
+from fuser_magic.graph.nodes import Node
 from fuser_magic.schedule.core.record import ScheduleStep
 from fuser_magic.symbolic import ZERO, Index
 
@@ -41,7 +41,6 @@ class Tensor:
         self.is_source = False  # the kernel only reads it
         self.transformed = False
         self.is_stage = False  # otherwise it is computed wherever it is used
-        self.may_persist = not isinstance(node, View)  # rather than be computed again after a reduction
         self.computed_at: LoopLevel | None = None
         self.stored_at: LoopLevel | None = None
 
@@ -93,7 +92,7 @@ class Tensor:
         partial.axes, partial.operands = first.root, self.operands
         self.axes, self.result = self.domain.logical, self.domain.result
         self.operands = [(partial, tuple(None if a.is_broadcast else AxisIndex(n) for n, a in enumerate(self.axes)))]
-        self.transformed = partial.transformed = True
+        self.transformed = partial.transformed = partial.is_stage = True
         self.schedule.tensors.insert(self.schedule.tensors.index(self), partial)
         self.schedule.record += [ScheduleStep(t.name, action, before, t.domain) for t in (partial, self)]
         return partial
