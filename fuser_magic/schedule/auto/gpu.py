@@ -8,7 +8,6 @@ from fuser_magic.domains import IterDomain, Parallel, TensorDomain
 from fuser_magic.fusion.groups import Group
 from fuser_magic.fusion.materialize import fits_in_registers, persistent_values
 from fuser_magic.fusion.space import Dim, LoopSpace
-from fuser_magic.graph.index_maps import AxisIndex
 from fuser_magic.graph.nodes import Elementwise, Node, View
 from fuser_magic.schedule.auto.cpu import apply_tiling
 from fuser_magic.schedule.auto.gpu_tiling import THREADS, TILE, GpuTiling, choose_gpu_tiling
@@ -122,7 +121,7 @@ def _cached(tensor: Tensor, suffix: str) -> Tensor:
         consumer.operands = [
             (copy if operand is tensor else operand, index_map) for operand, index_map in consumer.operands
         ]
-    copy.operands = [(tensor, tuple(None if a.is_broadcast else AxisIndex(n) for n, a in enumerate(copy.axes)))]
+    copy.set_operand(tensor)
     schedule.tensors.insert(schedule.tensors.index(tensor) + 1, copy)
     return copy
 

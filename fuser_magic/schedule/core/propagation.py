@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from fuser_magic.domains import IterDomain, Parallel, Replayed, consumer_as_producer, producer_as_consumer
+from fuser_magic.domains import IterDomain, Parallel, consumer_as_producer, producer_as_consumer
 from fuser_magic.graph.nodes import Elementwise
-from fuser_magic.schedule.core.record import ScheduleStep
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.tensor import Tensor
 
@@ -60,9 +59,8 @@ def _replay(tensor: Tensor, target: Tensor, axis_map: Mapping[IterDomain, IterDo
     replay = producer_as_consumer if is_producer else consumer_as_producer
     replayed = replay(tensor.domain, target.domain, None, axis_map)
     parallel = dict(_parallel_types(target, replayed.axis_map, replayed.domain.loop))
-    replayed = Replayed(replace(replayed.domain, parallel=parallel), *replayed[1:])
-    tensor.schedule.record.append(ScheduleStep.of_replay(tensor, replay.__name__.replace("_", " "), target, replayed))
-    tensor.domain = replayed.domain
+    replayed = replayed._replace(domain=replace(replayed.domain, parallel=parallel))
+    tensor.adopt(replayed, target, replay.__name__.replace("_", " "))
 
 
 def _parallel_types(

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fuser_magic.domains import Event, IterDomain, Replayed, TensorDomain
-
-if TYPE_CHECKING:
-    from fuser_magic.schedule.core.tensor import Tensor
+from fuser_magic.domains import Event, IterDomain, TensorDomain
 
 
 @dataclass(frozen=True)
@@ -25,13 +22,6 @@ class ScheduleStep:
     position: int = 0
     events: Sequence[Event] = ()
     axis_map: Mapping[IterDomain, IterDomain] = field(default_factory=dict)
-
-    @staticmethod
-    def of_replay(tensor: Tensor, action: str, target: Tensor, replayed: Replayed) -> ScheduleStep:
-        domain, position, axis_map, events = replayed
-        return ScheduleStep(
-            tensor.name, action, tensor.domain, domain, target.name, target.domain, position, events, axis_map
-        )
 
 
 class PlainData:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from fuser_magic.domains import IterDomain, Kind, TensorDomain
+from fuser_magic.domains import IterDomain, Kind, Merge, Resize, Split, TensorDomain, Transform
 from fuser_magic.errors import ScheduleError
 from fuser_magic.fusion.groups import Group
 from fuser_magic.graph.nodes import (
@@ -21,23 +20,16 @@ from fuser_magic.graph.nodes import (
     array_of,
     static_entries,
 )
-from fuser_magic.schedule.core.record import ScheduleStep
 from fuser_magic.schedule.core.sizes import Sizes
-from fuser_magic.schedule.core.tensor import Tensor
-from fuser_magic.schedule.core.view_domains import reshaped, sliced
+from fuser_magic.schedule.core.tensor import Tensor, TensorTable
 
 
-class Schedule:
+class Schedule(TensorTable):
     def __init__(self, group: Group, fixed_dims: tuple[int, ...] = ()) -> None:
         """The extents of `fixed_dims` are compiled in, however long."""
-        self.group = group
+        super().__init__(group)
         self.scheduler = "manual"
-        self.tensors: list[Tensor] = []  # producers first
-        self.record: list[ScheduleStep] = []
-        self.by_node: dict[Node, Tensor] = {}
         self._sizes = Sizes(group, fixed_dims)
-        self._taken = {name for names in group.names.values() for name in names}
-        self._unnamed: Counter[str] = Counter()
         sources = set(group.sources)
         for node in group.nodes:
             self.by_node[node] = self._tensor(node, is_source=node in sources)
@@ -66,14 +58,6 @@ class Schedule:
         is_partial = self.by_node[tensor.node] is not tensor
         return (tensor.name,) if is_partial else self.group.names.get(tensor.node, (tensor.name,))
 
-    def unused_name(self, stem: str) -> str:
-        name = stem
-        while name in self._taken:
-            self._unnamed[stem] += 1
-            name = f"{stem}{self._unnamed[stem] + 1}"
-        self._taken.add(name)
-        return name
-
     def _tensor(self, node: Node, is_source: bool) -> Tensor:
         reduced = node.axes if isinstance(node, Reduce) and not is_source else ()
         axes = [
@@ -82,9 +66,9 @@ class Schedule:
         ]
         domain = TensorDomain.of(axes)
         if isinstance(node, View) and not is_source:
-            domain = sliced(node, self.by_node[node.operands[0]].result, axes)
+            domain = _sliced(node, self.by_node[node.operands[0]].result, axes)
         elif isinstance(node, Reshape) and not is_source:
-            domain = reshaped(node, self.by_node[node.operands[0]].result, axes)
+            domain = _reshaped(node, self.by_node[node.operands[0]].result, axes)
         array, names = array_of(node), self.group.names
         name = names[node][0] if node in names else self.unused_name(names.get(array, (array.label,))[0])
         tensor = Tensor(self, node, name, domain)
@@ -103,3 +87,37 @@ def _starts(node: Node) -> list[int]:
     if isinstance(node, View):
         return [entry.start for entry in node.view_map]
     return node.starts if isinstance(node, Concat) else [node.shift] if isinstance(node, Roll) else []
+
+
+def _sliced(view: View, sources: Sequence[IterDomain], axes: Sequence[IterDomain]) -> TensorDomain:
+    root, logical, steps = list(axes), list(axes), []
+    for source, (axis, start, step) in zip(sources, view.view_map):
+        if axis is not None and step == 1 and 1 < view.shape[axis] < source.extent.value:
+            root[axis] = IterDomain(source.extent)
+            steps.append(Resize((root[axis],), -start, start + view.shape[axis] - source.extent.value))
+            logical[axis] = steps[-1].outputs[0]
+    return _frozen(root, steps, logical, axes)
+
+
+def _reshaped(reshape: Reshape, sources: Sequence[IterDomain], axes: Sequence[IterDomain]) -> TensorDomain:
+    roots, logical = [[axis] for axis in axes], list(axes)
+    steps: list[Transform] = []
+    for theirs, (first, *others) in reshape.blocks:
+        rest, *merged = roots[first] = [IterDomain(sources[axis].extent) for axis in theirs]
+        for inner in merged:
+            steps.append(Merge((rest, inner)))
+            (rest,) = steps[-1].outputs
+        for axis in reversed(others):
+            steps.append(Split((rest,), reshape.shape[axis]))
+            roots[axis], (rest, logical[axis]) = [], steps[-1].outputs
+        logical[first] = rest
+    return _frozen([axis for root in roots for axis in root], steps, logical, axes)
+
+
+def _frozen(
+    root: Sequence[IterDomain], steps: Sequence[Transform], logical: Sequence[IterDomain], axes: Sequence[IterDomain]
+) -> TensorDomain:
+    """The root axes match the operand's, and frozen steps make the logical ones."""
+    for made, axis in zip(logical, axes):
+        made.extent = axis.extent  # the symbol that consumers use
+    return TensorDomain(tuple(root), tuple(logical), tuple(logical), tuple(steps))

@@ -3,18 +3,37 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from fuser_magic.domains import IterDomain, Parallel, TensorDomain, producer_as_consumer
+from fuser_magic.domains import IterDomain, Parallel, Replayed, TensorDomain, producer_as_consumer
 from fuser_magic.errors import ScheduleError
-from fuser_magic.graph.index_maps import AxisIndex, IndexMap, compose
+from fuser_magic.fusion.groups import Group
+from fuser_magic.graph.index_maps import AxisIndex, IndexMap, compose, identity_map
 from fuser_magic.graph.nodes import Node
 from fuser_magic.schedule.core.record import ScheduleStep
 from fuser_magic.symbolic import ZERO, Index
 
-if TYPE_CHECKING:
-    from fuser_magic.schedule.core.schedule import Schedule
+
+class TensorTable:
+    """What the tensors of one group share. `Schedule` fills it, and transforms add to it."""
+
+    def __init__(self, group: Group) -> None:
+        self.group = group
+        self.tensors: list[Tensor] = []  # producers first
+        self.by_node: dict[Node, Tensor] = {}
+        self.record: list[ScheduleStep] = []
+        self._taken = {name for names in group.names.values() for name in names}
+        self._unnamed: Counter[str] = Counter()
+
+    def unused_name(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._unnamed[stem] += 1
+            name = f"{stem}{self._unnamed[stem] + 1}"
+        self._taken.add(name)
+        return name
 
 
 class LoopLevel(NamedTuple):
@@ -27,7 +46,7 @@ class LoopLevel(NamedTuple):
 class Tensor:
     """Transforms change the tensor and return it, so that they chain."""
 
-    def __init__(self, schedule: Schedule, node: Node, name: str, domain: TensorDomain) -> None:
+    def __init__(self, schedule: TensorTable, node: Node, name: str, domain: TensorDomain) -> None:
         self.schedule = schedule
         self.node = node
         self.name = name
@@ -91,7 +110,7 @@ class Tensor:
         partial = Tensor(self.schedule, self.node, self.schedule.unused_name(f"{self.name}_rf"), first)
         partial.axes, partial.operands = first.root, self.operands
         self.axes, self.result = self.domain.logical, self.domain.result
-        self.operands = [(partial, tuple(None if a.is_broadcast else AxisIndex(n) for n, a in enumerate(self.axes)))]
+        self.set_operand(partial)
         self.transformed = partial.transformed = partial.is_stage = True
         self.schedule.tensors.insert(self.schedule.tensors.index(self), partial)
         self.schedule.record += [ScheduleStep(t.name, action, before, t.domain) for t in (partial, self)]
@@ -103,9 +122,8 @@ class Tensor:
         index_map = consumer.index_map_to(self) or ()
         axis_map = consumer.axis_map(self, index_map)
         replayed = producer_as_consumer(self.domain, consumer.domain, level.position, axis_map)
-        action = f"compute_at({consumer.name}, {level.position})"
-        self.schedule.record.append(ScheduleStep.of_replay(self, action, consumer, replayed))
-        self.domain, self.is_stage, consumer.is_stage = replayed.domain, True, True
+        self.adopt(replayed, consumer, f"compute_at({consumer.name}, {level.position})")
+        self.is_stage = consumer.is_stage = True
         return self
 
     def store_at(self, consumer: Tensor, position: int) -> Tensor:
@@ -115,6 +133,19 @@ class Tensor:
         self.schedule.record.append(ScheduleStep(self.name, action, self.domain, self.domain))
         return self
 
+    def adopt(self, replayed: Replayed, target: Tensor, action: str) -> None:
+        """Takes the domain that a replay of `target` made."""
+        domain, position, axis_map, events = replayed
+        step = ScheduleStep(
+            self.name, action, self.domain, domain, target.name, target.domain, position, events, axis_map
+        )
+        self.schedule.record.append(step)
+        self.domain = domain
+
+    def set_operand(self, producer: Tensor) -> None:
+        """Makes `producer`, which has the same axes, the only operand."""
+        self.operands = [(producer, tuple(None if a.is_broadcast else AxisIndex(n) for n, a in enumerate(self.axes)))]
+
     def axis_map(self, producer: Tensor, index_map: IndexMap) -> dict[IterDomain, IterDomain]:
         """Our axes that run in step with axes of `producer`, perhaps shifted."""
         return {
@@ -123,7 +154,7 @@ class Tensor:
 
     def index_map_to(self, producer: Tensor) -> IndexMap | None:
         """How we read `producer`, along the first path that leads to it."""
-        paths: dict[Tensor, IndexMap] = {self: tuple(map(AxisIndex, range(len(self.axes))))}
+        paths: dict[Tensor, IndexMap] = {self: identity_map(len(self.axes))}
         for tensor in reversed(self.schedule.tensors):
             for operand, index_map in tensor.operands if tensor in paths else ():
                 composed = compose(paths[tensor], index_map)
