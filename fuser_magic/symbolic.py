@@ -299,7 +299,6 @@ class Index:
     @property
     def value(self) -> int:
         """What an expression of sizes comes to in the current plan."""
-
         return int(self.fold(_value_of))
 
     def ordered_terms(self) -> list[tuple[Monomial, int]]:
@@ -332,10 +331,7 @@ def _rewritten(atom: Atom, rule: Rule) -> IndexLike | None:
 
 def _value_of(atom: Atom) -> int:
     if isinstance(atom, Compound):
-        left, right = atom.left.value, atom.right.value
-        return (
-            left // right if atom.operator == "//" else min(left, right) if atom.operator == "min" else max(left, right)
-        )
+        return _EVALUATE[atom.operator](atom.left.value, atom.right.value)
     assert isinstance(atom, Size), f"{atom} has no single value"
     return atom.value
 
@@ -389,4 +385,5 @@ def negation(guard: Index) -> Index:
     return ONE - guard
 
 
+_EVALUATE: dict[str, Callable[[int, int], int]] = {"//": int.__floordiv__, "min": min, "max": max}
 _REBUILD: dict[str, Callable[[Index, IndexLike], Index]] = {"//": Index.__floordiv__, "min": minimum, "max": maximum}

@@ -81,6 +81,9 @@ class LoopSpace:
     def volume(self, dims: Iterable[Dim]) -> int:
         return math.prod(self.extents[dim] for dim in dims)
 
+    def bytes_of(self, access: ArrayAccess) -> int:
+        return self.volume(access.strides) * access.node.dtype.itemsize
+
     def producers(self, stage: Node) -> list[Node]:
         return [node for node, _ in self.bodies[stage].reads if node in self.dims]
 
@@ -156,7 +159,7 @@ class LoopSpace:
         """For each dimension, how far apart its neighbours lie in memory, on a scale of ranks."""
         votes, weights = [0.0] * len(self.extents), [1e-9] * len(self.extents)
         for access in self.accesses:
-            weight = self.volume(access.strides) * access.node.dtype.itemsize
+            weight = self.bytes_of(access)
             for dim, stride in access.strides.items():
                 votes[dim] += weight * math.log2(abs(stride) or 1)
                 weights[dim] += weight

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fuser_magic.graph.nodes import Reduce
+from fuser_magic.graph.nodes import Reduce, is_float_sum
 from fuser_magic.graph.primitives import identity
 from fuser_magic.loops.emitter import Emitter
 from fuser_magic.loops.indexing import Coordinate, Indexing, address_in_box
@@ -28,7 +28,7 @@ class Accumulator:
         # The number of partial sums is left open, so that the size of the array does not change the kernel.
         terms = product(stage.size(axis) for axis in inner if axis.is_reduction)
         most_terms = terms.bounds[1] if stage.tensor.combines_partials else terms.value
-        self._is_float_sum = node.op == "add" and node.dtype.kind == "f"
+        self._is_float_sum = is_float_sum(node)
         compensated = self._is_float_sum and most_terms > LONGEST_PLAIN_SUM
         parts = () if not inner else ("total", "error") if compensated else ("total",)
         self.buffers = [Buffer(f"{stage.tensor.name}_{part}", node.dtype, "private", product(shape)) for part in parts]

@@ -12,25 +12,9 @@ import numpy as np
 from fuser_magic.domains import Parallel
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, INT64, DType, Origin, Scalar
 from fuser_magic.graph.primitives import PRIMITIVES
-from fuser_magic.loops.indexing import NO_GUARDS, Address
-from fuser_magic.loops.ir import (
-    AcrossThreads,
-    Apply,
-    Argument,
-    Block,
-    Buffer,
-    Fold,
-    For,
-    Holds,
-    IndexedLoad,
-    Load,
-    Mask,
-    Number,
-    Position,
-    Store,
-    Value,
-)
-from fuser_magic.loops.wrap_points import wrap_point_of
+from fuser_magic.loops import ir
+from fuser_magic.loops.indexing import NO_GUARDS, Address, wrap_point_of
+from fuser_magic.loops.ir import Apply, Block, Buffer, Mask, Value
 from fuser_magic.symbolic import Atom, Index, Indicator, Thread, Variable, negation
 
 
@@ -73,7 +57,7 @@ class Emitter:
         self._proven, inner = before, self._scopes.pop()
         self._forget()
         self._scopes[-1].written.update((buffer, {}) for buffer in inner.written)
-        self._scopes[-1].block.append(For(variable, start, stop, inner.block, parallel))
+        self._scopes[-1].block.append(ir.For(variable, start, stop, inner.block, parallel))
 
     @contextlib.contextmanager
     def unrolled(self, variable: Variable, value: int) -> Iterator[None]:
@@ -108,14 +92,14 @@ class Emitter:
         return any(self.resolve(guard).bounds[1] <= 0 or negation(guard) in self._proven for guard in guards)
 
     def number(self, value: np.generic) -> Value:
-        return self._value(0, (value.dtype, value.tobytes()), lambda: Number(value.dtype, 1, value))
+        return self._value(0, (value.dtype, value.tobytes()), lambda: ir.Number(value.dtype, 1, value))
 
     def argument(self, scalar: Scalar) -> Value:
-        return self._value(0, scalar, lambda: Argument(scalar.dtype, 1, scalar))
+        return self._value(0, scalar, lambda: ir.Argument(scalar.dtype, 1, scalar))
 
     def position(self, index: Index, guards: frozenset[Index] = NO_GUARDS) -> Value:
         index, (depth, valid) = self.resolve(index), self._test(guards)
-        value = Position(INT64, index.lanes, index, valid=valid)
+        value = ir.Position(INT64, index.lanes, index, valid=valid)
         return self._value(max(depth, self._depth_of(index)), (index, valid), lambda: value)
 
     def load(self, buffer: Buffer, address: Address) -> Value:
@@ -131,13 +115,13 @@ class Emitter:
         lanes = max(part.lanes for part in (index, *mask))
         key = buffer, self._versions.get(buffer), index, valid
         depth = max(depth, self._depth_of(index), written)
-        return self._value(depth, key, lambda: Load(buffer.dtype, lanes, buffer, index, mask, valid=valid))
+        return self._value(depth, key, lambda: ir.Load(buffer.dtype, lanes, buffer, index, mask, valid=valid))
 
     def gather(self, buffer: Buffer, address: Address, offset: Value, in_range: Value, origin: Origin) -> Value:
         index, (depth, mask) = self.resolve(address.offset), self._test(address.guards)
         lanes = max(offset.lanes, in_range.lanes, *(part.lanes for part in (index, *mask)))
         valid = tuple(dict.fromkeys((*mask, *in_range.valid)))
-        value = IndexedLoad(buffer.dtype, lanes, buffer, index, mask, offset, in_range, origin=origin, valid=valid)
+        value = ir.IndexedLoad(buffer.dtype, lanes, buffer, index, mask, offset, in_range, origin=origin, valid=valid)
         depths = depth, self._depth_of(index), self._depth_written(buffer), self._depths[offset], self._depths[in_range]
         return self._value(max(depths), (buffer, self._versions.get(buffer), index, mask, offset), lambda: value)
 
@@ -148,7 +132,7 @@ class Emitter:
 
     def store(self, buffer: Buffer, address: Address, value: Value) -> None:
         index, mask = self.resolve(address.offset), () if address.inside else self._test(address.guards).mask
-        self._scopes[-1].block.append(Store(buffer, index, mask, value))
+        self._scopes[-1].block.append(ir.Store(buffer, index, mask, value))
         known = self._scopes[-1].written.get(buffer, {})
         known[index] = value
         self._scopes[-1].written[buffer] = {} if address.repeats else known
@@ -171,7 +155,7 @@ class Emitter:
 
     def _holds(self, mask: Mask) -> Value:
         depth = max(map(self._depth_of, mask))
-        return self._value(depth, mask, lambda: Holds(BOOL, max(guard.lanes for guard in mask), mask))
+        return self._value(depth, mask, lambda: ir.Holds(BOOL, max(guard.lanes for guard in mask), mask))
 
     def where_valid(self, guards: frozenset[Index], value: Value, otherwise: Value) -> Value:
         mask = self._test(guards).mask
@@ -188,11 +172,7 @@ class Emitter:
         result = dtype if dtype is not None else BOOL if PRIMITIVES[op].predicate else common
         if op == "copy":
             return operands[0]
-        if common == FLOAT16 and op not in (
-            "cast",
-            "where",
-            "checked",
-        ):  # NumPy computes in float32, and rounds each step
+        if common == FLOAT16 and op not in ("cast", "where", "checked"):  # NumPy rounds each step from float32
             wide = self.apply(op, *(self.apply("cast", operand, dtype=FLOAT32) for operand in operands), origin=origin)
             return wide if wide.dtype == result else self.apply("cast", wide, dtype=result, origin=origin, name=name)
         lanes = max(operand.lanes for operand in operands)
@@ -202,10 +182,10 @@ class Emitter:
         return self._derived(Apply(total.dtype, total.lanes, "copy", (total,), part_in_sum="total"))
 
     def fold(self, op: str, value: Value, count: int, origin: Origin) -> Value:
-        return self._derived(Fold(value.dtype, 1, op, (value,), count, origin=origin))
+        return self._derived(ir.Fold(value.dtype, 1, op, (value,), count, origin=origin))
 
     def across(self, thread: Thread, op: str, value: Value, origin: Origin) -> Value:
-        total = AcrossThreads(value.dtype, value.lanes, op, (value,), thread, origin=origin, valid=value.valid)
+        total = ir.AcrossThreads(value.dtype, value.lanes, op, (value,), thread, origin=origin, valid=value.valid)
         return self._value(self._depths[value], (thread, op, value), lambda: total)
 
     def _derived(self, value: Apply) -> Value:

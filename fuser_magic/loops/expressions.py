@@ -61,14 +61,10 @@ class Expression:
         operands = [operand for operand, _ in tensor.operands]
         match node := tensor.node:
             case View():
-                picked = [_FIRST if entry.axis is None else point[entry.axis] for entry in node.view_map]
-                steps = zip(picked, node.view_map, tensor.starts)
-                return [
-                    (
-                        operands[0],
-                        tuple(Coordinate(at * entry.step + start, guards) for (at, guards), entry, start in steps),
-                    )
-                ]
+                along = (_FIRST if entry.axis is None else point[entry.axis] for entry in node.view_map)
+                steps = zip(along, node.view_map, tensor.starts)
+                viewed = tuple(Coordinate(at * entry.step + start, guards) for (at, guards), entry, start in steps)
+                return [(operands[0], viewed)]
             case Reshape():
                 return [(operands[0], _reshaped(node, tensor, point))]
             case Roll():

@@ -17,22 +17,8 @@ import numpy as np
 
 from fuser_magic.graph.nodes import BOOL
 from fuser_magic.graph.primitives import PRIMITIVES
-from fuser_magic.loops.ir import (
-    Apply,
-    Block,
-    CheckFinite,
-    Fault,
-    Flag,
-    Fold,
-    For,
-    Holds,
-    IndexedLoad,
-    Kernel,
-    Mask,
-    Number,
-    Value,
-    When,
-)
+from fuser_magic.loops import ir
+from fuser_magic.loops.ir import Apply, Block, Kernel, Mask, Value
 
 _MOST_FAULTS = 56  # each has a bit of the status; later ones share the bit of the first of their kind
 _SILENT = ("erf", "erfc", "expit", "gammaln")  # SciPy's, which give no warnings
@@ -41,13 +27,13 @@ _Kind: TypeAlias = Literal["divide", "over", "invalid", "error"]
 
 def with_checks(kernel: Kernel, *, checked: bool, screen: bool = False) -> Kernel:
     """`screen` suits data that is full of infinity or NaN: a quick test then spares most of it the exact."""
-    faults: list[Fault] = []
+    faults: list[ir.Fault] = []
     phases = [replace(phase, body=_checked(phase.body, faults, checked, screen)) for phase in kernel.phases]
     return replace(kernel, phases=phases, faults=faults)
 
 
-def _checked(block: Block, faults: list[Fault], checked: bool, screen: bool) -> Block:
-    body = [replace(s, body=_checked(s.body, faults, checked, screen)) if isinstance(s, For) else s for s in block]
+def _checked(block: Block, faults: list[ir.Fault], checked: bool, screen: bool) -> Block:
+    body = [replace(s, body=_checked(s.body, faults, checked, screen)) if isinstance(s, ir.For) else s for s in block]
     operations = [statement for statement in block if isinstance(statement, Apply) and statement.origin]
     checks = _Checks(body, faults)
     for operation in operations:
@@ -58,14 +44,14 @@ def _checked(block: Block, faults: list[Fault], checked: bool, screen: bool) -> 
                 checks.flag(operation, kind, condition)
 
     for gather in block:
-        if isinstance(gather, IndexedLoad):
+        if isinstance(gather, ir.IndexedLoad):
             checks.flag(gather, "error", checks.apply("invert", gather.in_range))
 
     fallible = list(filter(_may_warn, operations))
     sinks = _sinks(block, fallible, through_sums=not checked)
     tested = [checks.where_valid(sink, sink, checks.number(0, sink)) for sink in sinks]
     if not checked:
-        body.extend(map(CheckFinite, tested))
+        body.extend(map(ir.CheckFinite, tested))
     elif tested:
         non_finite = (checks.any_lane(checks.apply("invert", checks.apply("isfinite", value))) for value in tested)
         exact = _Checks([], faults)
@@ -73,7 +59,7 @@ def _checked(block: Block, faults: list[Fault], checked: bool, screen: bool) -> 
             for kind, condition in _float_faults(exact, operation):
                 exact.flag(operation, kind, condition)
         rare = _screened(exact.block, fallible) if screen else exact.block
-        body.append(When(checks.either(*non_finite), rare))
+        body.append(ir.When(checks.either(*non_finite), rare))
     return body
 
 
@@ -90,7 +76,7 @@ def _screened(exact: Block, fallible: Iterable[Apply]) -> Block:
     for (first, worse), *others in alike.values():
         worse = checks.either(worse, *(condition for _, condition in others))
         found.append(checks.any_lane(checks.where_valid(first, worse, checks.number(0, worse))))
-    checks.block.append(When(checks.either(*found), exact))
+    checks.block.append(ir.When(checks.either(*found), exact))
     return checks.block
 
 
@@ -125,11 +111,13 @@ def _may_warn(operation: Apply) -> bool:
 
 
 def _operand_tests(checks: _Checks, operation: Apply) -> tuple[list[Value], list[Value]]:
-    """For each float operand, whether it is a number, and whether it is finite."""
+    """ir.For each float operand, whether it is a number, and whether it is finite."""
     operands = [operand for operand in operation.operands if operand.dtype.kind == "f"]
 
     def of_all(conditions: Iterator[Value]) -> list[Value]:
-        return [checks.all_lanes(condition) if isinstance(operation, Fold) else condition for condition in conditions]
+        return [
+            checks.all_lanes(condition) if isinstance(operation, ir.Fold) else condition for condition in conditions
+        ]
 
     numbers = of_all(checks.apply("invert", checks.apply("isnan", operand)) for operand in operands)
     return numbers, of_all(checks.apply("isfinite", operand) for operand in operands)
@@ -159,7 +147,7 @@ def _integer_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, 
     def equals(value: Value, number: int) -> Value:
         return checks.apply("equal", value, checks.number(number, value))
 
-    known = last.value if isinstance(last, Number) else None
+    known = last.value if isinstance(last, ir.Number) else None
     if operation.op in ("floor_divide", "remainder", "fmod") and known in (None, 0):
         yield "divide", equals(last, 0)
     if operation.op == "floor_divide" and operation.dtype.kind == "i" and known in (None, -1):
@@ -177,7 +165,7 @@ def _integer_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, 
 class _Checks:
     """Appends the statements of checks to a block."""
 
-    def __init__(self, block: Block, faults: list[Fault]) -> None:
+    def __init__(self, block: Block, faults: list[ir.Fault]) -> None:
         self.block, self._faults = block, faults
         self._known: dict[Any, Value] = {}
 
@@ -188,7 +176,7 @@ class _Checks:
         return self._known[key]
 
     def number(self, number: float, like: Value) -> Value:
-        return self._add((number, like.dtype), Number(like.dtype, 1, like.dtype.type(number)))
+        return self._add((number, like.dtype), ir.Number(like.dtype, 1, like.dtype.type(number)))
 
     def apply(self, op: str, *operands: Value) -> Value:
         operands = operands if op == "where" else tuple(map(self.widened, operands))
@@ -207,22 +195,24 @@ class _Checks:
         return reduce(lambda first, second: self.apply("bitwise_or", first, second), conditions)
 
     def any_lane(self, condition: Value) -> Value:
-        return self._add(("any", condition), Fold(BOOL, 1, "bitwise_or", (condition,), condition.lanes))
+        return self._add(("any", condition), ir.Fold(BOOL, 1, "bitwise_or", (condition,), condition.lanes))
 
     def all_lanes(self, condition: Value) -> Value:
-        return self._add(("all", condition), Fold(BOOL, 1, "bitwise_and", (condition,), condition.lanes))
+        return self._add(("all", condition), ir.Fold(BOOL, 1, "bitwise_and", (condition,), condition.lanes))
 
     def where_valid(self, subject: Value, value: Value, otherwise: Value) -> Value:
         if not subject.valid:
             return self.widened(value)
-        holds = self._add(subject.valid, Holds(BOOL, max(guard.lanes for guard in subject.valid), subject.valid))
+        holds = self._add(subject.valid, ir.Holds(BOOL, max(guard.lanes for guard in subject.valid), subject.valid))
         return self.widened(self.apply("where", holds, value, otherwise))
 
     def flag(self, operation: Value, kind: _Kind, condition: Value) -> None:
         assert operation.origin
-        fault, faults = Fault(kind, operation.origin), self._faults
+        fault, faults = ir.Fault(kind, operation.origin), self._faults
         if fault not in faults and len(faults) >= _MOST_FAULTS:
             fault = next((other for other in faults if other.kind == kind), fault)
         if fault not in faults:
             faults.append(fault)
-        self.block.append(Flag(self.where_valid(operation, condition, self.number(0, condition)), faults.index(fault)))
+        self.block.append(
+            ir.Flag(self.where_valid(operation, condition, self.number(0, condition)), faults.index(fault))
+        )

@@ -12,29 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuser_magic.graph.nodes import Node
-from fuser_magic.loops.ir import (
-    ALARM,
-    BEGIN,
-    END,
-    Apply,
-    Argument,
-    Block,
-    Buffer,
-    CheckFinite,
-    Flag,
-    Fold,
-    For,
-    Holds,
-    IndexedLoad,
-    Kernel,
-    Load,
-    Mask,
-    Number,
-    Position,
-    Store,
-    Value,
-    When,
-)
+from fuser_magic.loops import ir
+from fuser_magic.loops.ir import Apply, Block, Buffer, Kernel, Mask, Value
 from fuser_magic.symbolic import Atom, Compound, Index, Lane, Size
 
 _COMPOUNDS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
@@ -52,7 +31,7 @@ def interpret(kernel: Kernel, arguments: Mapping[Node, Any]) -> int:
             tasks = range(phase.tasks.value)
             for task in np.random.default_rng(0).permutation(tasks).tolist() if phase.overlap else reversed(tasks):
                 interpreter.allocate(kernel, "private")
-                interpreter.atoms.update({BEGIN: task, END: task + 1})
+                interpreter.atoms.update({ir.BEGIN: task, ir.END: task + 1})
                 interpreter.run(phase.body)
     return interpreter.status
 
@@ -107,18 +86,18 @@ class _Interpreter:
                     assert result.dtype == statement.dtype
                     is_whole = result.shape == (statement.lanes,)
                     self.values[statement] = result if is_whole else np.full(statement.lanes, result)
-                case Store(buffer, index, mask, value):
+                case ir.Store(buffer, index, mask, value):
                     offsets, on, stored = _side_by_side(self.index(index), self.holds(mask), self.values[value])
                     self.memory[buffer].elements[self.memory[buffer].find(offsets[on], buffer.name)] = stored[on]
-                case For(variable, start, stop, body):
+                case ir.For(variable, start, stop, body):
                     for step in range(self.index(start), self.index(stop)):
                         self.atoms[variable] = step
                         self.run(body)
-                case When(condition, body):
+                case ir.When(condition, body):
                     self.run(body if self.values[condition].any() else [])
-                case CheckFinite(value):
-                    self.status |= 0 if np.isfinite(self.values[value]).all() else ALARM
-                case Flag(condition, fault):
+                case ir.CheckFinite(value):
+                    self.status |= 0 if np.isfinite(self.values[value]).all() else ir.ALARM
+                case ir.Flag(condition, fault):
                     self.status |= int(self.values[condition].any()) << (fault + 1)
 
     def load(self, buffer: Buffer, offsets: Any, on: NDArray[Any]) -> NDArray[Any]:
@@ -129,20 +108,20 @@ class _Interpreter:
 
     def evaluate(self, value: Value) -> Any:
         match value:
-            case Number():
+            case ir.Number():
                 return value.value
-            case Argument():
+            case ir.Argument():
                 return value.dtype.type(self.arguments[value.scalar])
-            case Holds():
+            case ir.Holds():
                 return self.holds(value.mask)
-            case Position():
+            case ir.Position():
                 return np.asarray(self.index(value.index), np.int64)
-            case Load():
+            case ir.Load():
                 return self.load(value.buffer, self.index(value.index), self.holds(value.mask))
-            case IndexedLoad():
+            case ir.IndexedLoad():
                 offsets = self.index(value.index) + self.values[value.offset]
                 return self.load(value.buffer, offsets, self.holds(value.mask) & self.values[value.in_range])
-            case Fold():
+            case ir.Fold():
                 lanes = np.broadcast_to(self.values[value.operands[0]], value.count)
                 return getattr(np, value.op).reduce(lanes, dtype=value.dtype)
         assert isinstance(value, Apply)

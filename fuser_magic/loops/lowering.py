@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from fuser_magic.domains import Parallel
-from fuser_magic.graph.nodes import Node, Part, Scalar
+from fuser_magic.graph.nodes import Node, Scalar, array_of
 from fuser_magic.loops.accumulators import Accumulator
 from fuser_magic.loops.emitter import Emitter
 from fuser_magic.loops.expressions import Expression
 from fuser_magic.loops.indexing import Address, Indexing, Point, address_in_array
-from fuser_magic.loops.ir import BEGIN, END, Buffer, Kernel, Phase, Value
+from fuser_magic.loops.ir import BEGIN, END, Block, Buffer, For, IndexedLoad, Kernel, Load, Phase, Store, Value
 from fuser_magic.loops.partitioning import LoopRange, Partition, Partitions
 from fuser_magic.loops.phases import in_phases
-from fuser_magic.loops.pruning import without_unread_scratch
 from fuser_magic.schedule.core.nesting import Nest, SharedLoop
 from fuser_magic.schedule.core.stages import Stage
 from fuser_magic.schedule.core.tensor import Tensor
@@ -25,7 +25,7 @@ from fuser_magic.symbolic import ONE, ZERO, Index, Variable, indicator, product
 
 def lower(nest: Nest, peel_below: float = float("inf")) -> Kernel:
     """Loops whose bodies cost less than `peel_below` get a separate masked tail; the others are masked throughout."""
-    return without_unread_scratch(_Lowering(nest, peel_below).kernel())
+    return _without_unread_scratch(_Lowering(nest, peel_below).kernel())
 
 
 class _Lowering:
@@ -205,8 +205,25 @@ def _arguments(tensors: Iterable[Tensor]) -> dict[Tensor, Buffer]:
     found = {}
     for tensor in tensors:
         if tensor.strides is not None:
-            node = tensor.node.whole if isinstance(tensor.node, Part) else tensor.node
+            node = array_of(tensor.node)
             name = tensor.schedule.group.names.get(node, (tensor.name,))[0]
             buffer = Buffer(name, node.dtype, "output" if tensor.is_output else "input", node=node)
             found[tensor] = by_node.setdefault(node, buffer)
     return found
+
+
+def _without_unread_scratch(kernel: Kernel) -> Kernel:
+    """Dead store elimination, for buffers whose values were all forwarded to their readers."""
+    read = {statement.buffer for statement in kernel.statements() if isinstance(statement, Load | IndexedLoad)}
+    if not (unread := set(kernel.scratch) - read):
+        return kernel
+    phases = [replace(phase, body=_without_stores(phase.body, unread)) for phase in kernel.phases]
+    return replace(kernel, scratch=[buffer for buffer in kernel.scratch if buffer in read], phases=phases)
+
+
+def _without_stores(block: Block, buffers: Container[Buffer]) -> Block:
+    return [
+        replace(statement, body=_without_stores(statement.body, buffers)) if isinstance(statement, For) else statement
+        for statement in block
+        if not (isinstance(statement, Store) and statement.buffer in buffers)
+    ]

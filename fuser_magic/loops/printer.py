@@ -6,27 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fuser_magic.domains import Parallel
-from fuser_magic.loops.ir import (
-    AcrossThreads,
-    Apply,
-    Argument,
-    Block,
-    Buffer,
-    CheckFinite,
-    Flag,
-    Fold,
-    For,
-    Holds,
-    IndexedLoad,
-    Kernel,
-    Load,
-    Mask,
-    Number,
-    Position,
-    Store,
-    Value,
-    When,
-)
+from fuser_magic.loops import ir
+from fuser_magic.loops.ir import Apply, Block, Buffer, Kernel, Mask, Value
 
 
 def print_kernel(kernel: Kernel, *, anonymous: bool = False) -> str:
@@ -61,42 +42,42 @@ class _Printer:
     def block(self, block: Block, indent: str) -> Iterator[str]:
         for statement in block:
             match statement:
-                case Number():
+                case ir.Number():
                     text = statement.value.tobytes().hex() if self.anonymous else str(statement.value)
                     self.names[statement] = f"{statement.dtype}({text})"
-                case Argument():
+                case ir.Argument():
                     self.names[statement] = f"s{self.kernel.scalars.index(statement.scalar)}"
                 case Value():
                     line = f"  # line {statement.origin.line}" if statement.origin and not self.anonymous else ""
                     yield f"{indent}{self.name(statement)} = {self.expression(statement)}{line}"
-                case Store(buffer, index, mask, value):
+                case ir.Store(buffer, index, mask, value):
                     yield f"{indent}{self.name(buffer)}[{index}] = {self.name(value)}{_condition(mask, ' if ')}"
-                case For(variable, start, stop, body, parallel):
+                case ir.For(variable, start, stop, body, parallel):
                     kind = "" if parallel is Parallel.SERIAL else f"  # {parallel}"
                     yield f"{indent}for {variable} in range({'' if start == 0 else f'{start}, '}{stop}):{kind}"
                     yield from self.block(body, indent + "    ")
-                case When(condition, body):
+                case ir.When(condition, body):
                     yield f"{indent}if {self.name(condition)}:"
                     yield from self.block(body, indent + "    ")
-                case CheckFinite(value):
+                case ir.CheckFinite(value):
                     yield f"{indent}check_finite({self.name(value)})"
-                case Flag(condition, fault):
+                case ir.Flag(condition, fault):
                     yield f"{indent}flag({fault}, {self.name(condition)})"
 
     def expression(self, value: Value) -> str:
         match value:
-            case Load():
+            case ir.Load():
                 return f"{self.name(value.buffer)}[{value.index}]{_condition(value.mask, ' if ')}"
-            case IndexedLoad():
+            case ir.IndexedLoad():
                 element = f"{self.name(value.buffer)}[{value.index} + {self.name(value.offset)}]"
                 return f"{element} if {self.name(value.in_range)}{_condition(value.mask, ' and ')}"
-            case Position():
+            case ir.Position():
                 return f"int64({value.index})"
-            case Holds():
+            case ir.Holds():
                 return _condition(value.mask, "")
-            case AcrossThreads():
+            case ir.AcrossThreads():
                 return f"across({value.thread}, {value.op}, {self.name(value.operands[0])})"
-            case Fold():
+            case ir.Fold():
                 return f"fold{value.count}({value.op}, {self.name(value.operands[0])})"
         assert isinstance(value, Apply)
         return f"{value.dtype if value.op == 'cast' else value.op}({', '.join(map(self.name, value.operands))})"

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import partial
 
-from fuser_magic.domains import IterDomain, Parallel
+from fuser_magic.domains import Parallel
 from fuser_magic.fusion.groups import Group
 from fuser_magic.fusion.materialize import cached_values, rolling_values
-from fuser_magic.fusion.space import Dim, LoopSpace
-from fuser_magic.graph.nodes import TINY, Node
-from fuser_magic.schedule.auto.cpu_tiling import BLOCK, Piece, Tiling, by_run, choose_tiling, is_float_sum
-from fuser_magic.schedule.core.propagation import Origins, Propagator
+from fuser_magic.graph.nodes import TINY, Node, is_float_sum
+from fuser_magic.schedule.auto.cpu_tiling import BLOCK, choose_tiling
+from fuser_magic.schedule.auto.tiling import Tiling, apply_tiling
+from fuser_magic.schedule.core.propagation import Propagator
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.tensor import Tensor
 
@@ -39,56 +37,6 @@ def schedule_for_cpu(group: Group, vector_bytes: int) -> Schedule:
             if schedule.by_node[stage].is_reduction:
                 _reduce_in_levels(schedule.by_node[stage], tiling)
     return schedule
-
-
-def apply_tiling(propagator: Propagator, space: LoopSpace, tiling: Tiling) -> None:
-    """One reference is usually enough. A stage with dimensions that it lacks becomes the next."""
-    tensors = propagator.schedule.by_node
-    dims = {
-        axis: dim
-        for stage, stage_dims in space.dims.items()
-        for axis, dim in zip(tensors[stage].axes, stage_dims)
-        if dim is not None
-    }
-    for stage in sorted(space.dims, key=lambda stage: len(space.all_dims(stage)))[::-1]:
-        if (reference := tensors[stage]) not in propagator.scheduled:
-            _transform(reference, [dims.get(axis) for axis in reference.axes], tiling)
-            propagator.propagate([reference], partial(_lines_up, space, dims))
-
-
-def _lines_up(space: LoopSpace, dims: dict[IterDomain, Dim], tensor: Tensor, origins: Origins) -> bool:
-    """A stage takes a replay only along a path that identifies each of its dimensions."""
-    if tensor.node not in space.dims:
-        return not tensor.is_output
-    return all(axis in origins and dims[origins[axis]] == dims[axis] for axis in tensor.axes if axis in dims)
-
-
-def _transform(tensor: Tensor, dims: Sequence[Dim | None], tiling: Tiling) -> None:
-    # For rows of J, with 16 lanes: [I, J] -> [I, J/16, 16]
-    labels: list[Piece | Dim | None] = list(dims)  # what each loop axis is by now
-    pieces = [piece for piece in tiling.pieces if piece.run[0] in dims]
-    for run, (whole, *inner) in by_run(pieces).items():
-        for dim in run[1:]:
-            outer_place, inner_place = labels.index(run[0]), labels.index(dim)
-            tensor.merge(outer_place, inner_place)
-            labels[min(outer_place, inner_place)] = run[0]
-            del labels[max(outer_place, inner_place)]
-        place = labels.index(run[0])
-        for piece in reversed(inner):
-            tensor.split(place, piece.extent or 1)
-        labels[place : place + 1] = whole, *inner
-    moves = {labels.index(piece): place for place, piece in enumerate(pieces)}
-    if any(old != new for old, new in moves.items()):
-        tensor.reorder(moves)
-
-    threaded = [piece for piece in pieces if piece in tiling.pieces[: tiling.threaded]]
-    for _ in threaded[1:]:
-        tensor.merge(0, 1)
-    for place, piece in enumerate(pieces[max(len(threaded) - 1, 0) :]):
-        if threaded and place == 0 and not tensor.domain.loop[0].is_reduction:
-            tensor.parallelize(0, tiling.tasks)
-        elif piece.parallel is not Parallel.SERIAL:
-            tensor.parallelize(place, piece.parallel)
 
 
 def _share_chunks(tensor: Tensor) -> None:

@@ -9,8 +9,8 @@ from fuser_magic.fusion.groups import Group
 from fuser_magic.fusion.materialize import fits_in_registers, persistent_values
 from fuser_magic.fusion.space import Dim, LoopSpace
 from fuser_magic.graph.nodes import Elementwise, Node, View
-from fuser_magic.schedule.auto.cpu import apply_tiling
 from fuser_magic.schedule.auto.gpu_tiling import THREADS, TILE, GpuTiling, choose_gpu_tiling
+from fuser_magic.schedule.auto.tiling import apply_tiling
 from fuser_magic.schedule.core.propagation import Propagator
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.tensor import Tensor

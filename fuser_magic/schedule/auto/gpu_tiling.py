@@ -7,10 +7,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from fuser_magic.domains import Parallel
-from fuser_magic.fusion.space import ArrayAccess, LoopSpace
-from fuser_magic.graph.nodes import TINY, Reduce
-from fuser_magic.schedule.auto.cpu_tiling import Piece, Run, Tiling, coalesce
-from fuser_magic.schedule.auto.families import family_of
+from fuser_magic.fusion.space import LoopSpace
+from fuser_magic.graph.nodes import TINY
+from fuser_magic.schedule.auto.tiling import Piece, Run, Tiler, Tiling
 
 WARP = 32
 TILE = 32  # the side of the square that a block transposes
@@ -35,7 +34,7 @@ def choose_gpu_tiling(space: LoopSpace, *, flat: bool, may_transpose: bool) -> G
     tiler = _GpuTiler(space)
     if not tiler.runs:
         return GpuTiling(Tiling("pointwise", (), 0, splits_reduction=False), ())
-    if not tiler.reductions and space.outer == set(range(len(space.extents))):
+    if not tiler.space.reductions and space.outer == set(range(len(space.extents))):
         if may_transpose and not flat and (tiling := tiler.transposed()):
             return tiling
         if flat or all(map(tiler.is_tiny, tiler.runs[-2:])):
@@ -47,24 +46,17 @@ def _power_of_two(at_least: float, low: int, high: int) -> int:
     return max(low, min(high, 1 << (max(math.ceil(at_least), 1) - 1).bit_length()))
 
 
-class _GpuTiler:
+class _GpuTiler(Tiler):
     def __init__(self, space: LoopSpace) -> None:
-        self.space, self.runs = space, coalesce(space)
-        self.reductions = [stage for stage in space.dims if isinstance(stage, Reduce)]
+        super().__init__(space)
         self.cost = sum(space.bodies[stage].cost + 1 for stage in space.dims)
-
-    def is_tiny(self, run: Run) -> bool:
-        return self.space.volume(run) <= TINY
-
-    def _is_outer(self, run: Run) -> bool:
-        return run[0] in self.space.outer
 
     def flattened(self) -> GpuTiling:
         # [I, J] -> [I*J/256, 256]
         everything = tuple(dim for run in self.runs for dim in run)
         lanes = self._lanes(everything) if len(self.runs) == 1 else 1
         pieces = _cut(everything, (THREADS, Parallel.THREAD_X), (lanes, Parallel.VECTOR))
-        return self._finished(family_of(self.space, self.runs), pieces[:1], pieces[1:])
+        return self._finished(self.family, pieces[:1], pieces[1:])
 
     def transposed(self) -> GpuTiling | None:
         # [I, J] -> [I/32 * J/32, 32, 32]
@@ -72,8 +64,7 @@ class _GpuTiler:
         whole = self.space.volume(self.space.outer)
         for access in self.space.accesses:
             for run in self.runs:
-                crosses = _stride(access, run) == 1 and _stride(access, along) > TINY
-                if crosses and self.space.volume(access.strides) == whole and not any(map(self.is_tiny, (run, along))):
+                if self.is_transposed(access, run, along) and self.space.volume(access.strides) == whole:
                     (down, rows), (across, columns) = (_cut(r, (TILE, Parallel.SERIAL)) for r in (run, along))
                     others = [Piece(other, 0, None) for other in self.runs if other not in (run, along)]
                     return self._finished("transpose", [*others, down, across], [rows, columns])
@@ -97,26 +88,31 @@ class _GpuTiler:
         def trips(run: Run) -> int:
             return math.ceil(space.volume(run) / math.prod(factor for factor, _ in factors[run]))
 
-        rolled = sorted((run for run in self.runs if run not in unrolled), key=self._rank)
-        blocks = math.prod(trips(run) for run in rolled if self._is_outer(run))
+        rolled = sorted((run for run in self.runs if run not in unrolled), key=self.depth)
+        blocks = math.prod(trips(run) for run in rolled if self.is_outer(run))
         split = max((run for run in rolled if run[0] in space.split_dims), key=trips, default=None)
         if split and blocks < _ENOUGH_BLOCKS // 2 and trips(split) > 16:
             chunk = _power_of_two(trips(split) * blocks / (2 * _ENOUGH_BLOCKS), 8, 64)
             factors[split].insert(0, (chunk, Parallel.SERIAL))
         else:
             split = None
-            if self._is_outer(x) and len(rolled) == 1 + bool(y) and lanes == 1 and not unrolled and not self.reductions:
+            if (
+                self.is_outer(x)
+                and len(rolled) == 1 + bool(y)
+                and lanes == 1
+                and not unrolled
+                and not self.space.reductions
+            ):
                 several = y if y and trips(x) < 8 else x  # narrow loads must be many, to keep the memory busy
-                if self._is_outer(several) and blocks >= 4 * _ENOUGH_BLOCKS and trips(several) >= 8 and self.cost < 60:
+                if self.is_outer(several) and blocks >= 4 * _ENOUGH_BLOCKS and trips(several) >= 8 and self.cost < 60:
                     factors[several].insert(0, (4, Parallel.UNROLL))
 
         pieces = {run: _cut(run, *factors[run]) for run in self.runs}
         lane = [pieces[x].pop()] if lanes > 1 else []
-        grid = [pieces[run].pop(0) for run in ([split] if split else []) + list(filter(self._is_outer, rolled))]
+        grid = [pieces[run].pop(0) for run in ([split] if split else []) + list(filter(self.is_outer, rolled))]
         inner = [piece for run in rolled for piece in pieces[run]]
         inner += [pieces[run][0]._replace(parallel=Parallel.UNROLL) for run in unrolled]
-        family = family_of(space, self.runs)
-        found = self._finished(family, grid, inner + lane, splits_reduction=bool(split))
+        found = self._finished(self.family, grid, inner + lane, splits_reduction=bool(split))
         inside = {dim for dim in range(len(space.extents)) if dim not in space.outer}
         if space.persistent_dims == inside == set(x) and not split and trips(x) <= _MOST_VECTORS_PER_THREAD:
             return GpuTiling(found.tiling, found.grid, x, trips(x) * lanes * math.prod(map(space.volume, unrolled)))
@@ -135,33 +131,30 @@ class _GpuTiler:
         long = [run for run in self.runs if not self.is_tiny(run)]
         last = self.runs[-1]
         if not long:
-            return next((run for run in reversed(self.runs) if self._is_outer(run)), last)
-        if self.is_tiny(last) and self._is_outer(last) and last[0] not in self.space.discontinuous_dims:
+            return next((run for run in reversed(self.runs) if self.is_outer(run)), last)
+        if self.is_tiny(last) and self.is_outer(last) and last[0] not in self.space.discontinuous_dims:
             return last
         votes: Counter[Run] = Counter()
         for access in self.space.accesses:
-            if moving := [run for run in long if _stride(access, run)]:
-                weight = 1 if access.node is not access.stage or self.reductions else 16  # only loads can be tiled
-                votes[min(moving, key=lambda run: _stride(access, run))] += weight * self._bytes(access)
+            if moving := [run for run in long if access.stride(run)]:
+                weight = 16 if access.is_store and not self.space.reductions else 1  # only loads can be tiled
+                votes[min(moving, key=lambda run: access.stride(run))] += weight * self.space.bytes_of(access)
         return max(reversed(long), key=votes.__getitem__)
-
-    def _bytes(self, access: ArrayAccess) -> int:
-        return self.space.volume(access.strides) * access.node.dtype.itemsize
 
     def _down_the_block(self, x: Run, lanes: int, unrolled: list[Run]) -> Run | None:
         """An independent run, unless the results are too few to fill the GPU without sharing a reduction."""
         others = [run for run in self.runs if run != x and run not in unrolled]
-        outer, inner = [run for run in others if self._is_outer(run)], [r for r in others if not self._is_outer(r)]
+        outer, inner = [run for run in others if self.is_outer(run)], [r for r in others if not self.is_outer(r)]
         are_few = self.space.volume(self.space.outer) < lanes * THREADS * _ENOUGH_BLOCKS // 4
         long_inner = [run for run in inner if not self.is_tiny(run)]
-        if long_inner and (not (outer or self._is_outer(x)) or (self._is_outer(x) and are_few)):
+        if long_inner and (not (outer or self.is_outer(x)) or (self.is_outer(x) and are_few)):
             return max(long_inner, key=self.space.volume)
         return next((run for run in reversed(outer) if not self.is_tiny(run)), outer[-1] if outer else None)
 
     def _width(self, x: Run, y: Run | None, vectors: int) -> int:
         if self.is_tiny(x):
             return vectors
-        if not self._is_outer(x):
+        if not self.is_outer(x):
             rows = self.space.volume(self.space.outer)
             each = _VECTORS_PER_THREAD if rows >= _ENOUGH_BLOCKS else 1
             must_grow = self.space.persistent_dims and vectors > THREADS * _VECTORS_PER_THREAD
@@ -170,16 +163,16 @@ class _GpuTiler:
             return THREADS
         if vectors <= WARP:
             return _power_of_two(vectors, 1, WARP)
-        widths = (THREADS, 128, 64, WARP) if self._is_outer(y) else (WARP,)
+        widths = (THREADS, 128, 64, WARP) if self.is_outer(y) else (WARP,)
         return next((width for width in widths if -vectors % width <= vectors // 16), WARP)
 
     def _lanes(self, x: Run) -> int:
         """As many as fill the widest load, if every row then starts on a whole vector."""
-        moving = [access for access in self.space.accesses if _stride(access, x)]
+        moving = [access for access in self.space.accesses if access.stride(x)]
         if not moving or x[-1] in self.space.discontinuous_dims or any(access.strides[x[-1]] != 1 for access in moving):
             return 1
         lanes = _WIDEST_LOAD // max(access.node.dtype.itemsize for access in moving)
-        lanes = min(lanes, 4) if self.cost > 40 or self.reductions else lanes
+        lanes = min(lanes, 4) if self.cost > 40 or self.space.reductions else lanes
         steps = [stride for access in moving for dim, stride in access.strides.items() if dim not in x]
         shifts = [
             entry.start
@@ -196,19 +189,9 @@ class _GpuTiler:
         for run in reversed(self.runs):
             copies = math.prod(map(self.space.volume, (run, *chosen)))
             fits = copies <= 4 or (copies <= TINY and copies * self.cost <= _MOST_UNROLLED_COST)
-            if run != x and fits and (not self._is_outer(run) or self.runs.index(run) > self.runs.index(x)):
+            if run != x and fits and self.is_inside(run, x):
                 chosen.insert(0, run)
-        return sorted(chosen, key=self._rank)
-
-    def _rank(self, run: Run) -> int:
-        """The more stages iterate a run, the further out it goes, so that what they hand on stays small."""
-        space = self.space
-        body = [stage for stage in space.dims if space.outer or space.split_dims <= space.all_dims(stage)]
-        return -sum((run[0] in space.all_dims(stage)) + (run[0] in space.kept(stage)) for stage in body)
-
-
-def _stride(access: ArrayAccess, run: Run) -> int:
-    return abs(access.strides.get(run[-1], 0))
+        return sorted(chosen, key=self.depth)
 
 
 def _cut(run: Run, *factors: tuple[int, Parallel]) -> list[Piece]:
