@@ -59,6 +59,10 @@ class TensorDomain:
     def parallel_type(self, axis: IterDomain) -> Parallel:
         return self.parallel.get(axis, Parallel.SERIAL)
 
+    def describe(self, axis: IterDomain) -> str:
+        """Such as `I16` or `I16:vector`."""
+        return f"{axis}:{self.parallel_type(axis)}".removesuffix(":serial")
+
     def position(self, axis: int) -> int:
         """A loop axis's place, counted from the front."""
         rank = len(self.loop)

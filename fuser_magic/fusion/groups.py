@@ -29,18 +29,35 @@ class Group:
     sources: tuple[Node, ...]  # the arrays that the kernel loads
     stored: tuple[Node, ...]
     strides: Mapping[Node, Shape]  # of `sources` and `stored`
-    names: Mapping[Node, tuple[str, ...]]
+    graph: Graph
     boundary: Refusal | None  # why the group is not part of an earlier one
 
     @property
     def space(self) -> LoopSpace:
         return self.sections[0]
 
+    @property
+    def names(self) -> Mapping[Node, tuple[str, ...]]:
+        return self.graph.names
+
     @cached_property
     def nodes(self) -> list[Node]:
         """Operands first, and writes last."""
         nodes = upstream((stage for space in self.sections for stage in space.dims), set(self.sources).__contains__)
         return sorted(nodes, key=lambda node: isinstance(node, Write))
+
+    def __str__(self) -> str:
+        def listed(nodes: Iterable[Node]) -> str:
+            return ", ".join(self.graph.labels[array_of(node)] for node in nodes) or "nothing"
+
+        lines = [f"sources: {listed(self.sources)}"]
+        for space in self.sections:
+            for stage in space.dims:
+                piece = f" at {list(stage.starts)}" if isinstance(stage, Part) else ""
+                inlined = listed(list(space.bodies[stage].inlined)[:0:-1])
+                lines.append(f"stage {listed([stage])}{piece}: loops over {list(stage.space)}, inlines {inlined}")
+        boundary = self.boundary.reason if self.boundary else "none"
+        return "\n".join([*lines, f"stored: {listed(self.stored)}", f"boundary: {boundary}"])
 
 
 def find_groups(graph: Graph) -> list[Group]:
@@ -121,7 +138,7 @@ class _Grouping:
             strides = self._strides((*read, *stored))
             sections = tuple(line_up(section, self.bodies, strides) for section in _sections(stages))
             marked = stages_of_kernel(sections)
-            groups.append(Group(sections, marked, read, stored, strides, self.graph.names, boundary))
+            groups.append(Group(sections, marked, read, stored, strides, self.graph, boundary))
         return groups
 
     def _units(self) -> list[_Unit]:

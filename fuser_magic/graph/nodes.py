@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -117,6 +118,10 @@ class ViewIndex(NamedTuple):
     axis: int | None
     start: int = 0
     step: int = 1
+
+    def __str__(self) -> str:
+        scaled = f"i{self.axis}" if self.step == 1 else f"{self.step}*i{self.axis}"
+        return str(self.start) if self.axis is None else f"{scaled} + {self.start}" if self.start else scaled
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -272,6 +277,33 @@ class Graph:
     def nodes(self) -> list[Node]:
         """What the outputs need, operands first. Dead values are simply never reached."""
         return upstream(output.node for output in self.outputs)
+
+    @cached_property
+    def labels(self) -> dict[Node, str]:
+        """How each node prints: `x`, then `x.2` if the name is reused, `%1` if it has none, or a constant's value."""
+        labels: dict[Node, str] = {}
+        used: Counter[str] = Counter()
+        for node in self.nodes:
+            if isinstance(node, Constant):
+                labels[node] = str(node.value)
+                continue
+            name = self.names.get(node, ("",))[0]
+            used[name] += 1
+            labels[node] = f"%{used[name]}" if not name else name if used[name] == 1 else f"{name}.{used[name]}"
+        return labels
+
+    def __str__(self) -> str:
+        lines, label = [], self.labels
+        for node in self.nodes:
+            arguments = [label[operand] for operand in node.operands]
+            arguments += [f"{key}={getattr(node, key)}" for key in ("axes", "shift", "axis") if hasattr(node, key)]
+            if isinstance(node, View):
+                arguments[0] += f"[{', '.join(map(str, node.view_map))}]"
+            if isinstance(node, Write):
+                arguments += [f"over={label[array]}" for array in node.clobbers if array in label]
+            if not isinstance(node, Constant):
+                lines.append(f"{label[node]}: {node.dtype}{list(node.shape)} = {node.label}({', '.join(arguments)})")
+        return "\n".join([*lines, f"return {', '.join(label[output.node] for output in self.outputs)}"])
 
 
 def upstream(roots: Iterable[Node], is_leaf: Callable[[Node], bool] = lambda node: False) -> list[Node]:

@@ -64,7 +64,7 @@ class _Lowering:
     def _name_counters(self, items: Iterable[SharedLoop | Stage], numbers: itertools.count[int]) -> None:
         for loop in items:
             if isinstance(loop, SharedLoop):
-                counter = Variable(f"i{next(numbers)}", loop.stages[0].size(loop.stages[0].loops[loop.depth]))
+                counter = Variable(f"i{next(numbers)}", loop.size)
                 for stage in loop.stages:
                     self.counters[stage].append(counter)
                 self._name_counters(loop.body, numbers)

@@ -37,11 +37,10 @@ def in_phases(nest: Nest) -> Iterator[PhasePlan]:
             phases.append([])
         phases[-1].append(item)
     for items in phases:
-        counts = [loop.stages[0].size(loop.stages[0].loops[0]) for item in items if (loop := _threaded(item))] or [ONE]
+        counts = [loop.size for item in items if (loop := _threaded(item))] or [ONE]
         tasks = reduce(minimum, counts)
         yield PhasePlan(tasks, max(count.value for count in counts) - tasks.value, items)
 
 
 def _threaded(item: SharedLoop | Stage) -> SharedLoop | None:
-    is_threaded = isinstance(item, SharedLoop) and item.stages[0].parallel_type(item.stages[0].loops[0]).divides_tasks
-    return item if isinstance(item, SharedLoop) and is_threaded else None
+    return item if isinstance(item, SharedLoop) and item.parallel.divides_tasks else None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fuser_magic.domains import Parallel
@@ -12,6 +13,7 @@ from fuser_magic.schedule.core.rules import check_parallel_axes
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.stages import Stage, collect_stages
 from fuser_magic.schedule.core.tensor import Tensor
+from fuser_magic.symbolic import Index
 
 
 @dataclass(eq=False)
@@ -22,12 +24,38 @@ class SharedLoop:
     stages: list[Stage]
     body: list[SharedLoop | Stage]
 
+    @property
+    def size(self) -> Index:
+        return self.stages[0].size(self.stages[0].loops[self.depth])
+
+    @property
+    def parallel(self) -> Parallel:
+        return self.stages[0].parallel_type(self.stages[0].loops[self.depth])
+
 
 @dataclass(frozen=True)
 class Nest:
     schedule: Schedule
     stages: list[Stage]
     body: list[SharedLoop | Stage]
+
+    def __str__(self) -> str:
+        """The counters have the names that lowering gives them."""
+        numbers = itertools.count()
+
+        def lines(body: Sequence[SharedLoop | Stage], indent: str) -> Iterator[str]:
+            for item in body:
+                if isinstance(item, SharedLoop):
+                    kind = "" if item.parallel is Parallel.SERIAL else f"  # {item.parallel}"
+                    yield f"{indent}for i{next(numbers)} in range({item.size.value}):{kind}"
+                    yield from lines(item.body, indent + "    ")
+                else:
+                    tensor = item.tensor
+                    across = ", ".join(map(tensor.domain.describe, filter(None, (*item.threads, item.lane))))
+                    verb = "reduce" if tensor.is_reduction else "compute"
+                    yield f"{indent}{verb} {tensor.name}{across and f'[{across}]'}"
+
+        return "\n".join(lines(self.body, ""))
 
     def inlined_at(self, tensor: Tensor) -> int:
         """How many of the tensor's loop axes it shares with its consumers."""

@@ -40,6 +40,14 @@ class Schedule(TensorTable):
         for node in nodes:
             self.by_node[node].is_stage = True
 
+    def __str__(self) -> str:
+        lines = [f"scheduler: {self.scheduler}"]
+        for tensor in self.tensors:
+            if tensor.operands or tensor.is_stage:
+                axes = ", ".join(map(tensor.domain.describe, tensor.domain.loop))
+                lines.append(f"{'stage' if tensor.is_stage else 'inline'} {tensor.name}[{axes}]")
+        return "\n".join(lines)
+
     def __getitem__(self, name: str) -> Tensor:
         for tensor in reversed(self.tensors):  # a name that is assigned again means its last value
             if name in self.names_of(tensor):
