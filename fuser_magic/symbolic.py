@@ -109,7 +109,7 @@ class Indicator(Compound):
 
 
 class Index:
-    """Immutable. Planning makes thousands, so what is derived from the terms is worked out only when asked for."""
+    """An immutable polynomial in atoms. Planning makes thousands, so derived properties are lazy."""
 
     __slots__ = ("_bounds", "_hash", "_text", "_variables", "terms")
 
@@ -198,7 +198,7 @@ class Index:
         return quotient
 
     def _divide_terms(self, divisor: Index) -> tuple[Index, Index]:
-        """Sets apart the terms that are plainly multiples of `divisor`, divided by it."""
+        """The quotient of the terms that are multiples of `divisor`, and the other terms."""
         if len(divisor.terms) != 1:
             return ZERO, self
         ((factors, step),) = divisor.terms.items()
@@ -345,7 +345,7 @@ def product(factors: Iterable[IndexLike]) -> Index:
 
 
 def _is_at_most(left: Index, right: Index) -> bool:
-    """Whether that is plain to see."""
+    """True only if the bounds prove it."""
     slack = right - left
     if slack.bounds[0] >= 0:
         return True

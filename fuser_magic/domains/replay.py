@@ -15,7 +15,7 @@ AxisMap: TypeAlias = Mapping[IterDomain, IterDomain]
 
 
 class Event(NamedTuple):
-    """What became of one step of a history."""
+    """The outcome of one step of a history."""
 
     step: Transform
     outcome: Literal["created", "matched", "forwarded", "skipped"]

@@ -1,4 +1,8 @@
-"""Merges stages into groups while the graph stays acyclic and a scheduler accepts the union."""
+"""Decides the kernel boundaries: greedily merges stages into groups, unless `refusal_of` gives a reason not to.
+
+m = x.max(1);  y = x - m[:, None]       one group: each row of y needs one element of m
+s = x.sum();   y = x / s                two groups: y cannot start until s is complete
+"""
 
 from __future__ import annotations
 
@@ -24,6 +28,8 @@ _Unit: TypeAlias = list[Node]
 
 @dataclass(frozen=True, eq=False)
 class Group:
+    """The work of one kernel."""
+
     sections: tuple[LoopSpace, ...]  # one, except for uneven pieces of a concat and for groups merged by rows
     stages: tuple[Node, ...]
     sources: tuple[Node, ...]  # the arrays that the kernel loads
@@ -72,13 +78,13 @@ def find_groups(graph: Graph) -> list[Group]:
 
 
 def single_group(graph: Graph) -> Group:
-    """The whole graph as one kernel, which any schedule by hand may span."""
+    """The whole graph as one kernel, for a schedule by hand."""
     grouping = _Grouping(graph, Stages(graph, in_parts=False))
     return grouping.finish([list(grouping.bodies)], [None])[0]
 
 
 def _sections(stages: Sequence[Node]) -> list[Sequence[Node]]:
-    """The parts of one join always share a kernel. Those of one shape also share its loops."""
+    """The parts of one concat always share a kernel. Parts of one shape also share its loops."""
     if not (isinstance(stages[0], Part) and len(set(map(array_of, stages))) == 1):
         return [stages]
     by_shape: dict[Shape, list[Node]] = {}
@@ -101,7 +107,7 @@ class _Grouping:
         pending = deque(self._units())
         while pending:
             unit = pending.popleft()
-            # Groups run in order, so joining one before a producer's would make a cycle.
+            # Groups run in order, so a unit cannot go in one that runs before its producers.
             earliest = max((home.get(node, 0) for stage in unit for node in self._predecessors(stage)), default=0)
             refusals = []
             for place in range(max(earliest, len(members) - _GROUPS_TRIED), len(members)):
@@ -119,7 +125,7 @@ class _Grouping:
         return self.finish(members, boundaries)
 
     def _filled(self, unit: _Unit, pending: deque[_Unit]) -> _Unit:
-        """Often all that comes next fits in one group, and one question settles it."""
+        """A fast path: adds all the following units that there is room for, if they fuse together."""
         units, room = [unit], MOST_STAGES - len(unit)
         for following in pending:
             if (room := room - len(following)) < 0:

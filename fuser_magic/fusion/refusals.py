@@ -18,7 +18,7 @@ class Refusal(NamedTuple):
 
 
 def refusal_of(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
-    """Why no scheduler takes these stages together, if none does."""
+    """The first dependence or mismatch of shapes that keeps the stages from sharing loops."""
     return next(_dependences(space, describe), None) or _mismatched_loops(space, describe)
 
 
@@ -32,7 +32,7 @@ def _dependences(space: LoopSpace, describe: Callable[[Node], str]) -> Iterator[
             if node in space.dims and not space.has_zero_distance(stage, node, index_map):
                 can_be_recomputed = node in space.strides and not (isinstance(node, Reduce) or space.producers(node))
                 advice = f"keep only later results, as `-o` can, and let {describe(node)} be recomputed"
-                reason = f"{describe(stage)} reads {describe(node)} out of step with how it is made"
+                reason = f"{describe(stage)} reads {describe(node)} outside the iteration that computes it"
                 yield Refusal(reason, advice if can_be_recomputed else "")
             for write in writes:
                 if node in write.overlaps or (
@@ -43,20 +43,20 @@ def _dependences(space: LoopSpace, describe: Callable[[Node], str]) -> Iterator[
 
 def _mismatched_loops(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
     stages, reductions = list(space.dims), space.reductions
-    if space.split_dims or len({frozenset(space.all_dims(stage)) for stage in stages}) == 1 > len(reductions):
+    if space.split_dims or len({frozenset(space.all_dims[stage]) for stage in stages}) == 1 > len(reductions):
         return None
     last = describe(stages[-1])
-    waited_for = next((stage for stage in reversed(reductions) if _feeds(space, stage, stages[-1])), None)
-    if not space.outer and waited_for:
-        if describe(waited_for) == last:  # such as var, which needs the mean
+    awaited = next((stage for stage in reversed(reductions) if _feeds(space, stage, stages[-1])), None)
+    if not space.outer and awaited:
+        if describe(awaited) == last:  # such as var, which needs the mean
             return Refusal(f"{last} goes through its data twice")
-        return Refusal(f"{last} cannot start until {describe(waited_for)} has seen all of its data")
+        return Refusal(f"{last} cannot start until {describe(awaited)} has seen all of its data")
     inner = set(range(len(space.extents))) - space.outer
     if not space.outer or not (reductions or space.persistent_dims or space.volume(inner) <= TINY):
         return Refusal(f"{last} and {describe(stages[0])} loop over different shapes")
     across = {dim for dim in inner if space.log_strides[dim] > min(space.log_strides[other] for other in space.outer)}
     if space.volume(across & space.persistent_dims) > _MOST_PERSISTENT_ROWS:
-        first = describe(waited_for or stages[0])
+        first = describe(awaited or stages[0])
         return Refusal(f"{last} needs {first} for every row, and the columns are too long to keep in cache")
     return None
 

@@ -1,8 +1,8 @@
-"""Makes one kernel of pointwise groups that share an array, and differ only in how they go along its rows.
+"""Merges pointwise groups that share a large array but cannot share loops. Each becomes a section of one kernel.
 
-Such groups cannot share loops: one stores what the next reads shifted or split, or their shapes differ by a border. As
-sections of one kernel they still make a single pass through memory. A thread takes a few rows through each in turn,
-and the later ones find those rows in cache.
+v = u * w                   for each band of rows:          one pass through memory
+d = v[2:] - v[:-2]    ->        compute v on the band, and two more rows
+                                compute d on the band, from cache
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def _can_follow(first: Group, second: Group) -> bool:
 
 
 def _goes_along_rows(space: LoopSpace) -> bool:
-    """One that computes a value at several offsets stays apart, where the stencil scheduler can keep rows of it."""
+    """A section that inlines a value at several offsets is left to the stencil scheduler."""
     for stage, dims in space.dims.items():
         if isinstance(stage, Reduce | Write) or len(stage.shape) < 2 or stage.shape[0] < _FEWEST_ROWS:
             return False
@@ -66,7 +66,7 @@ def _goes_along_rows(space: LoopSpace) -> bool:
 
 
 def _is_row_shift(entry: AxisIndex | None) -> bool:
-    """Whether each row of the reader needs one row, a fixed way ahead."""
+    """Whether each row of the reader needs one row, at a fixed offset."""
     return entry is not None and entry.exact and (entry.axis, entry.step, entry.others) == (0, 1, ())
 
 

@@ -1,4 +1,4 @@
-"""The loops that a set of stages would share, and how those walk through memory."""
+"""The iteration space that a set of stages would share, and their accesses to memory in it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Dim: TypeAlias = int
 
 @dataclass
 class StageBody:
-    """Each node comes with its axes in terms of the stage's loops, once for each way that it is read."""
+    """What a stage computes and reads. A node has an index map for each way in which the stage uses it."""
 
     inlined: dict[Node, list[IndexMap]] = field(default_factory=dict)  # consumers first, from the stage itself
     reads: list[tuple[Node, IndexMap]] = field(default_factory=list)  # of stages and of leaves
@@ -30,12 +30,12 @@ class StageBody:
 
 
 class ArrayAccess(NamedTuple):
-    """How a stage walks through an array in memory."""
+    """A stage's loads from, or stores to, one array."""
 
     stage: Node
     node: Node
     strides: Mapping[Dim, int]
-    partial: frozenset[Dim]  # the dimensions along which it takes only part of the array
+    partial: frozenset[Dim]  # the dimensions along which only part of the array is used
 
     @property
     def is_store(self) -> bool:
@@ -52,31 +52,23 @@ class LoopSpace:
     extents: Sequence[int]
     bodies: Mapping[Node, StageBody]
     strides: Mapping[Node, Shape]  # of the nodes that live in memory
-    rows: Dim | None = None  # the dimension along which it keeps pace with other sections
-
-    def all_dims(self, stage: Node) -> set[Dim]:
-        return self._all_dims[stage]
-
-    def kept(self, stage: Node) -> set[Dim]:
-        return self._kept[stage]
+    rows: Dim | None = None  # the dimension along which sections are merged by rows
 
     @cached_property
-    def _all_dims(self) -> dict[Node, set[Dim]]:
+    def all_dims(self) -> dict[Node, set[Dim]]:
         return {stage: {dim for dim in dims if dim is not None} for stage, dims in self.dims.items()}
 
     @cached_property
-    def _kept(self) -> dict[Node, set[Dim]]:
-        return {
-            stage: {dim for axis in result_axes(stage) if (dim := dims[axis]) is not None}
-            for stage, dims in self.dims.items()
-        }
+    def kept(self) -> dict[Node, set[Dim]]:
+        """The dimensions that each stage does not reduce."""
+        return {s: {dim for n in result_axes(s) if (dim := dims[n]) is not None} for s, dims in self.dims.items()}
 
     @cached_property
     def reductions(self) -> list[Reduce]:
         return [stage for stage in self.dims if isinstance(stage, Reduce)]
 
     def reduced(self, stage: Node) -> set[Dim]:
-        return self.all_dims(stage) - self.kept(stage)
+        return self.all_dims[stage] - self.kept[stage]
 
     def volume(self, dims: Iterable[Dim]) -> int:
         return math.prod(self.extents[dim] for dim in dims)
@@ -87,9 +79,9 @@ class LoopSpace:
     def producers(self, stage: Node) -> list[Node]:
         return [node for node, _ in self.bodies[stage].reads if node in self.dims]
 
-    def has_zero_distance(self, reader: Node, maker: Node, index_map: IndexMap) -> bool:
-        """Whether `reader`, by way of `index_map`, reads each element in the iteration in which `maker` makes it."""
-        made = [self.dims[maker][axis] for axis in result_axes(maker)]
+    def has_zero_distance(self, reader: Node, producer: Node, index_map: IndexMap) -> bool:
+        """Whether `reader` reads each element in the iteration that computes it: dependence distance 0."""
+        made = [self.dims[producer][axis] for axis in result_axes(producer)]
         return all(
             dim is None or (entry is not None and entry.whole and self.dims[reader][entry.axis] == dim)
             for dim, entry in zip(made, index_map)
@@ -98,11 +90,11 @@ class LoopSpace:
     @cached_property
     def outer(self) -> set[Dim]:
         """The dimensions that every stage iterates: along them the kernel's work is independent."""
-        return set.intersection(*map(self.kept, self.dims))
+        return set.intersection(*self.kept.values())
 
     @cached_property
     def split_dims(self) -> set[Dim]:
-        """Dimensions that the group reduces in one pass, with only work on the totals to follow."""
+        """Dimensions that allow a split reduction: one pass reduces them, and only work on the totals follows."""
         candidates = dict.fromkeys(frozenset(self.reduced(stage)) for stage in reversed(list(self.dims)))
         return next((dims for dims in map(set, candidates) if dims and self._is_one_pass(dims)), set())
 
@@ -110,12 +102,12 @@ class LoopSpace:
         totals: set[Node] = set()
         for stage in self.dims:
             uses_totals = not totals.isdisjoint(self.producers(stage))
-            if dims <= self.all_dims(stage) and not uses_totals:
+            if dims <= self.all_dims[stage] and not uses_totals:
                 if dims <= self.reduced(stage):
                     totals.add(stage)
-                elif not dims <= self.kept(stage):
+                elif not dims <= self.kept[stage]:
                     return False
-            elif uses_totals and any(self.all_dims(stage) <= self.kept(total) for total in totals):
+            elif uses_totals and any(self.all_dims[stage] <= self.kept[total] for total in totals):
                 totals.add(stage)
             else:
                 return False
@@ -123,9 +115,9 @@ class LoopSpace:
 
     @cached_property
     def persistent_dims(self) -> set[Dim]:
-        """Dimensions that a stage has and its producer's result lacks: that result is broadcast along them."""
+        """Dimensions along which a producer's result is broadcast, and so must persist."""
         pairs = ((stage, producer) for stage in self.dims for producer in self.producers(stage))
-        return {dim for stage, producer in pairs for dim in self.all_dims(stage) - self.kept(producer)}
+        return {dim for stage, producer in pairs for dim in self.all_dims[stage] - self.kept[producer]}
 
     @cached_property
     def accesses(self) -> list[ArrayAccess]:
@@ -156,7 +148,7 @@ class LoopSpace:
 
     @cached_property
     def log_strides(self) -> list[float]:
-        """For each dimension, how far apart its neighbours lie in memory, on a scale of ranks."""
+        """For each dimension, the mean log2 of its strides, weighted by bytes."""
         votes, weights = [0.0] * len(self.extents), [1e-9] * len(self.extents)
         for access in self.accesses:
             weight = self.bytes_of(access)

@@ -1,4 +1,4 @@
-"""Orders writes, so that every read of an input still sees what it held before the graph ran."""
+"""Write-after-read hazards: orders writes so that each read of an input sees its old contents."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class Hazards:
     """Which stages read the memory that each write changes."""
 
     def __init__(self, bodies: Mapping[Node, StageBody]) -> None:
-        self.readers: dict[Node, list[tuple[Node, bool]]] = {}  # each with whether it reads element for element
+        self.readers: dict[Node, list[tuple[Node, bool]]] = {}  # with whether the dependence distance is 0
         changed_by: dict[Node, list[Write]] = {}
         for write in bodies:
             if isinstance(write, Write):
@@ -32,7 +32,7 @@ class Hazards:
         self._waits_for = {write: self._earlier_writes(write) for write in self.readers}
 
     def _earlier_writes(self, write: Node) -> frozenset[Node]:
-        """The write, and those that cannot run after it."""
+        """`write`, and the writes that cannot run after it."""
         found, pending = {write}, [write]
         while pending:
             for reader, _ in self.readers[pending.pop()]:
@@ -42,7 +42,7 @@ class Hazards:
         return frozenset(found)
 
     def temporaries(self) -> Iterator[Node]:
-        """The values of writes that can run neither before nor along with a write that they read across."""
+        """The values to store first, to break cycles of hazards, as in `x[:] = x[::-1]`."""
         for write, readers in self.readers.items():
             for reader, zero_distance in readers:
                 if not zero_distance and write in self._waits_for.get(reader, ()):
@@ -55,7 +55,7 @@ class Hazards:
         ]
 
     def temporary_strides(self) -> dict[Node, Shape]:
-        """A temporary is laid out as its target is, where that wastes little, so that it can stand in for that."""
+        """A temporary gets its target's layout, if that wastes little, so that it can serve as a back buffer."""
         return {
             write.operands[0]: write.strides
             for write in self.readers
@@ -64,7 +64,7 @@ class Hazards:
         }
 
     def in_order(self) -> list[list[Node]]:
-        """Writes that wait for each other, as in a swap, come together."""
+        """The writes in order. Those that wait for each other, as in a swap, form one list."""
         together: dict[frozenset[Node], list[Node]] = {}
         for write, earlier in sorted(self._waits_for.items(), key=lambda pair: len(pair[1])):
             together.setdefault(earlier, []).append(write)

@@ -1,1 +1,1 @@
-"""Array work as a graph of a few kinds of node, free of Python and of NumPy's spellings."""
+"""The graph IR: array work as a few kinds of node, independent of how NumPy spells it."""

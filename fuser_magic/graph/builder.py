@@ -1,4 +1,4 @@
-"""Makes nodes, sharing common subexpressions as it goes."""
+"""Makes nodes, with common subexpression elimination (hash-consing) and folding of views."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from fuser_magic.graph.primitives import PRIMITIVES
 
 N = TypeVar("N", bound=Node)
 
-_DEEPEST_CONCATS = 16  # a view is not moved into joins nested deeper, which bounds the recursion
+_DEEPEST_CONCATS = 16  # a view is not moved into deeper concats, which bounds the recursion
 _FEW_PIECES = 16
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 
@@ -94,9 +94,9 @@ class GraphBuilder:
         return self.make(View, shape, node.dtype, [node], tuple(view_map))
 
     def _view_of_concat(self, node: Concat, shape: Shape, view_map: Sequence[ViewIndex]) -> Node:
-        """A join of views, which leaves out the pieces that the view does not touch."""
+        """A concat of views of only those pieces that the view touches."""
         touched = list(_touched_pieces(node, shape, view_map))
-        if len(touched) > _FEW_PIECES:  # such a join is stored, once for all its views
+        if len(touched) > _FEW_PIECES:  # such a concat is stored, once for all its views
             return self.make(View, shape, node.dtype, [node], tuple(view_map))
         return self.concat([self.view(*piece) for piece in touched], view_map[node.axis].axis or 0)
 
@@ -154,7 +154,7 @@ class GraphBuilder:
         return self.make(Iota, (extent,), INT64, ())
 
     def gather(self, table: Node, indices: Sequence[Node]) -> Node:
-        """`table[i0, i1, ...]` for int64 indices. One that is out of range flags an "error" fault."""
+        """`table[i0, i1, ...]` for int64 indices. An index out of range flags an "error" fault."""
         if not isinstance(table, Input | Elementwise | Reduce):
             table = self.apply("copy", table)
         shape = np.broadcast_shapes(*(index.shape for index in indices))
@@ -194,10 +194,8 @@ def compose_view_maps(outer: Sequence[ViewIndex], inner: Sequence[ViewIndex]) ->
     def follow(entry: ViewIndex) -> ViewIndex:
         if entry.axis is None:
             return entry
-        via = outer[entry.axis]
-        return ViewIndex(
-            via.axis, entry.start + entry.step * via.start, 1 if via.axis is None else entry.step * via.step
-        )
+        axis, start, step = outer[entry.axis]
+        return ViewIndex(axis, entry.start + entry.step * start, 1 if axis is None else entry.step * step)
 
     return tuple(map(follow, inner))
 

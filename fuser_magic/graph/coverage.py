@@ -8,7 +8,7 @@ from fuser_magic.graph.nodes import Graph, Node, View
 
 
 def computed_whole(graph: Graph) -> set[Node]:
-    """It may miss some, such as a node that only slices along several axes cover between them."""
+    """Conservative: it misses a node that is covered only by slices along several axes."""
     whole = {output.node for output in graph.outputs}
     views: dict[Node, list[View]] = {}
     for node in reversed(graph.nodes):
@@ -42,7 +42,7 @@ def _cover(node: Node, views: Iterable[View]) -> bool:
 
 
 def _covered_prefix(ranges: Iterable[range]) -> int:
-    """How far from 0 they go with no gap."""
+    """The largest n for which the ranges cover `range(n)`."""
     end = 0
     for each in sorted(ranges, key=lambda each: each.start):
         end = max(end, each.stop) if each.start <= end else end

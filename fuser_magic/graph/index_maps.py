@@ -1,4 +1,4 @@
-"""How the axes of an operand line up with the loops of whatever reads it."""
+"""Index maps: which element of an operand each iteration of its reader uses."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from typing import NamedTuple, TypeAlias
 
 
 class AxisIndex(NamedTuple):
-    """Says that an operand's axis is read at `start + step * i`, as `i` runs along the reader's `axis`."""
+    """An operand's axis is read at `start + step * i`, as `i` runs along the reader's `axis`."""
 
     axis: int
     start: int = 0
     step: int = 1
     whole: bool = True  # the two axes are one and the same
-    exact: bool = True  # otherwise this holds only for stretches, as in a roll: good for estimates alone
+    exact: bool = True  # if not, the formula holds only piecewise, as in a roll
     others: tuple[tuple[int, int], ...] = ()  # after a reshape, more (axis, step) pairs that move along it
 
 
@@ -29,12 +29,12 @@ def identity_map(rank: int) -> IndexMap:
 
 
 def same_axes(shape: tuple[int, ...]) -> IndexMap:
-    """An axis of extent 1 is always read at 0, whatever it is lined up with."""
+    """The identity map, except that an axis of extent 1 is always read at 0."""
     return tuple(AxisIndex(axis) if extent > 1 else None for axis, extent in enumerate(shape))
 
 
 def compose(outer: IndexMap, inner: IndexMap) -> IndexMap:
-    """Links to an operand of an operand: `outer` leads to the one between, and `inner` on from there."""
+    """From a reader to an operand of its operand: `outer` is the first hop, and `inner` the second."""
     return tuple(entry and _follow(outer, entry) for entry in inner)
 
 

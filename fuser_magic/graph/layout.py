@@ -8,7 +8,7 @@ from fuser_magic.graph.nodes import Shape
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
-    """The strides, in elements, of a gapless array whose axes nest in `order`, outermost first."""
+    """The strides, in elements, of a contiguous array whose axes nest in `order`, outermost first."""
     strides, stride = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis], stride = stride, stride * shape[axis]
@@ -16,7 +16,7 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 
 
 def span(shape: Shape, strides: Shape) -> int:
-    """How many elements lie between an array's lowest and its highest, gaps included."""
+    """How many elements of memory an array spans, from its lowest address to its highest."""
     return 1 + sum((extent - 1) * abs(stride) for extent, stride in zip(shape, strides))
 
 

@@ -67,7 +67,7 @@ class Node:
         ]
 
     def index_map(self, place: int) -> IndexMap:
-        """For the operand at `place`, with its broadcast axes too."""
+        """The index map of operand `place`, broadcast axes included."""
         return identity_map(len(self.operands[place].shape))
 
     def __repr__(self) -> str:
@@ -93,7 +93,7 @@ class Constant(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Empty(Node):
-    """Contents that do not matter."""
+    """An array whose contents are undefined."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -143,7 +143,7 @@ class Reshape(Node):
 
     @cached_property
     def blocks(self) -> list[tuple[list[int], list[int]]]:
-        """The shortest runs of the operand's axes and of ours that hold the same elements, without unit axes."""
+        """The shortest runs of operand axes and result axes that hold the same elements, without unit axes."""
         shapes = self.operands[0].shape, self.shape
         totals = [list(itertools.accumulate(shape, lambda total, extent: total * extent)) for shape in shapes]
         cuts = sorted({1, *totals[0]} & {1, *totals[1]})
@@ -179,7 +179,7 @@ class Concat(Node):
     """Its operands, the pieces, one after another along `axis`."""
 
     axis: int
-    nesting: int  # 1, unless some pieces are joins themselves
+    nesting: int  # 1, unless some pieces are concats
 
     @cached_property
     def starts(self) -> list[int]:
@@ -192,7 +192,7 @@ class Concat(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gather(Node):
-    """`table[i0, i1, ...]`. The operands are the table, then indices that have the rank of our leading axes or none."""
+    """`table[i0, i1, ...]`. The operands are the table, then indices that have the rank of the leading axes or none."""
 
     def index_map(self, place: int) -> IndexMap:
         if place:
@@ -204,7 +204,7 @@ class Gather(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Node):
-    """Folds `axes` away with the primitive `op`."""
+    """Reduces `axes` with the primitive `op`."""
 
     op: str
     axes: tuple[int, ...]
@@ -224,7 +224,7 @@ class Write(Node):
 
     strides: Shape
     replaces: Input | None  # the input that is exactly these elements
-    overlaps: tuple[Input, ...]  # those that share memory with them in any other way
+    overlaps: tuple[Input, ...]  # the inputs that alias them in any other way
 
     @property
     def clobbers(self) -> tuple[Input, ...]:
@@ -233,7 +233,7 @@ class Write(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Part(Node):
-    """Stores its operand, a piece of a join, at `starts` in the array of `whole`. Only fusion makes these."""
+    """Stores its operand, a piece of a concat, at `starts` in the array of `whole`. Only fusion makes these."""
 
     whole: Node
     starts: Shape
@@ -275,7 +275,7 @@ class Graph:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """What the outputs need, operands first. Dead values are simply never reached."""
+        """The nodes that the outputs need, operands first. This is all of dead code elimination."""
         return upstream(output.node for output in self.outputs)
 
     @cached_property
@@ -307,7 +307,7 @@ class Graph:
 
 
 def upstream(roots: Iterable[Node], is_leaf: Callable[[Node], bool] = lambda node: False) -> list[Node]:
-    """`roots` and all they depend on, operands first, without looking behind leaves. Uses no recursion."""
+    """`roots` and all they depend on, operands first, down to the leaves."""
     done: dict[Node, None] = {}
     for root in roots:
         pending = [(root, iter(root.operands))]

@@ -19,7 +19,7 @@ class Primitive:
     predicate: bool = False  # gives bool
     warns: bool = False  # may turn finite floats into infinity or NaN, which NumPy reports
     pole: Literal["always"] | int | None = None  # its infinity is a division by zero: always, or if this operand is 0
-    spreads: tuple[int, ...] = ()  # the operands whose infinity or NaN always leaves the result not finite
+    spreads: tuple[int, ...] = ()  # the operands whose infinity or NaN always propagates to the result
 
 
 def _each(names: str, primitive: Primitive) -> dict[str, Primitive]:

@@ -14,7 +14,7 @@ from fuser_magic.symbolic import product
 class Accumulator:
     """One total for each lane and each iteration loop inside the first reduction loop.
 
-    A float sum of many terms also carries its rounding error, which makes it accurate under any schedule.
+    A long float sum is compensated, which makes it accurate under any schedule.
     """
 
     def __init__(self, indexing: Indexing) -> None:

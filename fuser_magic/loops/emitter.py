@@ -1,4 +1,4 @@
-"""Appends statements to the open loops. Each value goes in the outermost loop that has what it needs, once."""
+"""Appends statements to the open loops, with value numbering and loop-invariant code motion."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Emitter:
         self._resolved, self._tests = {}, {}
 
     def resolve(self, index: Index) -> Index:
-        """Puts in what is known here: unrolled counters, and indicators that the loop bounds decide."""
+        """Substitutes unrolled counters, and indicators that the loop bounds decide."""
         if index not in self._resolved:
             decidable = self._proven and any(isinstance(atom, Indicator) for atom in index.atoms())
             self._resolved[index] = (index.rewritten(self._decided) if decidable else index).substitute(self._unrolled)
@@ -126,7 +126,7 @@ class Emitter:
         return self._value(max(depths), (buffer, self._versions.get(buffer), index, mask, offset), lambda: value)
 
     def reload(self, buffer: Buffer, address: Address) -> Value:
-        """Loads in the innermost loop: an accumulator, which that loop is about to change."""
+        """Loads an accumulator in the innermost loop, which is about to change it."""
         self._scopes[-1].written.setdefault(buffer, {})
         return self.load(buffer, address)
 
@@ -139,7 +139,7 @@ class Emitter:
         self._versions[buffer] = self._versions.get(buffer, 0) + 1
 
     def restricted(self, value: Value, guards: frozenset[Index]) -> Value:
-        """The same value, marked as rubbish where `guards` fail, so that nothing made from it warns there."""
+        """The same value, marked as undefined where `guards` fail, so that nothing warns there."""
         depth, mask = self._test(guards)
         if depth <= self._depths[value] and set(mask) <= set(value.valid):
             return value
@@ -202,7 +202,7 @@ class Emitter:
         return scope.values[key]
 
     def _test(self, guards: frozenset[Index] = NO_GUARDS) -> _Test:
-        """What is still to be tested of `guards`, and how deep one must be to test or to rely on them."""
+        """The guards that still need a test, and the loop depth at which all are known."""
         if guards not in self._tests:
             mask = tuple(dict.fromkeys(map(self.resolve, self.unproven(guards))))
             depths = (*map(self._depth_of, mask), *(self._proven.get(guard, 0) for guard in guards))

@@ -37,7 +37,7 @@ class _Element:
 
 
 class Expression:
-    """For a reduction, this is one term. Lists stand in for recursion, which long cells would exhaust."""
+    """For a reduction, the value is one term. A work list replaces recursion, which long cells would exhaust."""
 
     def __init__(self, indexing: Indexing, in_memory: Container[Tensor], locate: Locate) -> None:
         stage, self._locate = indexing.stage, locate
@@ -145,7 +145,7 @@ class Expression:
         offsets, checks = [], []
         for index, unknown in zip(indices, unknowns):
             extent, stride = emitter.position(unknown.extent), address.offset.slope(unknown)
-            assert stride is not None, "a table is stored whole along the axes that are looked up"
+            assert stride is not None, "a table is stored whole along the axes that are gathered"
             index = apply(
                 "where", apply("less", index, emitter.number(np.int64(0))), apply("add", index, extent), index
             )
@@ -175,7 +175,7 @@ def _reshaped(node: Reshape, tensor: Tensor, point: Point) -> Point:
 
 
 def _selected_piece(emitter: Emitter, concat: _Element, values: dict[_Element, Value]) -> Value:
-    """A chain of conditionals over the pieces that this stretch of the loops can reach."""
+    """A chain of conditionals over the pieces that this loop partition can select."""
     node, starts = concat.tensor.node, concat.tensor.starts
     assert isinstance(node, Concat)
     *earlier, last = [n for n, own in enumerate(concat.pieces) if not emitter.never_hold(own)] or [0]

@@ -1,9 +1,10 @@
 """Adds the checks that let a kernel give NumPy's warnings.
 
-Faults are found from values and not from the processor's flags, which any optimisation may disturb. Infinity
-and NaN spread through most arithmetic, so it is enough to watch the few values where they could vanish or leave
-the kernel. A watching kernel does only that. A diagnosing kernel also asks, when it sees one, which operation
-made it, or whether it came in with the data.
+Faults are found from values, since any optimisation may disturb the processor's flags. Infinity and NaN propagate
+through most arithmetic, so only *sinks* are tested: values at which they could vanish or leave the kernel.
+
+    t = a / b               fast variant:       check_finite(y)
+    y = t + 1       ->      checked variant:    if not isfinite(y): flag the operation that made it so
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ _Kind: TypeAlias = Literal["divide", "over", "invalid", "error"]
 
 
 def with_checks(kernel: Kernel, *, checked: bool, screen: bool = False) -> Kernel:
-    """`screen` suits data that is full of infinity or NaN: a quick test then spares most of it the exact."""
+    """`screen` adds a quick test before the exact ones, for data that is full of infinity or NaN."""
     faults: list[ir.Fault] = []
     phases = [replace(phase, body=_checked(phase.body, faults, checked, screen)) for phase in kernel.phases]
     return replace(kernel, phases=phases, faults=faults)
@@ -64,7 +65,7 @@ def _checked(block: Block, faults: list[ir.Fault], checked: bool, screen: bool) 
 
 
 def _screened(exact: Block, fallible: Iterable[Apply]) -> Block:
-    """Goes on to the exact only if some result is worse than its operands: finite, infinite, NaN, in that order."""
+    """Runs the `exact` tests only if a result is worse than its operands, in the order finite, infinite, NaN."""
     checks = _Checks([], [])
     alike: dict[tuple[int, Mask], list[tuple[Apply, Value]]] = {}
     for operation in fallible:
@@ -81,7 +82,7 @@ def _screened(exact: Block, fallible: Iterable[Apply]) -> Block:
 
 
 def _sinks(block: Block, fallible: Iterable[Value], through_sums: bool) -> list[Value]:
-    """The last values to which non_finite in a operation would spread. What enters a sum shows in its total."""
+    """The last values that an infinity or NaN from `fallible` would reach. For a sum, that is its total."""
     sinks: dict[Value, None] = {}
     tainted = set(fallible)
     for operation in block:
@@ -139,7 +140,7 @@ def _float_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, Va
 
 
 def _integer_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, Value]]:
-    """These leave no trace in the result, so the operands are tested."""
+    """Integer faults leave no trace in the result, so the operands are tested."""
     if operation.dtype.kind not in "iu":
         return
     first, last = operation.operands[0], operation.operands[-1]

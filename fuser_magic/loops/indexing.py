@@ -1,4 +1,4 @@
-"""From a stage's loop counters back to its indices and guards, and on to places in its buffer."""
+"""From a stage's loop counters back to its indices and guards, and on to addresses in its buffer."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ class Indexing:
 
     @cached_property
     def rolling(self) -> IterDomain | None:
-        """The halo loop whose rows, all but the last, are still in the buffer from the iteration before."""
+        """The halo loop of a rolling buffer, of which only the last row is new in each iteration."""
         stage = self.stage
         if not stage.rolls or any(isinstance(step, Resize) for step in stage.tensor.domain.transforms):
             return None
@@ -121,7 +121,7 @@ class Indexing:
 
     @cached_property
     def buffer_axes(self) -> list[IterDomain]:
-        """What is left of the result once the shared loops are fixed, ordered as the private loops walk it."""
+        """The axes of the result that the shared loops leave open, in the order of the private loops."""
         stage, domain = self.stage, self.stage.tensor.domain
         shared = stage.loops[: stage.position]
         if shared and not self.is_tile:  # each thread keeps its own part

@@ -22,8 +22,8 @@ _COMPOUNDS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
 def interpret(kernel: Kernel, arguments: Mapping[Node, Any]) -> int:
     """Takes an array for each buffer's node and a number for each scalar, and returns the status.
 
-    Tasks run last to first, each with new private buffers, to show up any reliance on their order. Those that overlap
-    are shuffled, since in that order each would find the rows ahead of it made already.
+    Tasks run last to first, each with new private buffers, to show up any reliance on their order. Overlapping tasks
+    are shuffled, since in reverse order each would find the rows ahead of it computed already.
     """
     interpreter = _Interpreter(kernel, arguments)
     with np.errstate(all="ignore"):
@@ -62,8 +62,8 @@ class _Interpreter:
     def allocate(self, kernel: Kernel, role: str) -> None:
         for buffer in kernel.scratch:
             if buffer.role == role and buffer.size is not None:
-                rubbish = np.nan if buffer.dtype.kind == "f" else 77
-                self.memory[buffer] = _Memory(np.full(buffer.size.value, rubbish, buffer.dtype))
+                poison = np.nan if buffer.dtype.kind == "f" else 77
+                self.memory[buffer] = _Memory(np.full(buffer.size.value, poison, buffer.dtype))
 
     def index(self, index: Index) -> Any:
         return index.fold(self.atom)

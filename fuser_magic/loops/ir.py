@@ -39,7 +39,7 @@ class Value:
     lanes: int
     name: str = field(default="", kw_only=True)  # the user's, if any
     origin: Origin | None = field(default=None, kw_only=True)  # None for arithmetic that the user did not write
-    valid: Mask = field(default=(), kw_only=True)  # the other lanes hold rubbish
+    valid: Mask = field(default=(), kw_only=True)  # the other lanes are undefined
     # In a float sum: a term with its masked lanes cleared, the addition of one, or the finished total.
     part_in_sum: Literal["term", "step", "total"] | None = field(default=None, kw_only=True)
 
@@ -157,7 +157,7 @@ class When:
 
 @dataclass(eq=False)
 class CheckFinite:
-    """Raises the alarm if the value is not finite. It may also raise it for values near overflow."""
+    """The fast variant's only check: sets `ALARM` if the value is not finite, and may if it is near overflow."""
 
     value: Value
 

@@ -1,4 +1,8 @@
-"""Writes out a nest of scheduled stages as loop IR. Every index, guard and buffer size comes from the domains."""
+"""Writes a nest of scheduled stages as loop IR. Every index, guard and buffer size comes from the domains.
+
+for i0 in range(13):                for i0 in range(ceil(n / 8)):
+    compute y[I8:vector]      ->        y[8*i0 + lane8] = exp(x[8*i0 + lane8]) if n - 8*i0 - lane8 > 0
+"""
 
 from __future__ import annotations
 
@@ -142,12 +146,12 @@ class _Lowering:
         )
 
     def _is_worth_peeling(self, stages: Sequence[Stage]) -> bool:
-        """A second copy of the body takes time to compile. It pays only for cheap work on the largest arrays."""
+        """Peeling compiles a second copy of the body, which pays only for cheap work on the largest arrays."""
         cost = sum(self.expressions[stage].cost * stage.unrolled_copies for stage in stages)
         return cost < self.peel_below and not self.busiest.isdisjoint(stages)
 
     def _partitions(self, counter: Variable, parts: Partitions, parallel: Parallel, body: Callable[[], None]) -> None:
-        """The edges between steady stretches share one copy of the body, which tests everything."""
+        """The edge partitions share one copy of the body, which tests everything."""
         for part in parts.steady:
             with self.emitter.loop(counter, part.start, part.stop, parallel, part.proven):
                 body()
@@ -200,7 +204,7 @@ class _Lowering:
 
 
 def _arguments(tensors: Iterable[Tensor]) -> dict[Tensor, Buffer]:
-    """The parts of a join all go to one array."""
+    """The parts of a concat all go to one array."""
     by_node: dict[Node, Buffer] = {}
     found = {}
     for tensor in tensors:

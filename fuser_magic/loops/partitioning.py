@@ -1,4 +1,8 @@
-"""Turns guards into loop bounds, so that most iterations test nothing."""
+"""Loop partitioning, as in Halide: turns guards into loop bounds, so that most iterations test nothing.
+
+for i in range(ceil(n / 8)):                for i in range(n // 8): body
+    body if 8*i + lane < n          ->      for i in range(n // 8, ceil(n / 8)): body if 8*i + lane < n
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from typing import NamedTuple
 from fuser_magic.loops.emitter import Emitter
 from fuser_magic.symbolic import ZERO, Index, Lane, Thread, Variable, maximum, minimum, negation
 
-_SHORTEST_PARTITION = 0.1  # the share of an axis that earns a piece its own copy of the loop
+_SHORTEST_PARTITION = 0.1  # the share of an axis that earns its own copy of the loop
 
 
 class Partition(NamedTuple):
@@ -20,8 +24,8 @@ class Partition(NamedTuple):
 
 
 class Partitions(NamedTuple):
-    steady: list[Partition]
-    edges: list[Partition]  # what is left, where guards hold in some lanes only
+    steady: list[Partition]  # where every guard is decided
+    edges: list[Partition]  # where guards hold in some lanes only
 
 
 class _Limit(NamedTuple):
@@ -29,7 +33,7 @@ class _Limit(NamedTuple):
 
     guard: Index
     resolved: Index
-    always: Index  # before this iteration it holds in every lane and every unrolled copy
+    always: Index  # before this iteration the guard holds in every lane and every unrolled copy
     never: Index  # from this one on it holds in none
     span: int  # how far it moves within one iteration
 
@@ -90,7 +94,7 @@ class LoopRange:
         return _Limit(guard, resolved, least.ceil_div(step), most.ceil_div(step), (most - least).offset)
 
     def _long_spans(self, choices: Iterable[Index]) -> Iterator[tuple[Index | None, Index | None, tuple[Index, ...]]]:
-        """The start and stop of each long part between choices, and the way that they all go there."""
+        """The start and stop of each long span between choices, and the guards that hold in it."""
         by_position: dict[Index, list[tuple[int, _Limit]]] = {}  # each choice is `threshold - position`
         for guard in dict.fromkeys(choices):
             if limit := self._limit(guard) or self._limit(negation(guard)):

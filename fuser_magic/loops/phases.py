@@ -1,8 +1,7 @@
-"""Divides a nest's outermost loops into phases, between which all threads meet.
+"""Divides a nest's outermost loops into phases, with a barrier between them.
 
-Sections that go row by row share a phase. It has a task for each row of the shortest, and a longer one runs on past a
-call's last task by as many rows as it has more. A call thus makes every row that it reads, and waits for no other
-thread. Two threads may both store such a row, with the same bits.
+Sections merged by rows share a phase, with a task for each row of the shortest. A longer section overlaps the next
+call's tasks by its extra rows, so no thread waits for another. Two may store such a row, with the same bits.
 """
 
 from __future__ import annotations

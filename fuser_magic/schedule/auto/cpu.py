@@ -1,4 +1,8 @@
-"""Applies a tiling: transforms a reference tensor, and lets replay carry that to the rest of the group."""
+"""The CPU scheduler: applies a tiling, marks the values to keep in cache, and splits reductions with rfactor.
+
+y = exp(x) + b              y[I, J]     ->      y[I:threads, J/16, 16:vector]
+s = x.sum(0)                s[R, J]     ->      s[J/1024:threads, R/32, R32, 64, 16:vector]
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,7 @@ def schedule_for_cpu(group: Group, vector_bytes: int) -> Schedule:
         apply_tiling(propagator, space, tiling)
     for space, tiling in zip(group.sections, tilings):
         for stage in space.dims:
-            if tiling.splits_reduction and tiling.pieces[0].run[0] in space.kept(stage):
+            if tiling.splits_reduction and tiling.pieces[0].run[0] in space.kept[stage]:
                 _share_chunks(schedule.by_node[stage])
             if schedule.by_node[stage].is_reduction:
                 _reduce_in_levels(schedule.by_node[stage], tiling)
@@ -40,7 +44,7 @@ def schedule_for_cpu(group: Group, vector_bytes: int) -> Schedule:
 
 
 def _share_chunks(tensor: Tensor) -> None:
-    """Replay from a reduction brings its chunks but no threads, which only its first level may have."""
+    """Threads the chunk axis of a pointwise stage, which replay from a reduction leaves serial."""
     if tensor.domain.parallel_type(tensor.domain.loop[0]) is Parallel.SERIAL:
         tensor.parallelize(0, Parallel.THREADS)
 

@@ -56,7 +56,7 @@ class _CpuTiler(Tiler):
             factors[run] = [BLOCK]
         if split:
             factors[split] = self._chunk_of(split, order, vector, lanes)
-        if transposed:  # a few of its rows go inside the vector loop, and use up each cache line of a transposed array
+        if transposed:  # unroll a few rows, to use all of each cache line of the transposed array
             factors[transposed].append(_TRANSPOSED_ROWS)
         is_one_strip = split and self._extent(vector) <= strip * lanes
         factors[vector] += [strip, lanes] if strip > 1 and not is_one_strip else [lanes]
@@ -90,11 +90,11 @@ class _CpuTiler(Tiler):
         return math.prod(self._extent(run) for run in unrolled if run[0] in self.space.dims[stage])
 
     def _added_code(self, unrolled: Sequence[Run]) -> int:
-        """Each copy of a long reduction has totals of its own to clear, carry and combine."""
+        """The instructions that unrolling adds. Each copy of a long reduction has its own accumulators."""
         total = 0
         for stage in self.stages:
             totals = ACCUMULATOR_COST if self.space.volume(self.space.reduced(stage)) > LONGEST_PLAIN_SUM else 0
-            kept = [run for run in unrolled if run[0] in self.space.kept(stage)]
+            kept = [run for run in unrolled if run[0] in self.space.kept[stage]]
             total += (self._copies(stage, unrolled) - 1) * (self.space.bodies[stage].cost + 1)
             total += (self._copies(stage, kept) - 1) * totals
         return total
@@ -104,7 +104,7 @@ class _CpuTiler(Tiler):
         return sorted(rolled, key=lambda run: (self.depth(run), run == vector))
 
     def _lanes(self, vector: Run, unrolled: Sequence[Run]) -> int:
-        """Two registers at a time hide latency, unless a long body does that already or the run is short."""
+        """Vectors are two registers wide, to hide latency, unless the body is long or the run short."""
         if self.is_tiny(vector):
             return self._extent(vector)
         is_long = unrolled or len(self.space.accesses) > _MANY_ACCESSES
@@ -120,12 +120,12 @@ class _CpuTiler(Tiler):
         trips[vector] = math.ceil(trips[vector] / lanes)
         total = math.inf if self.is_tiny(vector) and vector[0] in self.space.discontinuous_dims else 0.0
         for stage in self.stages:
-            own = [run for run in self.runs if run[0] in self.space.all_dims(stage)]
+            own = [run for run in self.runs if run[0] in self.space.all_dims[stage]]
             total += math.prod(trips[run] for run in own) * (self.space.bodies[stage].cost + 1)
             if vector[0] in self.space.reduced(stage):
-                total += self.space.volume(self.space.kept(stage)) * FOLD_COST
+                total += self.space.volume(self.space.kept[stage]) * FOLD_COST
         for access in self.space.accesses:
-            own = [run for run in order if run[0] in self.space.all_dims(access.stage)]
+            own = [run for run in order if run[0] in self.space.all_dims[access.stage]]
             moving = [place for place, run in enumerate(own) if access.stride(run)]
             loops = [*own[: max(moving, default=-1) + 1], *(run for run in unrolled if access.stride(run))]
             together = math.prod(self._extent(run) for run in unrolled if access.stride(run))
@@ -143,7 +143,7 @@ class _CpuTiler(Tiler):
         return None
 
     def _transposed(self, vector: Run, transposed: Run) -> Tiling:
-        """Tiles that fit the cache, walked a few rows at a time, which are transposed in registers."""
+        """Cache tiles, of which a few rows at a time are transposed in registers."""
         lanes = min(self.register_lanes, 16)
         rows = min(lanes, 8, max(2, 16 // self.itemsize))  # more rows are more streams than the prefetcher follows
         tall = _TILE_ROWS if self._extent(transposed) >= 16 * _TILE_ROWS else _TILE_ROWS // 2
@@ -157,7 +157,7 @@ class _CpuTiler(Tiler):
     def _strip(self, vector: Run, order: Sequence[Run], lanes: int) -> int:
         """How many vectors wide the strip of columns is that the inner loops stream through."""
         inner = order[order.index(vector) + 1 :]
-        if self.is_tiny(vector) or not all(vector[0] in self.space.kept(stage) for stage in self.stages):
+        if self.is_tiny(vector) or not all(vector[0] in self.space.kept[stage] for stage in self.stages):
             return 1
         streams = any(a.stride(vector) == 1 and a.stride(run) > TINY for a in self.space.accesses for run in inner)
         outside = math.prod(map(self._extent, order[: order.index(vector)]))
@@ -181,7 +181,7 @@ class _CpuTiler(Tiler):
         return longest if tasks < _ENOUGH_TASKS and self._extent(longest) > 2 * chunk * max(1, tasks / 8) else None
 
     def _chunk_of(self, split: Run, order: Sequence[Run], vector: Run, lanes: int) -> list[int]:
-        """The more work lies behind each term, the fewer make a task."""
+        """The split factors of a chunk. The more work each term takes, the fewer terms make a task."""
         within = [run for run in order if run != split and not self.is_outer(run)]
         vectors = math.prod(map(self._extent, within)) / (lanes if vector in within else 1)
         if vectors >= _CHUNK_OF_ROWS * BLOCK:
@@ -196,7 +196,7 @@ class _CpuTiler(Tiler):
                 yield reduced[-1]
 
     def _threaded(self, order: Sequence[Run], vector: Run, strip: int) -> int:
-        """Leading independent loops merge, short of the vector loop: a division per vector would cost too much."""
+        """How many leading loops merge for the threads. The vector loop does not: each vector would need a division."""
         leading = next((place for place, run in enumerate(order) if not self.is_outer(run)), len(order))
         count = 0
         while count < leading and math.prod(map(self._extent, order[:count])) < _ENOUGH_TASKS:

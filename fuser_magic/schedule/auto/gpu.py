@@ -1,4 +1,8 @@
-"""Applies a GPU tiling by transforms and replay, and then adds what only a GPU needs: tiles, held rows, two stages."""
+"""The GPU scheduler: applies a tiling, then adds shared-memory tiles, rows in registers or a split reduction.
+
+y = exp(x)                  y[I]        ->      y[I/1024:block, 256:thread.x, 4:vector]
+s = x.sum(1)                s[I, R]     ->      s[I/4:block, 4:thread.y, R/256, R64:thread.x, R4:vector]
+"""
 
 from __future__ import annotations
 
@@ -44,10 +48,7 @@ def _new_schedule(group: Group, chosen: GpuTiling, fixed_dims: tuple[Dim, ...] =
 
 
 def _with_rows_held(group: Group, chosen: GpuTiling) -> Schedule | None:
-    """What is needed again after a reduction stays in registers. Those have no addresses, so the row's length is fixed.
-
-    Where that takes too many, the kernel makes several passes over the row instead.
-    """
+    """Keeps persistent values in registers, if they fit. Registers have no addresses, so the row's length is fixed."""
     whole = [node for node, _ in _whole_and_read_one_way(group.space)]
     candidates = {node for node in whole if node in group.sources or isinstance(node, Elementwise)}
     held = persistent_values(group.nodes, group.sources, group.stages, candidates)
@@ -61,7 +62,7 @@ def _with_rows_held(group: Group, chosen: GpuTiling) -> Schedule | None:
 
 
 def _transposed(group: Group, chosen: GpuTiling) -> Schedule | None:
-    """Arrays that lie transposed go through a tile in shared memory, which the block reads and writes by rows."""
+    """Transposed arrays go through a tile in shared memory, which the block reads and writes by rows."""
     schedule, space = _new_schedule(group, chosen), group.space
     down, across = (piece.run[-1] for piece in chosen.tiling.pieces[-2:])
     transposed = [
@@ -128,7 +129,7 @@ def _cached(tensor: Tensor, suffix: str) -> Tensor:
 
 def _split_reduction(tensor: Tensor, space: LoopSpace, chosen: GpuTiling) -> None:
     """Each block reduces one chunk. A second stage then folds their totals, always in the same order."""
-    in_grid = sum(piece.run[0] in space.all_dims(tensor.node) for piece in chosen.grid)
+    in_grid = sum(piece.run[0] in space.all_dims[tensor.node] for piece in chosen.grid)
     if chosen.grid[0].run[0] not in space.reduced(tensor.node):
         _bind_grid(tensor, in_grid)
         return

@@ -103,7 +103,7 @@ class _GpuTiler(Tiler):
                 and not unrolled
                 and not self.space.reductions
             ):
-                several = y if y and trips(x) < 8 else x  # narrow loads must be many, to keep the memory busy
+                several = y if y and trips(x) < 8 else x  # unroll narrow loads, to keep enough in flight
                 if self.is_outer(several) and blocks >= 4 * _ENOUGH_BLOCKS and trips(several) >= 8 and self.cost < 60:
                     factors[several].insert(0, (4, Parallel.UNROLL))
 
@@ -120,14 +120,14 @@ class _GpuTiler(Tiler):
 
     @staticmethod
     def _finished(family: str, grid: list[Piece], inner: list[Piece], *, splits_reduction: bool = False) -> GpuTiling:
-        """A sweep's pieces merge only after rfactor, which trips its chunks into an iteration axis."""
+        """A split reduction's grid merges only after rfactor has made its chunks an iteration axis."""
         return GpuTiling(
             Tiling(family, (*grid, *inner), 0 if splits_reduction else len(grid), splits_reduction, Parallel.BLOCK),
             (*grid,),
         )
 
     def _across_the_warp(self) -> Run:
-        """The run along which most of the traffic is nearest to contiguous."""
+        """The run for thread.x: the one that coalesces most of the traffic."""
         long = [run for run in self.runs if not self.is_tiny(run)]
         last = self.runs[-1]
         if not long:
@@ -142,7 +142,7 @@ class _GpuTiler(Tiler):
         return max(reversed(long), key=votes.__getitem__)
 
     def _down_the_block(self, x: Run, lanes: int, unrolled: list[Run]) -> Run | None:
-        """An independent run, unless the results are too few to fill the GPU without sharing a reduction."""
+        """The run for thread.y: an independent one, unless the results are too few to fill the GPU."""
         others = [run for run in self.runs if run != x and run not in unrolled]
         outer, inner = [run for run in others if self.is_outer(run)], [r for r in others if not self.is_outer(r)]
         are_few = self.space.volume(self.space.outer) < lanes * THREADS * _ENOUGH_BLOCKS // 4
@@ -167,7 +167,7 @@ class _GpuTiler(Tiler):
         return next((width for width in widths if -vectors % width <= vectors // 16), WARP)
 
     def _lanes(self, x: Run) -> int:
-        """As many as fill the widest load, if every row then starts on a whole vector."""
+        """The lanes that fill the widest load, if every row then starts on a whole vector."""
         moving = [access for access in self.space.accesses if access.stride(x)]
         if not moving or x[-1] in self.space.discontinuous_dims or any(access.strides[x[-1]] != 1 for access in moving):
             return 1

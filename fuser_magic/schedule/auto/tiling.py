@@ -1,7 +1,4 @@
-"""What the CPU and GPU schedulers share. A tiler chooses a `Tiling`, and `apply_tiling` turns it into transforms.
-
-[I, J]      ->      [I, J/16, 16]       Piece(I), Piece(J), Piece(J, extent=16, parallel=VECTOR)
-"""
+"""What the CPU and GPU schedulers share. A tiler chooses a `Tiling`, and `apply_tiling` applies it."""
 
 from __future__ import annotations
 
@@ -18,7 +15,7 @@ from fuser_magic.schedule.core.propagation import Origins, Propagator
 from fuser_magic.schedule.core.tensor import Tensor
 
 Run: TypeAlias = tuple[Dim, ...]
-"""Dimensions that follow each other in every array, outermost first, and so merge into one."""
+"""Dimensions that are contiguous in every array, outermost first, and so merge into one."""
 
 
 class Piece(NamedTuple):
@@ -61,8 +58,8 @@ class Tiler:
     def depth(self, run: Run) -> int:
         """A sort key. The more stages iterate a run, the further out it goes, so their buffers stay small."""
         space = self.space
-        body = [stage for stage in space.dims if space.outer or space.split_dims <= space.all_dims(stage)]
-        return -sum((run[0] in space.all_dims(stage)) + (run[0] in space.kept(stage)) for stage in body)
+        body = [stage for stage in space.dims if space.outer or space.split_dims <= space.all_dims[stage]]
+        return -sum((run[0] in space.all_dims[stage]) + (run[0] in space.kept[stage]) for stage in body)
 
     @property
     def family(self) -> str:
@@ -71,7 +68,7 @@ class Tiler:
         if not space.reductions:
             return "stencil" if any(_reads_neighbours(space.bodies[stage]) for stage in space.dims) else "pointwise"
         pairs = ((stage, producer) for stage in space.reductions for producer in space.producers(stage))
-        if any(isinstance(p, Reduce) and space.kept(p) & space.reduced(stage) for stage, p in pairs):
+        if any(isinstance(p, Reduce) and space.kept[p] & space.reduced(stage) for stage, p in pairs):
             return "nested reduction"
         if space.persistent_dims:
             return "persistent"
@@ -87,8 +84,8 @@ def _reads_neighbours(body: StageBody) -> bool:
 
 def _coalesce(space: LoopSpace) -> list[Run]:
     def follows(outer: Dim, inner: Dim) -> bool:
-        roles = ({dim in space.kept(s) for dim in (outer, inner) if dim in space.all_dims(s)} for s in space.dims)
-        together = all((outer in space.all_dims(s)) == (inner in space.all_dims(s)) for s in space.dims)
+        roles = ({dim in space.kept[s] for dim in (outer, inner) if dim in space.all_dims[s]} for s in space.dims)
+        together = all((outer in space.all_dims[s]) == (inner in space.all_dims[s]) for s in space.dims)
         contiguous = all(
             inner not in access.partial
             and access.strides.get(outer, 0) == access.strides.get(inner, 0) * space.extents[inner]
@@ -107,7 +104,7 @@ def _coalesce(space: LoopSpace) -> list[Run]:
 
 
 def apply_tiling(propagator: Propagator, space: LoopSpace, tiling: Tiling) -> None:
-    """One reference is usually enough. A stage with dimensions that it lacks becomes the next."""
+    """Transforms the stage with most dimensions and replays it, then does so for any stage left."""
     tensors = propagator.schedule.by_node
     dims = {
         axis: dim
@@ -115,7 +112,7 @@ def apply_tiling(propagator: Propagator, space: LoopSpace, tiling: Tiling) -> No
         for axis, dim in zip(tensors[stage].axes, stage_dims)
         if dim is not None
     }
-    for stage in sorted(space.dims, key=lambda stage: len(space.all_dims(stage)))[::-1]:
+    for stage in sorted(space.dims, key=lambda stage: len(space.all_dims[stage]))[::-1]:
         if (reference := tensors[stage]) not in propagator.scheduled:
             _transform(reference, [dims.get(axis) for axis in reference.axes], tiling)
             propagator.propagate([reference], partial(_lines_up, space, dims))

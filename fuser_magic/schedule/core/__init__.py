@@ -1,1 +1,1 @@
-"""Schedules and their transforms, whoever chooses them."""
+"""Schedules and their transforms, shared by the automatic schedulers and schedules by hand."""

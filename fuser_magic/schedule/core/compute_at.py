@@ -1,4 +1,8 @@
-"""What `compute_at` does to a stage: it adopts its target's loops, and widens to cover shifted reads."""
+"""Applies `compute_at`: a stage adopts its consumer's loops, and bounds inference widens it to cover shifted reads.
+
+for i in range(n + 2): t[i] = exp(x[i])             for o in range(n / 32):
+for i in range(n): y[i] = t[i + 2] - t[i]     ->        compute 34 elements of t, then 32 of y
+"""
 
 from __future__ import annotations
 
@@ -17,12 +21,12 @@ from fuser_magic.schedule.core.tensor import LoopLevel
 def apply_compute_at(stages: Sequence[Stage]) -> None:
     by_tensor = {stage.tensor: stage for stage in stages}
     levels = {stage: stage.tensor.computed_at for stage in stages}
-    for stage in stages:  # what lies between a pinned stage and its consumer is inside those loops too
+    for stage in stages:  # stages between a producer and its consumer go inside the same loops
         if level := stage.tensor.computed_at:
             for between in stage.downstream:
                 if by_tensor[level.consumer] in between.downstream:
                     levels[between] = levels[between] or level
-    # Counted now, because pinning a consumer may add broadcast loops in front of the ones that the user saw.
+    # Counted now, because a consumer's own compute_at may add broadcast loops in front of the ones that the user saw.
     real_loops = {
         level: _real_loops_inside(level, stage)
         for stage in stages
@@ -120,7 +124,7 @@ def _update_extents(stage: Stage) -> None:
 
 
 def _add_halos(stage: Stage, refusal: str) -> None:
-    """Bounds inference: along each axis that the shared loops cut up, take the hull of what the readers reach."""
+    """Bounds inference: along each axis that the shared loops cut up, take the hull of what the readers need."""
     shared = stage.loops[: stage.position]
     steps = steps_leading_to(shared, stage.tensor.domain.transforms)
     cut_up = sources_of(shared, steps)

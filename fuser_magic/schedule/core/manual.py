@@ -13,14 +13,14 @@ from fuser_magic.schedule.core.schedule import Schedule
 
 
 class _OtherRegion:
-    """Stands for a tensor of another part of the cell, and takes any transform."""
+    """A tensor of another region of the cell. It ignores all transforms."""
 
     def __getattr__(self, method: str) -> Callable[..., _OtherRegion]:
         return lambda *arguments, **keywords: self
 
 
 class _ByName:
-    """The `s` of a schedule function. It is called once for each stretch of the cell that fuses."""
+    """The `s` of a schedule function, which is called once for each region."""
 
     def __init__(self, schedule: Schedule, elsewhere: Collection[str]) -> None:
         self._schedule, self._elsewhere = schedule, elsewhere

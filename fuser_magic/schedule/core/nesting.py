@@ -1,4 +1,9 @@
-"""Inlines every stage as deep as is legal, by deciding from the outside in which stages share each loop."""
+"""Loop fusion: decides from the outside in which stages share each loop, and so inlines each as deep as is legal.
+
+e[I, J], s[I, R], y[I, J]     ->      for i:
+where y = e / s[:, None]                  for j: compute e, reduce s
+                                          for j: compute y
+"""
 
 from __future__ import annotations
 
@@ -104,7 +109,7 @@ class _Nesting:
     def _clusters(self, stages: list[Stage], depth: int) -> list[list[Stage]]:
         """The stages that share each loop at this depth, in the order that those loops run.
 
-        Each stage, from the last to the first, joins the latest loop that it can, which keeps it close to its readers.
+        Each stage, from the last to the first, takes the latest loop that it can, which keeps it close to its readers.
         """
         clusters: list[list[Stage]] = []
         home: dict[Stage, list[Stage]] = {}

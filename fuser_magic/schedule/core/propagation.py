@@ -1,4 +1,7 @@
-"""Carries a schedule from reference tensors through the group, one neighbour at a time."""
+"""Transform propagation, as in nvFuser: replays the loops of reference tensors on their neighbours, and so on.
+
+y[I/4, 4, J] = t[I, J] + b[J]     ->      t[I/4, 4, J], b[J]
+"""
 
 from __future__ import annotations
 

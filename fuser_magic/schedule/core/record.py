@@ -1,4 +1,4 @@
-"""The record of how each tensor came by its loops."""
+"""The record of the transforms and replays that gave each tensor its loops."""
 
 from __future__ import annotations
 

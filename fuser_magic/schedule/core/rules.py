@@ -10,7 +10,7 @@ from fuser_magic.errors import ScheduleError
 from fuser_magic.schedule.core.stages import Stage
 from fuser_magic.symbolic import ONE, Index
 
-LONGEST_PLAIN_SUM = 64  # terms; a longer float sum is cut into blocks, or carries its rounding error
+LONGEST_PLAIN_SUM = 64  # terms; a longer float sum is blocked or compensated
 MOST_LANES = 256
 MOST_UNROLLED = 256
 

@@ -73,7 +73,7 @@ class Sizes:
         return self.number(sum(steps) - near, "offset") + near
 
     def strides(self, strides: Shape, extents: Sequence[Index]) -> list[Index]:
-        """Where an axis follows its inner neighbour with no gap, its stride says so, and merged loops simplify."""
+        """A contiguous axis has a product of extents as its stride, so that merged loops simplify."""
         found = [Index.of(0)] * len(strides)
         dense = Index.of(1)
         for axis in reversed(memory_order(strides)):

@@ -1,4 +1,4 @@
-"""Stages: the tensors that get loops and storage. All others are inlined into the stages that use them."""
+"""The loops, storage and readers of each tensor that fusion or a transform has marked as a stage."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fuser_magic.symbolic import Index
 
 
 class Halo(NamedTuple):
-    """Readers reach from `low` to `high` beyond their own position along an axis, so `window` is widened."""
+    """Readers use offsets from `low` to `high` along an axis, so `window` is widened."""
 
     low: int
     high: int
@@ -28,15 +28,15 @@ class Stage:
     tensor: Tensor
     readers: list[tuple[Stage, IndexMap]]
     inlined: list[Tensor] = field(default_factory=list)  # consumers first, down to what it loads
-    loops: list[IterDomain] = field(default_factory=list)  # outermost first; the vector axis is apart
+    loops: list[IterDomain] = field(default_factory=list)  # outermost first; without the vector axis
     lane: IterDomain | None = None
-    threads: list[IterDomain] = field(default_factory=list)  # those of a GPU block are apart too; x comes last
+    threads: list[IterDomain] = field(default_factory=list)  # the axes of a GPU block, x last
     shareable: int = 0  # how many leading loops it may share with other stages
-    position: int = 0  # how many it shares with all its readers; its buffer holds one pass of the rest
+    position: int = 0  # the loops shared with all readers; the buffer holds one pass of the rest
     runs_after: list[tuple[Stage, IndexMap | None]] = field(default_factory=list)  # readers of what it overwrites
     has_compute_at: bool = False  # compute_at fixed the position
     rolls: bool = False  # store_at lets the buffer outlive the innermost shared loop
-    extents: dict[IterDomain, Index] = field(default_factory=dict)  # as the loops run, which a host may dictate
+    extents: dict[IterDomain, Index] = field(default_factory=dict)  # as the loops run, which compute_at may change
     widening: dict[IterDomain, int] = field(default_factory=dict)
     halos: dict[IterDomain, Halo] = field(default_factory=dict)
 
@@ -52,7 +52,7 @@ class Stage:
 
     @property
     def first_reduction(self) -> int:
-        """The depth at which its accumulators live."""
+        """The depth of the accumulators."""
         return next((depth for depth, axis in enumerate(self.loops) if axis.is_reduction), len(self.loops))
 
     @property
@@ -73,7 +73,7 @@ class Stage:
     def match(
         self, reader: Stage, index_map: IndexMap, most: int | None = None
     ) -> tuple[int, dict[IterDomain, IterDomain]]:
-        """How many leading loops mean the same here and in `reader`, and which of its axes ours then are."""
+        """How many leading loops match those of `reader`, and the map from our axes to its."""
         mapped = {
             axis: reader.tensor.axes[entry.axis]
             for axis, entry in zip(self.tensor.result, index_map)

@@ -54,12 +54,12 @@ class Tensor:
         self.axes = domain.logical  # the axes that its definition is written in
         self.result = domain.result  # the axes that its consumers index
         self.operands: list[tuple[Tensor, IndexMap]] = []
-        self.starts: Sequence[Index] = ()  # of a view along each axis, of a join's pieces, or a roll's shift
-        self.strides: Sequence[Index] | None = None  # if it lives in one of the kernel's arguments
+        self.starts: Sequence[Index] = ()  # of a view along each axis, of a concat's pieces, or a roll's shift
+        self.strides: Sequence[Index] | None = None  # if the tensor is an argument of the kernel
         self.offset = ZERO  # of its first element there
         self.is_source = False  # the kernel only reads it
         self.transformed = False
-        self.is_stage = False  # otherwise it is computed wherever it is used
+        self.is_stage = False  # otherwise it is inlined
         self.computed_at: LoopLevel | None = None
         self.stored_at: LoopLevel | None = None
 
@@ -76,7 +76,7 @@ class Tensor:
 
     @property
     def combines_partials(self) -> bool:
-        """Whether it is a later level of an rfactor."""
+        """Whether the tensor reduces the results of an rfactor."""
         return any(operand.node is self.node for operand, _ in self.operands)
 
     def split(self, axis: int, factor: int, inner: bool = True) -> Tensor:
@@ -127,7 +127,7 @@ class Tensor:
         return self
 
     def store_at(self, consumer: Tensor, position: int) -> Tensor:
-        """Keeps the storage inside only the first `position` loops, so that rows computed earlier are reused."""
+        """Keeps the storage inside only the first `position` loops, which makes a rolling buffer."""
         self.stored_at, self.is_stage = self._level("store_at", consumer, position), True
         action = f"store_at({consumer.name}, {self.stored_at.position})"
         self.schedule.record.append(ScheduleStep(self.name, action, self.domain, self.domain))
@@ -147,13 +147,13 @@ class Tensor:
         self.operands = [(producer, tuple(None if a.is_broadcast else AxisIndex(n) for n, a in enumerate(self.axes)))]
 
     def axis_map(self, producer: Tensor, index_map: IndexMap) -> dict[IterDomain, IterDomain]:
-        """Our axes that run in step with axes of `producer`, perhaps shifted."""
+        """From our axes to the axes of `producer` that they index with step 1."""
         return {
             self.axes[entry.axis]: axis for axis, entry in zip(producer.result, index_map) if entry and entry.step == 1
         }
 
     def index_map_to(self, producer: Tensor) -> IndexMap | None:
-        """How we read `producer`, along the first path that leads to it."""
+        """The index map of `producer`, along the first path that leads to it."""
         paths: dict[Tensor, IndexMap] = {self: identity_map(len(self.axes))}
         for tensor in reversed(self.schedule.tensors):
             for operand, index_map in tensor.operands if tensor in paths else ():
