@@ -272,7 +272,7 @@ def test_a_rejected_setting_does_not_outlive_a_reload(notebook):
     ("cell", "said"),
     [
         ("v = x * 2\nw = v[::-1] - v", "let `v` be recomputed"),
-        ("v = x / x.std(1, keepdims=True)\nw = v[::-1] - v", "out of step with how it is made.\n"),
+        ("v = x / x.std(1, keepdims=True)\nw = v[::-1] - v", "outside the iteration that computes it.\n"),
         ("v = x.std()", "goes through its data twice"),
         ("v = np.random.rand(9)", "only `random` and `uniform`"),
         ("v = rng.normal(size=9)", "only `random` and `uniform`"),
