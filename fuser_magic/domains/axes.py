@@ -110,7 +110,6 @@ class Split(Transform):
         return f"split({self.inputs[0]}, {self.factor}{'' if self.inner else ', inner=False'})"
 
 
-@dataclass(eq=False, repr=False)
 class Merge(Transform):
     def extents(self, inputs: Sequence[Index]) -> tuple[Index, ...]:
         return (inputs[0] * inputs[1],)

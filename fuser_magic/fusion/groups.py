@@ -1,25 +1,25 @@
-"""Decides the kernel boundaries: greedily merges stages into groups, unless `refusal_of` gives a reason not to.
+"""Decides the kernel boundaries: greedily merges stages into groups until there is a reason to refuse.
 
-m = x.max(1);  y = x - m[:, None]       one group: each row of y needs one element of m
-s = x.sum();   y = x / s                two groups: y cannot start until s is complete
+One group:  m = x.max(1); y = x - m[:, None], since a row of y needs one element of m
+Two groups: s = x.sum(); y = x / s, since y cannot start until s is complete
 """
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from fuser_magic.fusion.materialize import shared_by_kernels
-from fuser_magic.fusion.refusals import MOST_STAGES, Refusal, refusal_of
 from fuser_magic.fusion.space import LoopSpace, line_up
-from fuser_magic.fusion.stages import Stages, stages_of_kernel
-from fuser_magic.fusion.writes import Hazards
+from fuser_magic.fusion.stages import Hazards, Stages, stages_of_kernel
 from fuser_magic.graph.layout import dense_strides
-from fuser_magic.graph.nodes import Graph, Input, Node, Part, Shape, Write, array_of, upstream
+from fuser_magic.graph.nodes import TINY, Graph, Input, Node, Part, Reduce, Shape, Write, array_of, upstream
 
+MOST_STAGES = 48
+_MOST_PERSISTENT_ROWS = 2048  # a strip of columns this tall stays in the second-level cache
 _GROUPS_TRIED = 8  # how far back a stage looks for a group, which keeps long cells linear
 
 _Unit: TypeAlias = list[Node]
@@ -186,4 +186,55 @@ class _Grouping:
         if mixed := next((unit for unit in units if len(_sections(unit)) > 1), None):
             return Refusal(f"the pieces of {name(mixed[0])} differ in shape, so it has a kernel to itself")
         stored = (node for node in map(array_of, stages) if node in self.outputs or node in self.parts)
-        return refusal_of(line_up(stages, self.bodies, self._strides((*self._sources(stages), *stored))), name)
+        return _refusal_of(line_up(stages, self.bodies, self._strides((*self._sources(stages), *stored))), name)
+
+
+class Refusal(NamedTuple):
+    reason: str
+    advice: str = ""
+
+
+def _refusal_of(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
+    """The first dependence or mismatch of shapes that keeps the stages from sharing loops."""
+    return next(_dependences(space, describe), None) or _mismatched_loops(space, describe)
+
+
+def _dependences(space: LoopSpace, describe: Callable[[Node], str]) -> Iterator[Refusal]:
+    concats = {stage.whole for stage in space.dims if isinstance(stage, Part)}
+    writes = [stage for stage in space.dims if isinstance(stage, Write)]
+    for stage in space.dims:
+        for node, index_map in space.bodies[stage].reads:
+            if node in concats:
+                yield Refusal(f"{describe(stage)} cannot start until all the pieces of {describe(node)} are stored")
+            if node in space.dims and not space.has_zero_distance(stage, node, index_map):
+                can_be_recomputed = node in space.strides and not (isinstance(node, Reduce) or space.producers(node))
+                advice = f"keep only later results, as `-o` can, and let {describe(node)} be recomputed"
+                reason = f"{describe(stage)} reads {describe(node)} outside the iteration that computes it"
+                yield Refusal(reason, advice if can_be_recomputed else "")
+            for write in writes:
+                if node in write.overlaps or (
+                    node is write.replaces and not space.has_zero_distance(stage, write, index_map)
+                ):
+                    yield Refusal(f"{describe(write)} would overwrite elements that {describe(stage)} has yet to read")
+
+
+def _mismatched_loops(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
+    stages, reductions = list(space.dims), space.reductions
+    if space.split_dims or len({frozenset(space.all_dims[stage]) for stage in stages}) == 1 > len(reductions):
+        return None
+    last, needed = describe(stages[-1]), set(space.producers(stages[-1]))
+    for stage in reversed(stages):
+        needed.update(space.producers(stage) if stage in needed else ())
+    awaited = next((stage for stage in reversed(reductions) if stage in needed), None)
+    if not space.outer and awaited:
+        if describe(awaited) == last:  # such as var, which needs the mean
+            return Refusal(f"{last} goes through its data twice")
+        return Refusal(f"{last} cannot start until {describe(awaited)} has seen all of its data")
+    inner = set(range(len(space.extents))) - space.outer
+    if not space.outer or not (reductions or space.persistent_dims or space.volume(inner) <= TINY):
+        return Refusal(f"{last} and {describe(stages[0])} loop over different shapes")
+    across = {dim for dim in inner if space.log_strides[dim] > min(space.log_strides[other] for other in space.outer)}
+    if space.volume(across & space.persistent_dims) > _MOST_PERSISTENT_ROWS:
+        first = describe(awaited or stages[0])
+        return Refusal(f"{last} needs {first} for every row, and the columns are too long to keep in cache")
+    return None

@@ -1,10 +1,11 @@
 """Store or recompute: decides which values get a buffer. Any other is inlined, and so recomputed at each read.
 
-    t = exp(x)                  for i: y[i] = exp(x[i + 1]) - exp(x[i])                 recomputed
-    y = t[1:] - t[:-1]          for i: t[i] = exp(x[i]);  for i: y[i] = t[i + 1] - t[i]     stored
+Before:     t = exp(x); y = t[1:] - t[:-1]
+Recomputed: y[i] = exp(x[i + 1]) - exp(x[i])
+Stored:     t[i] = exp(x[i]); y[i] = t[i + 1] - t[i]
 
-`stores_in_memory` and `shared_by_kernels` are asked while fusing, and their buffers are whole arrays. The others are
-asked by the schedulers, and their buffers stay in cache or in registers.
+Fusion asks `stores_in_memory` and `shared_by_kernels`, about whole arrays. The schedulers ask the others, about buffers
+that stay in cache or in registers.
 """
 
 from __future__ import annotations

@@ -1,8 +1,7 @@
 """Merges pointwise groups that share a large array but cannot share loops. Each becomes a section of one kernel.
 
-v = u * w                   for each band of rows:          one pass through memory
-d = v[2:] - v[:-2]    ->        compute v on the band, and two more rows
-                                compute d on the band, from cache
+Before: one kernel for v = u * w, and one for d = v[2:] - v[:-2]
+After:  for each band of rows: compute v on the band and two more rows, then d from cache
 """
 
 from __future__ import annotations
@@ -11,8 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from fuser_magic.fusion.costs import CACHED_BYTES
-from fuser_magic.fusion.groups import Group
-from fuser_magic.fusion.refusals import MOST_STAGES
+from fuser_magic.fusion.groups import MOST_STAGES, Group
 from fuser_magic.fusion.space import LoopSpace
 from fuser_magic.graph.index_maps import AxisIndex
 from fuser_magic.graph.nodes import Elementwise, Node, Reduce, Write
@@ -58,7 +56,7 @@ def _goes_along_rows(space: LoopSpace) -> bool:
         row = stage.size // stage.shape[0]
         if not _SHORTEST_ROW <= row <= _LONGEST_ROW // stage.dtype.itemsize:
             return False
-        if dims[0] != max(range(len(space.extents)), key=space.log_strides.__getitem__):
+        if dims[0] != space.log_strides.index(max(space.log_strides)):
             return False
         if any(isinstance(node, Elementwise) and len(ways) > 1 for node, ways in space.bodies[stage].inlined.items()):
             return False

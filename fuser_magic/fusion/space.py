@@ -6,15 +6,15 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from fuser_magic.fusion.costs import cost_of
-from fuser_magic.fusion.disjoint_sets import DisjointSets
 from fuser_magic.graph.index_maps import IndexMap
 from fuser_magic.graph.nodes import Concat, Iota, Node, Reduce, Reshape, Roll, Shape, View, array_of, result_axes
 
 Dim: TypeAlias = int
 """A dimension of the group: axes of different stages that are one and the same."""
+T = TypeVar("T")
 
 
 @dataclass
@@ -219,3 +219,22 @@ def line_up(stages: Sequence[Node], bodies: Mapping[Node, StageBody], strides: M
         for stage in stages
     }
     return LoopSpace(dims, [stage.space[axis] for stage, axis in numbers], bodies, strides)
+
+
+class DisjointSets(Generic[T]):
+    """Union-find."""
+
+    def __init__(self) -> None:
+        self._sets: dict[T, list[T]] = {}
+
+    def members(self, item: T) -> list[T]:
+        return self._sets.setdefault(item, [item])
+
+    def find(self, item: T) -> T:
+        return self.members(item)[0]
+
+    def union(self, first: T, second: T) -> None:
+        larger, smaller = sorted((self.members(first), self.members(second)), key=len, reverse=True)
+        if larger is not smaller:
+            larger.extend(smaller)
+            self._sets.update(dict.fromkeys(smaller, larger))

@@ -1,22 +1,22 @@
-"""Finds the stages of a graph. A stage is a node with loops and storage of its own; any other is inlined in its users.
+"""Finds the stages of a graph: the nodes with loops and storage of their own. Any other is inlined in its users.
 
 Outputs, reductions and the tables of gathers are always stages, and `materialize` may choose more.
 
-    e = exp(x)                  stage s: inlines e, reads x
-    s = e.sum()         ->      stage y: inlines e, reads x and s
-    y = e / s
+Before: e = exp(x); s = e.sum(); y = e / s
+After:  stage s inlines e, and reads x
+        stage y inlines e, and reads x and s
 """
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 
 from fuser_magic.fusion.materialize import Use, has_many_pieces, stores_in_memory
 from fuser_magic.fusion.space import LoopSpace, StageBody
-from fuser_magic.fusion.writes import Hazards
 from fuser_magic.graph.index_maps import compose, same_axes
+from fuser_magic.graph.layout import span
 from fuser_magic.graph.nodes import (
     Concat,
     Elementwise,
@@ -30,6 +30,7 @@ from fuser_magic.graph.nodes import (
     Roll,
     Shape,
     View,
+    Write,
 )
 
 
@@ -84,7 +85,7 @@ class Stages:
 
 def stages_of_kernel(sections: Sequence[LoopSpace]) -> tuple[Node, ...]:
     """The stages of the sections, and the values that must be computed before a write in the same kernel."""
-    early = [node for space in sections for node in Hazards({s: space.bodies[s] for s in space.dims}).read_first()]
+    early = [node for space in sections for node in Hazards({s: space.bodies[s] for s in space.dims}).early_values()]
     return tuple(dict.fromkeys((*early, *(stage for space in sections for stage in space.dims))))
 
 
@@ -110,3 +111,61 @@ def _parts_of(whole: Node, stored: Container[Node]) -> Iterator[Part]:
                 pending.append((operand, tuple(at + start * (axis == piece.axis) for axis, at in enumerate(starts))))
         elif not isinstance(piece, Empty):
             yield Part(piece.shape, piece.dtype, (piece,), whole.origin, whole, starts)
+
+
+class Hazards:
+    """Write-after-read hazards: the stages that read memory which a write changes, and so must not run after it."""
+
+    def __init__(self, bodies: Mapping[Node, StageBody]) -> None:
+        self.readers: dict[Node, list[tuple[Node, bool]]] = {}  # with whether the dependence distance is 0
+        changed_by: dict[Node, list[Write]] = {}
+        for write in bodies:
+            if isinstance(write, Write):
+                self.readers[write] = []
+                for array in write.clobbers:
+                    changed_by.setdefault(array, []).append(write)
+        for stage in bodies if changed_by else ():
+            for node, index_map in bodies[stage].reads:
+                for write in changed_by.get(node, ()):
+                    is_same = node is write.replaces and stage.shape == write.shape
+                    zero_distance = is_same and index_map == same_axes(node.shape)
+                    if not (stage is write and zero_distance):
+                        self.readers[write].append((stage, zero_distance))
+        self._waits_for = {write: self._earlier_writes(write) for write in self.readers}
+
+    def _earlier_writes(self, write: Node) -> frozenset[Node]:
+        """`write`, and the writes that cannot run after it."""
+        found, pending = {write}, [write]
+        while pending:
+            for reader, _ in self.readers[pending.pop()]:
+                if reader in self.readers and reader not in found:
+                    found.add(reader)
+                    pending.append(reader)
+        return frozenset(found)
+
+    def temporaries(self) -> Iterator[Node]:
+        """The values to store first, to break cycles of hazards, as in `x[:] = x[::-1]`."""
+        for write, readers in self.readers.items():
+            for reader, zero_distance in readers:
+                if not zero_distance and write in self._waits_for.get(reader, ()):
+                    yield reader.operands[0]
+
+    def early_values(self) -> list[Node]:
+        """The values of writes that read memory which a write changes."""
+        return [s.operands[0] for readers in self.readers.values() for s, _ in readers if isinstance(s, Write)]
+
+    def temporary_strides(self) -> dict[Node, Shape]:
+        """A temporary gets its target's layout, if that wastes little, so that it can serve as a back buffer."""
+        return {
+            write.operands[0]: write.strides
+            for write in self.readers
+            if isinstance(write, Write) and min(write.strides, default=0) >= 0
+            if span(write.shape, write.strides) < 1.5 * write.size
+        }
+
+    def in_order(self) -> list[list[Node]]:
+        """The writes in order. Those that wait for each other, as in a swap, form one list."""
+        together: dict[frozenset[Node], list[Node]] = {}
+        for write, earlier in sorted(self._waits_for.items(), key=lambda pair: len(pair[1])):
+            together.setdefault(earlier, []).append(write)
+        return list(together.values())

@@ -24,9 +24,7 @@ def computed_whole(graph: Graph) -> set[Node]:
 def _cover(node: Node, views: Iterable[View]) -> bool:
     slices: dict[int, list[range]] = {}  # of the views that cut one axis alone
     for view in views:
-        moving = [
-            entry.axis for entry, extent in zip(view.view_map, node.shape) if extent > 1 and entry.axis is not None
-        ]
+        moving = [p.axis for p, extent in zip(view.view_map, node.shape) if extent > 1 and p.axis is not None]
         if len(set(moving)) < len(moving):
             continue  # a diagonal
         taken = [

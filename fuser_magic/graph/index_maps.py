@@ -21,7 +21,7 @@ IndexMap: TypeAlias = tuple[AxisIndex | None, ...]
 
 
 def inexact(axis: int, start: int = 0, others: tuple[tuple[int, int], ...] = ()) -> AxisIndex:
-    return AxisIndex(axis, start, 1, whole=False, exact=False, others=others)
+    return AxisIndex(axis, start, whole=False, exact=False, others=others)
 
 
 def identity_map(rank: int) -> IndexMap:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -81,7 +82,6 @@ class Input(Node):
     strides: Shape
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Scalar(Node):
     """A number passed to the kernel, so that a new value compiles nothing."""
 
@@ -91,12 +91,10 @@ class Constant(Node):
     value: np.generic
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Empty(Node):
     """An array whose contents are undefined."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Iota(Node):
     """`arange(n)`."""
 
@@ -137,7 +135,6 @@ class View(Node):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Reshape(Node):
     """The same elements, in C order."""
 
@@ -145,7 +142,7 @@ class Reshape(Node):
     def blocks(self) -> list[tuple[list[int], list[int]]]:
         """The shortest runs of operand axes and result axes that hold the same elements, without unit axes."""
         shapes = self.operands[0].shape, self.shape
-        totals = [list(itertools.accumulate(shape, lambda total, extent: total * extent)) for shape in shapes]
+        totals = [list(itertools.accumulate(shape, operator.mul)) for shape in shapes]
         cuts = sorted({1, *totals[0]} & {1, *totals[1]})
 
         def run(side: int, low: int, high: int) -> list[int]:
@@ -190,7 +187,6 @@ class Concat(Node):
         return tuple(shifted if axis == self.axis else AxisIndex(axis) for axis in range(len(self.shape)))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Gather(Node):
     """`table[i0, i1, ...]`. The operands are the table, then indices that have the rank of the leading axes or none."""
 

@@ -7,7 +7,7 @@ from fuser_magic.graph.primitives import identity
 from fuser_magic.loops.emitter import Emitter
 from fuser_magic.loops.indexing import Coordinate, Indexing, address_in_box
 from fuser_magic.loops.ir import Buffer, Value
-from fuser_magic.schedule.core.rules import LONGEST_PLAIN_SUM
+from fuser_magic.schedule.core.nesting import LONGEST_PLAIN_SUM
 from fuser_magic.symbolic import product
 
 

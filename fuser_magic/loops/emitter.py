@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -92,15 +92,15 @@ class Emitter:
         return any(self.resolve(guard).bounds[1] <= 0 or negation(guard) in self._proven for guard in guards)
 
     def number(self, value: np.generic) -> Value:
-        return self._value(0, (value.dtype, value.tobytes()), lambda: ir.Number(value.dtype, 1, value))
+        return self._value(0, (value.dtype, value.tobytes()), ir.Number(value.dtype, 1, value))
 
     def argument(self, scalar: Scalar) -> Value:
-        return self._value(0, scalar, lambda: ir.Argument(scalar.dtype, 1, scalar))
+        return self._value(0, scalar, ir.Argument(scalar.dtype, 1, scalar))
 
     def position(self, index: Index, guards: frozenset[Index] = NO_GUARDS) -> Value:
         index, (depth, valid) = self.resolve(index), self._test(guards)
         value = ir.Position(INT64, index.lanes, index, valid=valid)
-        return self._value(max(depth, self._depth_of(index)), (index, valid), lambda: value)
+        return self._value(max(depth, self._depth_of(index)), (index, valid), value)
 
     def load(self, buffer: Buffer, address: Address) -> Value:
         index, (depth, valid) = self.resolve(address.offset), self._test(address.guards)
@@ -115,7 +115,7 @@ class Emitter:
         lanes = max(part.lanes for part in (index, *mask))
         key = buffer, self._versions.get(buffer), index, valid
         depth = max(depth, self._depth_of(index), written)
-        return self._value(depth, key, lambda: ir.Load(buffer.dtype, lanes, buffer, index, mask, valid=valid))
+        return self._value(depth, key, ir.Load(buffer.dtype, lanes, buffer, index, mask, valid=valid))
 
     def gather(self, buffer: Buffer, address: Address, offset: Value, in_range: Value, origin: Origin) -> Value:
         index, (depth, mask) = self.resolve(address.offset), self._test(address.guards)
@@ -123,7 +123,7 @@ class Emitter:
         valid = tuple(dict.fromkeys((*mask, *in_range.valid)))
         value = ir.IndexedLoad(buffer.dtype, lanes, buffer, index, mask, offset, in_range, origin=origin, valid=valid)
         depths = depth, self._depth_of(index), self._depth_written(buffer), self._depths[offset], self._depths[in_range]
-        return self._value(max(depths), (buffer, self._versions.get(buffer), index, mask, offset), lambda: value)
+        return self._value(max(depths), (buffer, self._versions.get(buffer), index, mask, offset), value)
 
     def reload(self, buffer: Buffer, address: Address) -> Value:
         """Loads an accumulator in the innermost loop, which is about to change it."""
@@ -144,18 +144,18 @@ class Emitter:
         if depth <= self._depths[value] and set(mask) <= set(value.valid):
             return value
         copy = Apply(value.dtype, value.lanes, "copy", (value,), valid=tuple(dict.fromkeys((*value.valid, *mask))))
-        return self._value(max(depth, self._depths[value]), (value, mask), lambda: copy)
+        return self._value(max(depth, self._depths[value]), (value, mask), copy)
 
     def select(self, guard: Index, value: Value, otherwise: Value, guards: frozenset[Index]) -> Value:
         """Chooses by `guard` between values that are each valid only on their own side of it."""
         depth, valid = self._test(guards)
         operands = self._holds((self.resolve(guard),)), value, otherwise
         chosen = Apply(value.dtype, max(operand.lanes for operand in operands), "where", operands, valid=valid)
-        return self._value(max(depth, *map(self._depths.__getitem__, operands)), (operands, valid), lambda: chosen)
+        return self._value(max(depth, *map(self._depths.__getitem__, operands)), (operands, valid), chosen)
 
     def _holds(self, mask: Mask) -> Value:
         depth = max(map(self._depth_of, mask))
-        return self._value(depth, mask, lambda: ir.Holds(BOOL, max(guard.lanes for guard in mask), mask))
+        return self._value(depth, mask, ir.Holds(BOOL, max(guard.lanes for guard in mask), mask))
 
     def where_valid(self, guards: frozenset[Index], value: Value, otherwise: Value) -> Value:
         mask = self._test(guards).mask
@@ -186,22 +186,22 @@ class Emitter:
 
     def across(self, thread: Thread, op: str, value: Value, origin: Origin) -> Value:
         total = ir.AcrossThreads(value.dtype, value.lanes, op, (value,), thread, origin=origin, valid=value.valid)
-        return self._value(self._depths[value], (thread, op, value), lambda: total)
+        return self._value(self._depths[value], (thread, op, value), total)
 
     def _derived(self, value: Apply) -> Value:
         value.valid = tuple(dict.fromkeys(guard for operand in value.operands for guard in operand.valid))
         depth = max(self._depths[operand] for operand in value.operands)
-        return self._value(depth, (getattr(value, "count", 0), value.op, value.dtype, *value.operands), lambda: value)
+        return self._value(depth, (getattr(value, "count", 0), value.op, value.dtype, *value.operands), value)
 
-    def _value(self, depth: int, key: Hashable, make: Callable[[], Value]) -> Value:
+    def _value(self, depth: int, key: Hashable, value: Value) -> Value:
         scope = self._scopes[depth]
         if key not in scope.values:
-            scope.values[key] = value = make()
+            scope.values[key] = value
             scope.block.append(value)
             self._depths[value] = depth
         return scope.values[key]
 
-    def _test(self, guards: frozenset[Index] = NO_GUARDS) -> _Test:
+    def _test(self, guards: frozenset[Index]) -> _Test:
         """The guards that still need a test, and the loop depth at which all are known."""
         if guards not in self._tests:
             mask = tuple(dict.fromkeys(map(self.resolve, self.unproven(guards))))

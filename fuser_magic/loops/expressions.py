@@ -12,7 +12,7 @@ import numpy as np
 from fuser_magic.fusion.costs import cost_of
 from fuser_magic.graph.nodes import Concat, Constant, Elementwise, Empty, Gather, Iota, Reshape, Roll, Scalar, View
 from fuser_magic.loops.emitter import Emitter
-from fuser_magic.loops.indexing import NO_GUARDS, Address, Coordinate, Indexing, Point, address_in_array
+from fuser_magic.loops.indexing import Address, Coordinate, Indexing, Point, address_in_array, guards_of
 from fuser_magic.loops.ir import Buffer, Value
 from fuser_magic.schedule.core.tensor import Tensor
 from fuser_magic.symbolic import ZERO, Index, Variable, indicator, negation, product
@@ -30,10 +30,6 @@ class _Element:
     operands: list[_Element] = field(default_factory=list)
     memory: tuple[Buffer, Address] | None = None  # where it is loaded from
     pieces: Sequence[frozenset[Index]] = ()  # of a concat: the guards that select each operand
-
-    @property
-    def guards(self) -> frozenset[Index]:
-        return NO_GUARDS.union(*(coordinate.guards for coordinate in self.point))
 
 
 class Expression:
@@ -89,14 +85,9 @@ class Expression:
         before = [start - position for start in starts[1:]]
         self.choices += before
         element.pieces = [frozenset((*map(negation, before[:n][-1:]), *before[n : n + 1])) for n in range(len(starts))]
-        return [
-            _moved(
-                element.point,
-                node.axis,
-                Coordinate(position - start, guards | own) if piece.shape[node.axis] > 1 else _FIRST,
-            )
-            for piece, start, own in zip(node.operands, starts, element.pieces)
-        ]
+        inside = (Coordinate(position - start, guards | own) for start, own in zip(starts, element.pieces))
+        pieces = zip(node.operands, inside)
+        return [_moved(element.point, node.axis, at if piece.shape[node.axis] > 1 else _FIRST) for piece, at in pieces]
 
     def evaluate(self, emitter: Emitter) -> Value:
         live = {self._elements[0]: self._elements[0].operands}
@@ -146,12 +137,9 @@ class Expression:
         for index, unknown in zip(indices, unknowns):
             extent, stride = emitter.position(unknown.extent), address.offset.slope(unknown)
             assert stride is not None, "a table is stored whole along the axes that are gathered"
-            index = apply(
-                "where", apply("less", index, emitter.number(np.int64(0))), apply("add", index, extent), index
-            )
-            checks.append(
-                apply("less", *(apply("cast", value, dtype=np.dtype(np.uint64)) for value in (index, extent)))
-            )
+            is_negative = apply("less", index, emitter.number(np.int64(0)))
+            index = apply("where", is_negative, apply("add", index, extent), index)
+            checks.append(apply("less", *(apply("cast", v, dtype=np.dtype(np.uint64)) for v in (index, extent))))
             offsets.append(index if stride == 1 else apply("multiply", index, emitter.position(stride)))
         start = address._replace(offset=address.offset.substitute(dict.fromkeys(unknowns, 0)))
         offset, in_range = reduce(partial(apply, "add"), offsets), reduce(partial(apply, "bitwise_and"), checks)
@@ -179,9 +167,9 @@ def _selected_piece(emitter: Emitter, concat: _Element, values: dict[_Element, V
     node, starts = concat.tensor.node, concat.tensor.starts
     assert isinstance(node, Concat)
     *earlier, last = [n for n, own in enumerate(concat.pieces) if not emitter.never_hold(own)] or [0]
-    value = values[concat.operands[last]]
+    value, guards = values[concat.operands[last]], guards_of(concat.point)
     for n in reversed(earlier):
         value = emitter.select(
-            starts[n + 1] - concat.point[node.axis].position, values[concat.operands[n]], value, concat.guards
+            starts[n + 1] - concat.point[node.axis].position, values[concat.operands[n]], value, guards
         )
-    return value if earlier else emitter.restricted(value, concat.guards | concat.pieces[last])
+    return value if earlier else emitter.restricted(value, guards | concat.pieces[last])

@@ -3,8 +3,9 @@
 Faults are found from values, since any optimisation may disturb the processor's flags. Infinity and NaN propagate
 through most arithmetic, so only *sinks* are tested: values at which they could vanish or leave the kernel.
 
-    t = a / b               fast variant:       check_finite(y)
-    y = t + 1       ->      checked variant:    if not isfinite(y): flag the operation that made it so
+Before:          t = a / b; y = t + 1
+Fast variant:    check_finite(y)
+Checked variant: if not isfinite(y): flag the operation that made it so
 """
 
 from __future__ import annotations
@@ -101,9 +102,8 @@ def _sinks(block: Block, fallible: Iterable[Value], through_sums: bool) -> list[
 
 
 def _may_warn(operation: Apply) -> bool:
-    if operation.dtype.kind != "f" or not PRIMITIVES[operation.op].warns or operation.op in _SILENT:
-        return False
-    if operation.origin and operation.origin.is_quiet:
+    is_quiet = operation.op in _SILENT or (operation.origin and operation.origin.is_quiet)
+    if is_quiet or operation.dtype.kind != "f" or not PRIMITIVES[operation.op].warns:
         return False
     source = operation.operands[0].dtype
     if operation.op == "cast":
@@ -134,7 +134,7 @@ def _float_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, Va
     if isinstance(pole, int):
         at_pole = apply("equal", operation.operands[pole], checks.number(0, operation))
         yield "divide", checks.both(infinite, at_pole)
-        yield "over", checks.both(infinite, apply("invert", at_pole))
+        yield "over", checks.both(infinite, checks.apply("invert", at_pole))
     else:
         yield "divide" if pole else "over", infinite
 
@@ -164,8 +164,6 @@ def _integer_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, 
 
 
 class _Checks:
-    """Appends the statements of checks to a block."""
-
     def __init__(self, block: Block, faults: list[ir.Fault]) -> None:
         self.block, self._faults = block, faults
         self._known: dict[Any, Value] = {}

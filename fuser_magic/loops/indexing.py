@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from fuser_magic.domains import IterDomain, Merge, Resize, Split, Transform
 from fuser_magic.domains.axes import leaves_after, sources_of, steps_leading_to
-from fuser_magic.graph.index_maps import IndexMap
 from fuser_magic.schedule.core.stages import Stage
-from fuser_magic.symbolic import ONE, ZERO, Atom, Compound, Index, Indicator, Lane, Thread, Variable, lanes_of, product
+from fuser_magic.symbolic import ONE, ZERO, Compound, Index, Indicator, Lane, Thread, Variable, lanes_of, product
 
 NO_GUARDS: frozenset[Index] = frozenset()
 
@@ -34,9 +33,13 @@ class Address(NamedTuple):
     repeats: bool = False  # the loops come to this offset more than once, and the guards let one visit through
 
 
+def guards_of(coordinates: Iterable[Coordinate]) -> frozenset[Index]:
+    return NO_GUARDS.union(*(coordinate.guards for coordinate in coordinates))
+
+
 def address_in_array(coordinates: Sequence[Coordinate], strides: Sequence[Index]) -> Address:
     offset = sum((coordinate.position * stride for coordinate, stride in zip(coordinates, strides)), ZERO)
-    return Address(offset, NO_GUARDS.union(*(coordinate.guards for coordinate in coordinates)))
+    return Address(offset, guards_of(coordinates))
 
 
 def address_in_box(coordinates: Sequence[Coordinate], sizes: Sequence[Index]) -> Address:
@@ -47,7 +50,7 @@ def address_in_box(coordinates: Sequence[Coordinate], sizes: Sequence[Index]) ->
 
 class Indexing:
     def __init__(self, stage: Stage, counters: Sequence[Variable]) -> None:
-        self.stage, self.counters = stage, counters
+        self.stage, self.tensor, self.counters = stage, stage.tensor, counters
         domain = stage.tensor.domain
         self.at: dict[IterDomain, Coordinate] = dict.fromkeys(domain.loop, Coordinate(ZERO))
         self.at.update((axis, Coordinate(counter.index)) for axis, counter in zip(stage.loops, counters))
@@ -65,15 +68,13 @@ class Indexing:
             extra = self.at[window].position if window and is_extra_loop else ZERO
             self.at[axis] = Coordinate(self.at[axis].position + extra + low, self.at[axis].guards)
             if window:
-                self._windows[window] = (
-                    stage.tensor.result.index(axis),
-                    self.at[axis].position - self.at[window].position,
-                )
+                start = self.at[axis].position - self.at[window].position
+                self._windows[window] = stage.tensor.result.index(axis), start
 
     def _undo(self, step: Transform) -> None:
         """Works out the coordinates of a step's inputs from those of its outputs."""
         outputs, first = [self.at[axis] for axis in step.outputs], step.inputs[0]
-        guards, size = NO_GUARDS.union(*(output.guards for output in outputs)), self.stage.size(first)
+        guards, size = guards_of(outputs), self.stage.size(first)
         match step:
             case Split():
                 outer, inner = (self.stage.extents.get(axis, axis.extent) for axis in step.outputs)
@@ -95,16 +96,13 @@ class Indexing:
         """Broadcast axes are always at 0."""
         return [self.at[axis]._replace(position=ZERO) if axis.is_broadcast else self.at[axis] for axis in axes]
 
-    def guards(self, axes: Sequence[IterDomain]) -> frozenset[Index]:
-        return NO_GUARDS.union(*(self.at[axis].guards for axis in axes))
-
     @cached_property
     def result_guards(self) -> frozenset[Index]:
-        return self.guards(self.stage.tensor.domain.result)
+        return guards_of(self.coordinates(self.tensor.domain.result))
 
     @cached_property
     def all_guards(self) -> frozenset[Index]:
-        return self.guards(self.stage.tensor.axes) | self.result_guards
+        return guards_of(self.coordinates(self.tensor.axes)) | self.result_guards
 
     @cached_property
     def rolling(self) -> IterDomain | None:
@@ -122,7 +120,7 @@ class Indexing:
     @cached_property
     def buffer_axes(self) -> list[IterDomain]:
         """The axes of the result that the shared loops leave open, in the order of the private loops."""
-        stage, domain = self.stage, self.stage.tensor.domain
+        stage, domain = self.stage, self.tensor.domain
         shared = stage.loops[: stage.position]
         if shared and not self.is_tile:  # each thread keeps its own part
             shared += [axis for axis in stage.threads if not axis.is_reduction]
@@ -140,13 +138,12 @@ class Indexing:
 
     @cached_property
     def address_in_result(self) -> Address:
-        tensor = self.stage.tensor
-        offset = address_in_array(self.coordinates(tensor.result), tensor.strides or ()).offset
-        return Address(offset + tensor.offset, self.result_guards, repeats=self._repeats)
+        offset = address_in_array(self.coordinates(self.tensor.result), self.tensor.strides or ()).offset
+        return Address(offset + self.tensor.offset, self.result_guards, repeats=self._repeats)
 
     @cached_property
     def address_in_buffer(self) -> Address:
-        result = self.coordinates(self.stage.tensor.result)
+        result = self.coordinates(self.tensor.result)
         address = self._address(result, {axis: self.at[axis] for axis in self.buffer_axes})
         inside = address.inside and not (self.rolling or self._repeats)
         return Address(address.offset, self.result_guards, inside, self._repeats)
@@ -154,25 +151,22 @@ class Indexing:
     @cached_property
     def _repeats(self) -> bool:
         """Whether a broadcast axis was split or resized, and then given a loop."""
-        return any(axis.is_broadcast and self.at[axis].position.variables for axis in self.stage.tensor.result)
+        return any(axis.is_broadcast and self.at[axis].position.variables for axis in self.tensor.result)
 
     def address_read_by(self, reader: Indexing, coordinates: Sequence[Coordinate]) -> Address:
         """Where `reader` finds our result at `coordinates`."""
-        matched = self._matched_axes(reader.stage)
+        index_map = next(index_map for stage, index_map in self.stage.readers if stage is reader.stage)
+        _, matched = self.stage.match(reader.stage, index_map, self.stage.position)
         address = self._address(
             coordinates, {axis: reader.at[matched[axis]] for axis in self.buffer_axes if axis in matched}
         )
         # No coordinate carries the guards of a broadcast axis, yet nothing was stored where they fail.
         shared = set(self.counters[: self.stage.position])
         skipped = {guard for guard in self.result_guards if guard.variables <= shared}
-        broadcasts = [axis for axis in self.stage.tensor.domain.result if axis.is_broadcast]
+        broadcasts = [axis for axis in self.tensor.domain.result if axis.is_broadcast]
         if any(self.at[axis].position.variables - shared for axis in broadcasts):
             skipped |= reader.all_guards
         return address._replace(guards=address.guards | skipped)
-
-    def _matched_axes(self, reader: Stage) -> Mapping[IterDomain, IterDomain]:
-        index_map: IndexMap = next(index_map for stage, index_map in self.stage.readers if stage is reader)
-        return self.stage.match(reader, index_map, self.stage.position)[1]
 
     def _address(self, result: Sequence[Coordinate], pieces: Mapping[IterDomain, Coordinate]) -> Address:
         found = []
@@ -181,12 +175,12 @@ class Indexing:
                 result_axis, start = self._windows[axis]
                 position, guards = result[result_axis]
                 found.append(Coordinate(position % size if axis is self.rolling else position - start, guards))
-            elif axis in self.stage.tensor.result:
-                found.append(result[self.stage.tensor.result.index(axis)])
+            elif axis in self.tensor.result:
+                found.append(result[self.tensor.result.index(axis)])
             else:
                 found.append(pieces[axis])
         address = address_in_box(found, self.buffer_shape)
-        return address._replace(guards=address.guards.union(*(coordinate.guards for coordinate in result)))
+        return address._replace(guards=address.guards | guards_of(result))
 
 
 class WrapPoint(NamedTuple):
@@ -218,8 +212,5 @@ def _is_discontinuous(atom: Compound) -> bool:
     """Whether the atom itself, and nothing inside it, keeps an index from growing evenly along the lanes."""
     if lanes_of(atom.variables) == 1 or not (isinstance(atom, Indicator) or atom.operator == "//"):
         return False
-    return not any(map(_varies_by_lane, (atom.guard if isinstance(atom, Indicator) else atom.left).atoms()))
-
-
-def _varies_by_lane(atom: Atom) -> bool:
-    return isinstance(atom, Compound) and lanes_of(atom.variables) > 1
+    inner = (atom.guard if isinstance(atom, Indicator) else atom.left).atoms()
+    return not any(isinstance(other, Compound) and lanes_of(other.variables) > 1 for other in inner)

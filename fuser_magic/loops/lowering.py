@@ -1,16 +1,16 @@
 """Writes a nest of scheduled stages as loop IR. Every index, guard and buffer size comes from the domains.
 
-for i0 in range(13):                for i0 in range(ceil(n / 8)):
-    compute y[I8:vector]      ->        y[8*i0 + lane8] = exp(x[8*i0 + lane8]) if n - 8*i0 - lane8 > 0
+Before: for i0: compute y[I8:vector]
+After:  for i0: y[8*i0 + lane8] = exp(x[8*i0 + lane8]) if n - 8*i0 - lane8 > 0
 """
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 from fuser_magic.domains import Parallel
 from fuser_magic.graph.nodes import Node, Scalar, array_of
@@ -20,11 +20,10 @@ from fuser_magic.loops.expressions import Expression
 from fuser_magic.loops.indexing import Address, Indexing, Point, address_in_array
 from fuser_magic.loops.ir import BEGIN, END, Block, Buffer, For, IndexedLoad, Kernel, Load, Phase, Store, Value
 from fuser_magic.loops.partitioning import LoopRange, Partition, Partitions
-from fuser_magic.loops.phases import in_phases
 from fuser_magic.schedule.core.nesting import Nest, SharedLoop
 from fuser_magic.schedule.core.stages import Stage
 from fuser_magic.schedule.core.tensor import Tensor
-from fuser_magic.symbolic import ONE, ZERO, Index, Variable, indicator, product
+from fuser_magic.symbolic import ONE, ZERO, Index, Variable, indicator, minimum, product
 
 
 def lower(nest: Nest, peel_below: float = float("inf")) -> Kernel:
@@ -56,7 +55,7 @@ class _Lowering:
 
     def kernel(self) -> Kernel:
         phases = []
-        for tasks, overlap, items in in_phases(self.nest):
+        for tasks, overlap, items in _phases(self.nest):
             self.emitter, self.tasks = Emitter(), tasks
             self._items(items)
             phases.append(Phase(tasks, self.emitter.block, overlap))
@@ -74,10 +73,9 @@ class _Lowering:
                 self._name_counters(loop.body, numbers)
 
     def _buffer_for(self, stage: Stage) -> Buffer:
-        size = product(self.indexing[stage].buffer_shape)
-        if self.indexing[stage].is_tile:
-            return Buffer(stage.tensor.name, stage.tensor.node.dtype, "tile", size)
-        return Buffer(stage.tensor.name, stage.tensor.node.dtype, "private" if stage.position else "shared", size)
+        name, dtype, size = stage.tensor.name, stage.tensor.node.dtype, product(self.indexing[stage].buffer_shape)
+        is_tile = self.indexing[stage].is_tile
+        return Buffer(name, dtype, "tile" if is_tile else "private" if stage.position else "shared", size)
 
     def _items(self, items: Sequence[SharedLoop | Stage]) -> None:
         for item in items:
@@ -141,9 +139,8 @@ class _Lowering:
         in_any_order = may_peel and not any(member.rolls and member.position == depth + 1 for member in stages)
         choices = [c for member in stages for c in self.expressions[member].choices] if in_any_order else []
         peel = may_peel and self._is_worth_peeling(stages)
-        self._partitions(
-            counter, LoopRange(emitter, counter, unrolled).partition(whole, guards, choices, peel), parallel, body
-        )
+        parts = LoopRange(emitter, counter, unrolled).partition(whole, guards, choices, peel)
+        self._partitions(counter, parts, parallel, body)
 
     def _is_worth_peeling(self, stages: Sequence[Stage]) -> bool:
         """Peeling compiles a second copy of the body, which pays only for cheap work on the largest arrays."""
@@ -191,11 +188,11 @@ class _Lowering:
         self._write(stage, self.accumulators[stage].total(self.emitter))
 
     def _write(self, stage: Stage, value: Value) -> None:
-        indexing, tensor = self.indexing[stage], stage.tensor
+        indexing = self.indexing[stage]
         if stage in self.buffers:
             self.emitter.store(self.buffers[stage], indexing.address_in_buffer, value)
         else:
-            self.emitter.store(self.arrays[tensor], indexing.address_in_result, value)
+            self.emitter.store(self.arrays[stage.tensor], indexing.address_in_result, value)
 
     def _locate(self, reader: Stage, tensor: Tensor, point: Point) -> tuple[Buffer, Address]:
         if (stage := self.stage_of.get(tensor)) in self.buffers:
@@ -219,8 +216,7 @@ def _arguments(tensors: Iterable[Tensor]) -> dict[Tensor, Buffer]:
 def _without_unread_scratch(kernel: Kernel) -> Kernel:
     """Dead store elimination, for buffers whose values were all forwarded to their readers."""
     read = {statement.buffer for statement in kernel.statements() if isinstance(statement, Load | IndexedLoad)}
-    if not (unread := set(kernel.scratch) - read):
-        return kernel
+    unread = set(kernel.scratch) - read
     phases = [replace(phase, body=_without_stores(phase.body, unread)) for phase in kernel.phases]
     return replace(kernel, scratch=[buffer for buffer in kernel.scratch if buffer in read], phases=phases)
 
@@ -231,3 +227,32 @@ def _without_stores(block: Block, buffers: Container[Buffer]) -> Block:
         for statement in block
         if not (isinstance(statement, Store) and statement.buffer in buffers)
     ]
+
+
+def _phases(nest: Nest) -> Iterator[tuple[Index, int, list[SharedLoop | Stage]]]:
+    """Divides the outermost loops into phases, and yields the tasks, the overlap and the items of each.
+
+    Sections merged by rows share a phase, with a task for each row of the shortest. A longer section overlaps the next
+    call's tasks by its extra rows, so no thread waits for another. Two may store such a row, with the same bits.
+    """
+    by_rows = {stage for space in nest.schedule.group.sections if space.rows is not None for stage in space.dims}
+
+    def goes_by_rows(loop: SharedLoop) -> bool:
+        return all(stage.tensor.node in by_rows and stage.loops[0] is stage.tensor.axes[0] for stage in loop.stages)
+
+    def share_a_phase(earlier: SharedLoop | None, later: SharedLoop | None) -> bool:
+        return goes_by_rows(earlier) and goes_by_rows(later) if earlier and later else earlier is later
+
+    phases: list[list[SharedLoop | Stage]] = []
+    for item in nest.body:
+        if not (phases and share_a_phase(_threaded(phases[-1][-1]), _threaded(item))):
+            phases.append([])
+        phases[-1].append(item)
+    for items in phases:
+        counts = [loop.size for item in items if (loop := _threaded(item))] or [ONE]
+        tasks = reduce(minimum, counts)
+        yield tasks, max(count.value for count in counts) - tasks.value, items
+
+
+def _threaded(item: SharedLoop | Stage) -> SharedLoop | None:
+    return item if isinstance(item, SharedLoop) and item.parallel.divides_tasks else None

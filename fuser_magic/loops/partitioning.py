@@ -1,7 +1,8 @@
 """Loop partitioning, as in Halide: turns guards into loop bounds, so that most iterations test nothing.
 
-for i in range(ceil(n / 8)):                for i in range(n // 8): body
-    body if 8*i + lane < n          ->      for i in range(n // 8, ceil(n / 8)): body if 8*i + lane < n
+Before: for i in range(ceil(n / 8)): body if 8*i + lane < n
+After:  for i in range(n // 8): body
+        for i in range(n // 8, ceil(n / 8)): body if 8*i + lane < n
 """
 
 from __future__ import annotations
@@ -79,17 +80,12 @@ class LoopRange:
             if self._emitter.is_open(variable):
                 continue
             inner = resolved.slope(variable)
-            if (
-                inner is None
-                or inner.constant is None
-                or not (isinstance(variable, Lane | Thread) or variable in self._unrolled)
-            ):
+            is_static = isinstance(variable, Lane | Thread) or variable in self._unrolled
+            if inner is None or inner.constant is None or not is_static:
                 return None
             ends = 0, int(variable.bounds[1])
-            least, most = (
-                least.substitute({variable: ends[inner.offset < 0]}),
-                most.substitute({variable: ends[inner.offset > 0]}),
-            )
+            least = least.substitute({variable: ends[inner.offset < 0]})
+            most = most.substitute({variable: ends[inner.offset > 0]})
         step = ZERO - slope
         return _Limit(guard, resolved, least.ceil_div(step), most.ceil_div(step), (most - least).offset)
 
@@ -114,5 +110,5 @@ class LoopRange:
                 yield behind[-1].never if behind else None, ahead[0].always if ahead else None, settled
 
 
-def _not_empty(partitions: Iterable[Partition]) -> list[Partition]:
-    return [part for part in partitions if (part.stop - part.start).bounds[1] > 0]
+def _not_empty(parts: Iterable[Partition]) -> list[Partition]:
+    return [part for part in parts if (part.stop - part.start).bounds[1] > 0]

@@ -42,8 +42,11 @@ class Tiler:
     def __init__(self, space: LoopSpace) -> None:
         self.space, self.runs = space, _coalesce(space)
 
+    def extent(self, run: Run) -> int:
+        return self.space.volume(run)
+
     def is_tiny(self, run: Run) -> bool:
-        return self.space.volume(run) <= TINY
+        return self.extent(run) <= TINY
 
     def is_outer(self, run: Run) -> bool:
         return run[0] in self.space.outer

@@ -1,7 +1,7 @@
 """Applies `compute_at`: a stage adopts its consumer's loops, and bounds inference widens it to cover shifted reads.
 
-for i in range(n + 2): t[i] = exp(x[i])             for o in range(n / 32):
-for i in range(n): y[i] = t[i + 2] - t[i]     ->        compute 34 elements of t, then 32 of y
+Before: all of t, then y[i] = t[i + 2] - t[i] with loops y[I/32, 32]
+After:  for each of the I/32 tiles: compute 34 elements of t, then 32 of y
 """
 
 from __future__ import annotations
@@ -76,11 +76,9 @@ def _compute_at(stage: Stage, consumer: Stage, depth: int) -> None:
 
 def _adopt_loops(stage: Stage, target: Stage, index_map: IndexMap, depth: int, refusal: str) -> None:
     """Replays the target's first loops, which then run over the target's extents even where ours differ."""
-    tensor, wanted = stage.tensor, target.loops[:depth]
-    used = sources_of(wanted, target.tensor.domain.history)
-    borrowed_by_target = [
-        axis for axis in target.tensor.domain.root if axis.is_broadcast and axis not in target.tensor.axes
-    ]
+    tensor, domain, wanted = stage.tensor, target.tensor.domain, target.loops[:depth]
+    used = sources_of(wanted, domain.history)
+    borrowed_by_target = [axis for axis in domain.root if axis.is_broadcast and axis not in target.tensor.axes]
     axis_map = target.tensor.axis_map(tensor, index_map)
     lacking = [axis for axis in (*target.tensor.axes, *borrowed_by_target) if axis in used and axis not in axis_map]
     borrowed = tuple(IterDomain(1, Kind.BROADCAST) for _ in lacking)
@@ -91,9 +89,7 @@ def _adopt_loops(stage: Stage, target: Stage, index_map: IndexMap, depth: int, r
 
     repeated = [axis for axis in lacking if target.size(axis) != 1]
     if repeated and tensor.is_reduction:
-        free = next(
-            d for d in range(depth) if not sources_of([wanted[d]], target.tensor.domain.history).isdisjoint(repeated)
-        )
+        free = next(d for d in range(depth) if not sources_of([wanted[d]], domain.history).isdisjoint(repeated))
         raise ScheduleError(
             f"{refusal}: inlining stops at a reduction. {tensor} has no result along axis {free}, so it would "
             f"reduce all over again at each step; positions 0 to {free} are available"
@@ -106,10 +102,8 @@ def _adopt_loops(stage: Stage, target: Stage, index_map: IndexMap, depth: int, r
 
     own = tensor.domain
     extended = replace(own, root=own.root + borrowed, logical=own.logical + borrowed, loop=own.loop + borrowed)
-    replayed = replay_as(extended, target.tensor.domain, wanted, axis_map)
-    shared_types = {
-        ours: target.tensor.domain.parallel_type(theirs) for ours, theirs in zip(replayed.domain.loop, wanted)
-    }
+    replayed = replay_as(extended, domain, wanted, axis_map)
+    shared_types = {ours: domain.parallel_type(theirs) for ours, theirs in zip(replayed.domain.loop, wanted)}
     tensor.domain = replace(replayed.domain, parallel={**own.parallel, **shared_types})
     stage.take_loops(shared=depth)
     _update_extents(stage)

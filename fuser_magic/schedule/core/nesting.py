@@ -1,24 +1,29 @@
 """Loop fusion: decides from the outside in which stages share each loop, and so inlines each as deep as is legal.
 
-e[I, J], s[I, R], y[I, J]     ->      for i:
-where y = e / s[:, None]                  for j: compute e, reduce s
-                                          for j: compute y
+Before: e[I, J], s[I, R] and y[I, J], where y = e / s[:, None]
+After:  for i:
+            for j: compute e; reduce s
+            for j: compute y
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from fuser_magic.domains import Parallel
+from fuser_magic.domains import IterDomain, Parallel
 from fuser_magic.errors import ScheduleError
 from fuser_magic.schedule.core.compute_at import apply_compute_at
-from fuser_magic.schedule.core.rules import check_parallel_axes
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.stages import Stage, collect_stages
 from fuser_magic.schedule.core.tensor import Tensor
-from fuser_magic.symbolic import Index
+from fuser_magic.symbolic import ONE, Index
+
+LONGEST_PLAIN_SUM = 64  # terms; a longer float sum is blocked or compensated
+_MOST_LANES = 256
+_MOST_UNROLLED = 256
 
 
 @dataclass(eq=False)
@@ -74,7 +79,7 @@ class Nest:
 def nest(schedule: Schedule) -> Nest:
     stages = collect_stages(schedule)
     apply_compute_at(stages)
-    check_parallel_axes(stages)
+    _check_parallel_axes(stages)
     return Nest(schedule, stages, _Nesting(stages).arrange(stages, 0))
 
 
@@ -84,9 +89,8 @@ class _Nesting:
         self.followers: dict[Stage, dict[Stage, int]] = {stage: {} for stage in stages}
         for stage in stages:
             for reader, index_map in stage.readers:
-                self._order(
-                    stage, reader, stage.position if stage.has_compute_at else stage.match(reader, index_map)[0]
-                )
+                shared = stage.position if stage.has_compute_at else stage.match(reader, index_map)[0]
+                self._order(stage, reader, shared)
             for reader, old_map in stage.runs_after:
                 zero_distance = old_map is not None and not any(halo.low or halo.high for halo in reader.halos.values())
                 self._order(reader, stage, stage.match(reader, old_map or ())[0] if zero_distance else 0)
@@ -123,9 +127,11 @@ class _Nesting:
             if not home[stage]:
                 clusters.insert(limit, home[stage])
             home[stage].insert(0, stage)
-            if stage.has_compute_at and stage.position > depth:
-                _check_compute_at(
-                    stage, [reader for reader, _ in stage.readers if home[reader] is not home[stage]], depth
+            apart = [reader for reader, _ in stage.readers if home.get(reader) is not home[stage]]
+            if stage.has_compute_at and stage.position > depth and apart:
+                raise ScheduleError(
+                    f"`{stage.tensor.name}` cannot share axis {depth} with {apart[0].tensor}: one of them needs a "
+                    f"finished result, or another kind of loop, first; positions 0 to {depth} are available"
                 )
         return clusters
 
@@ -137,9 +143,38 @@ def _same_loop(stage: Stage, other: Stage, depth: int) -> bool:
     return stage.size(ours) == other.size(theirs) and stage.parallel_type(ours) is other.parallel_type(theirs)
 
 
-def _check_compute_at(stage: Stage, readers_apart: Sequence[Stage], depth: int) -> None:
-    if readers_apart:
-        raise ScheduleError(
-            f"`{stage.tensor.name}` cannot share axis {depth} with {readers_apart[0].tensor}: one of them needs a "
-            f"finished result, or another kind of loop, first; positions 0 to {depth} are available"
-        )
+def _check_parallel_axes(stages: Iterable[Stage]) -> None:
+    block: dict[Parallel, Index] = {}
+    for stage in stages:
+        for place, axis in enumerate(stage.tensor.domain.loop):
+            if axis in (*stage.loops, stage.lane, *stage.threads) and (rule := _violated_rule(stage, axis, block)):
+                parallel = stage.parallel_type(axis).value
+                raise ScheduleError(
+                    f"`{stage.tensor.name}`: axis {place} of {stage.tensor.domain} cannot be {parallel!r}: {rule}"
+                )
+
+
+def _violated_rule(stage: Stage, axis: IterDomain, block: dict[Parallel, Index]) -> str | None:
+    parallel, extent = stage.parallel_type(axis), stage.size(axis).constant
+    if parallel.divides_tasks:
+        if axis.is_reduction:
+            return "threads would race for one total. Split it, rfactor the inner part, and thread the first stage"
+        if axis is not stage.loops[0]:
+            return "only the outermost loop is divided among threads. Reorder it to the front, or merge it with axis 0"
+    elif parallel is not Parallel.SERIAL and extent is None:
+        return "its extent depends on the array. Split off a fixed factor, and use that axis"
+    elif parallel.is_within_block:
+        if sum(stage.parallel_type(other) is parallel for other in stage.threads) > 1:
+            return "the tensor has such an axis already. Merge the two, or use another side of the block"
+        if block.setdefault(parallel, stage.size(axis)) != extent:
+            return f"another tensor has made that side of the block {block[parallel]} threads long"
+        if math.prod(side.offset for side in block.values()) > 1024 or block.get(Parallel.THREAD_Z, ONE).offset > 64:
+            return "a block has at most 1024 threads, and at most 64 along z. Split off less"
+    elif parallel is Parallel.VECTOR:
+        if axis is not stage.lane:
+            return "the tensor has a vector axis already. Merge the two, or unroll one"
+        if extent and extent > _MOST_LANES:
+            return f"a vector has at most {_MOST_LANES} lanes. Split it"
+    elif parallel is Parallel.UNROLL and stage.unrolled_copies > _MOST_UNROLLED:
+        return f"a body is unrolled at most {_MOST_UNROLLED} times. Split it, and unroll the inner part"
+    return None

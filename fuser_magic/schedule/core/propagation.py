@@ -1,6 +1,7 @@
-"""Transform propagation, as in nvFuser: replays the loops of reference tensors on their neighbours, and so on.
+"""Transform propagation, as in nvFuser: replays the loops of reference tensors on the rest of the group.
 
-y[I/4, 4, J] = t[I, J] + b[J]     ->      t[I/4, 4, J], b[J]
+Before: y[I/4, 4, J], computed from t[I, J]
+After:  t[I/4, 4, J]
 """
 
 from __future__ import annotations

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from fuser_magic.domains import IterDomain, Kind, Merge, Resize, Split, TensorDomain, Transform
 from fuser_magic.errors import ScheduleError
 from fuser_magic.fusion.groups import Group
+from fuser_magic.fusion.space import DisjointSets
+from fuser_magic.graph.layout import memory_order
 from fuser_magic.graph.nodes import (
+    TINY,
     Concat,
     Constant,
     Node,
@@ -16,20 +20,24 @@ from fuser_magic.graph.nodes import (
     Reshape,
     Roll,
     Scalar,
+    Shape,
     View,
     array_of,
+    result_axes,
     static_entries,
 )
-from fuser_magic.schedule.core.sizes import Sizes
 from fuser_magic.schedule.core.tensor import Tensor, TensorTable
+from fuser_magic.symbolic import Index, Size
+
+_LARGEST_FIXED_BLOCK = 4096
 
 
 class Schedule(TensorTable):
-    def __init__(self, group: Group, fixed_dims: tuple[int, ...] = ()) -> None:
+    def __init__(self, group: Group, scheduler: str = "manual", fixed_dims: Sequence[int] = ()) -> None:
         """The extents of `fixed_dims` are compiled in, however long."""
         super().__init__(group)
-        self.scheduler = "manual"
-        self._sizes = Sizes(group, fixed_dims)
+        self.scheduler = scheduler
+        self._sizes = _Sizes(group, fixed_dims)
         sources = set(group.sources)
         for node in group.nodes:
             self.by_node[node] = self._tensor(node, is_source=node in sources)
@@ -73,10 +81,9 @@ class Schedule(TensorTable):
             for axis, extent in enumerate(self._sizes.extents(node))
         ]
         domain = TensorDomain.of(axes)
-        if isinstance(node, View) and not is_source:
-            domain = _sliced(node, self.by_node[node.operands[0]].result, axes)
-        elif isinstance(node, Reshape) and not is_source:
-            domain = _reshaped(node, self.by_node[node.operands[0]].result, axes)
+        if isinstance(node, View | Reshape) and not is_source:
+            theirs = self.by_node[node.operands[0]].result
+            domain = _sliced(node, theirs, axes) if isinstance(node, View) else _reshaped(node, theirs, axes)
         array, names = array_of(node), self.group.names
         name = names[node][0] if node in names else self.unused_name(names.get(array, (array.label,))[0])
         tensor = Tensor(self, node, name, domain)
@@ -129,3 +136,73 @@ def _frozen(
     for made, axis in zip(logical, axes):
         made.extent = axis.extent  # the symbol that consumers use
     return TensorDomain(tuple(root), tuple(logical), tuple(logical), tuple(steps))
+
+
+class _Sizes:
+    """Decides which numbers are compiled in, and which are arguments. Axes that must be equal share a symbol."""
+
+    def __init__(self, group: Group, fixed_dims: Sequence[int] = ()) -> None:
+        self._sources = set(group.sources)
+        self._equal: DisjointSets[tuple[Node | int, int]] = DisjointSets()
+        self._extents: dict[object, Index] = {}
+        self._numbers: dict[tuple[str, int], Index] = {}
+        self._count = itertools.count()
+        for node in group.nodes:
+            for operand, index_map in () if node in self._sources else node.reads:
+                for position, entry in zip(self._result_axes(operand), index_map):
+                    if entry and entry.whole:
+                        self._equal.union((operand, position), (node, entry.axis))
+        for section, space in enumerate(group.sections):
+            for stage, dims in space.dims.items():
+                for position, dim in enumerate(dims):
+                    if dim is not None:
+                        self._equal.union((stage, position), (section, dim))
+        for node in group.nodes:
+            if isinstance(node, Reshape) and node not in self._sources:
+                self._fix_divisors(node)
+        for dim in fixed_dims:
+            self._extents[self._equal.find((0, dim))] = Index.of(group.space.extents[dim])
+
+    def _result_axes(self, node: Node) -> Sequence[int]:
+        return range(len(node.shape)) if node in self._sources else result_axes(node)
+
+    def _fix_divisors(self, reshape: Reshape) -> None:
+        """A reshape divides by the inner extents that it merges. A constant power of two leaves vectors whole."""
+        operand = reshape.operands[0]
+        for axis in (axis for merged, _ in reshape.blocks for axis in merged[1:]):
+            if (extent := operand.shape[axis]).bit_count() == 1 and extent <= _LARGEST_FIXED_BLOCK:
+                self._extents[self._equal.find((operand, self._result_axes(operand)[axis]))] = Index.of(extent)
+
+    def _symbol(self, value: int, stem: str) -> Index:
+        return Index.of(value) if value <= TINY else Size(f"{stem}{next(self._count)}", value, least=TINY + 1).index
+
+    def number(self, value: int, stem: str) -> Index:
+        if (stem, abs(value)) not in self._numbers:
+            self._numbers[stem, abs(value)] = self._symbol(abs(value), stem)
+        return self._numbers[stem, abs(value)] * (-1 if value < 0 else 1)
+
+    def extents(self, node: Node) -> list[Index]:
+        found = []
+        for position, extent in enumerate(node.shape if node in self._sources else node.space):
+            root = self._equal.find((node, position))
+            if root not in self._extents:
+                self._extents[root] = self._symbol(extent, "n")
+            found.append(self._extents[root])
+        return found
+
+    def offset(self, part: Part, strides: Shape) -> Index:
+        """Where a part starts in its array. Pieces that interleave differ by a constant."""
+        steps = [start * stride for start, stride in zip(part.starts, strides)]
+        near = sum(step for step in steps if step <= TINY)
+        return self.number(sum(steps) - near, "offset") + near
+
+    def strides(self, strides: Shape, extents: Sequence[Index]) -> list[Index]:
+        """A contiguous axis has a product of extents as its stride, so that merged loops simplify."""
+        found = [Index.of(0)] * len(strides)
+        dense = Index.of(1)
+        for axis in reversed(memory_order(strides)):
+            if extents[axis] != 1 and strides[axis]:
+                sign, stride = (1, strides[axis]) if strides[axis] > 0 else (-1, -strides[axis])
+                step = dense if dense.value == stride else self.number(stride, "stride")
+                found[axis], dense = step * sign, step * extents[axis]
+        return found

@@ -147,9 +147,7 @@ def collect_stages(schedule: Schedule) -> list[Stage]:
             uses[operand].update(((reader, compose(outer, index_map)), None) for reader, outer in readers)
     for stage in stages:
         if isinstance(write := stage.tensor.node, Write):
-            for array in write.clobbers:
-                reads = uses[schedule.by_node[array]] if array in schedule.by_node else ()
-                stage.runs_after += [
-                    (r, index_map if array is write.replaces else None) for r, index_map in reads if r is not stage
-                ]
+            for array in filter(schedule.by_node.__contains__, write.clobbers):
+                reads = uses[schedule.by_node[array]]
+                stage.runs_after += [(r, m if array is write.replaces else None) for r, m in reads if r is not stage]
     return stages[::-1]
