@@ -318,7 +318,7 @@ def new_interior(t, array, *shape):
 
 
 @example(1, (203,), (90_001,))
-def table_lookup(t, array, n):
+def table_gather(t, array, n):
     return {"y": array(256).gather(t.input((filled(n) * 500).astype(np.int64) - 256)) * 2 + 1}
 
 

@@ -26,7 +26,7 @@ def seeds(default):
 class RandomGraph:
     def __init__(self, seed, all_kinds, large=False):
         self.extents, self.largest = (_LONG_EXTENTS, 400_000) if large else (_EXTENTS, 900)
-        self.has_lookup = False
+        self.has_gather = False
         self.random, self.data, self.trace = random.Random(seed), np.random.default_rng(seed), Trace()
         self.memory, self.existing = [], []
         self.values = [self.input(self.shape())]
@@ -39,7 +39,7 @@ class RandomGraph:
             if value is not None and value.node.size <= 2 * self.largest:
                 self.values.append(value.named(f"t{len(self.values)}"))
         results = [self.values[-1], *self.random.choices(self.values, k=self.random.choice((0, 0, 0, 1, 2)))]
-        if self.random.random() < 0.3 and not self.has_lookup:
+        if self.random.random() < 0.3 and not self.has_gather:
             self.write()
         self.trace.finish(**{f"y{number}": result for number, result in enumerate(results)})
 
@@ -162,7 +162,7 @@ class RandomGraph:
     def gather(self, table):
         if not table.shape:
             return None
-        self.has_lookup = True
+        self.has_gather = True
         count = self.random.choice((1, 3, 21))
         extents = table.shape[: self.random.randint(1, len(table.shape))]
         return table.gather(*(self.trace.input(self.data.integers(-extent, extent, count)) for extent in extents))
