@@ -47,7 +47,7 @@ def test_examples_without_avx512():
     script = """
         from test_cpu_programs import check
         from fuser_magic.backends.cpu.target import host
-        for name in "softmax", "symmetrize", "image_grade", "game_of_life", "odd_strides", "table_lookup":
+        for name in "softmax", "symmetrize", "image_grade", "game_of_life", "odd_strides", "table_gather":
             check(name)
         print(host().vector_bytes)
     """

@@ -36,7 +36,7 @@ OTHER_SHAPES = [
     ("share_of_total", (9_001,)),
     ("centre_in_place", (21, 700)),
     ("game_of_life", (37, 600)),
-    ("work_after_a_join", (5, 30, 700)),
+    ("work_after_a_concat", (5, 30, 700)),
 ]
 
 _COMPARISONS = "less", "less_equal", "equal", "not_equal"
