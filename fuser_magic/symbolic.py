@@ -109,7 +109,7 @@ class Indicator(Compound):
 
 
 class Index:
-    """Immutable. Planning makes thousands, so what is derived from the terms is worked out only when asked for."""
+    """An immutable polynomial in atoms. Planning makes thousands, so derived properties are lazy."""
 
     __slots__ = ("_bounds", "_hash", "_text", "_variables", "terms")
 
@@ -198,7 +198,7 @@ class Index:
         return quotient
 
     def _divide_terms(self, divisor: Index) -> tuple[Index, Index]:
-        """Sets apart the terms that are plainly multiples of `divisor`, divided by it."""
+        """The quotient of the terms that are multiples of `divisor`, and the other terms."""
         if len(divisor.terms) != 1:
             return ZERO, self
         ((factors, step),) = divisor.terms.items()
@@ -299,7 +299,6 @@ class Index:
     @property
     def value(self) -> int:
         """What an expression of sizes comes to in the current plan."""
-
         return int(self.fold(_value_of))
 
     def ordered_terms(self) -> list[tuple[Monomial, int]]:
@@ -332,10 +331,7 @@ def _rewritten(atom: Atom, rule: Rule) -> IndexLike | None:
 
 def _value_of(atom: Atom) -> int:
     if isinstance(atom, Compound):
-        left, right = atom.left.value, atom.right.value
-        return (
-            left // right if atom.operator == "//" else min(left, right) if atom.operator == "min" else max(left, right)
-        )
+        return _EVALUATE[atom.operator](atom.left.value, atom.right.value)
     assert isinstance(atom, Size), f"{atom} has no single value"
     return atom.value
 
@@ -349,17 +345,17 @@ def product(factors: Iterable[IndexLike]) -> Index:
 
 
 def _is_at_most(left: Index, right: Index) -> bool:
-    """Whether that is plain to see."""
-    gap = right - left
-    if gap.bounds[0] >= 0:
+    """True only if the bounds prove it."""
+    slack = right - left
+    if slack.bounds[0] >= 0:
         return True
-    compounds = {scale: m[0] for m, scale in gap.terms.items() if len(m) == 1 and isinstance(m[0], Compound)}
+    compounds = {scale: m[0] for m, scale in slack.terms.items() if len(m) == 1 and isinstance(m[0], Compound)}
     added, taken = compounds.get(1), compounds.get(-1)
     if added and taken and added.operator == taken.operator == "//" and added.right == taken.right:
-        rest = gap - added.index + taken.index
+        rest = slack - added.index + taken.index
         return (added.left + rest * added.right - taken.left).bounds[0] >= 0
     if taken and taken.operator == "min":
-        return any((gap + taken.index - side).bounds[0] >= 0 for side in (taken.left, taken.right))
+        return any((slack + taken.index - side).bounds[0] >= 0 for side in (taken.left, taken.right))
     return False
 
 
@@ -389,4 +385,5 @@ def negation(guard: Index) -> Index:
     return ONE - guard
 
 
+_EVALUATE: dict[str, Callable[[int, int], int]] = {"//": int.__floordiv__, "min": min, "max": max}
 _REBUILD: dict[str, Callable[[Index, IndexLike], Index]] = {"//": Index.__floordiv__, "min": minimum, "max": maximum}

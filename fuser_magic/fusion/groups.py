@@ -1,22 +1,25 @@
-"""Merges stages into groups while the graph stays acyclic and a scheduler accepts the union."""
+"""Decides the kernel boundaries: greedily merges stages into groups until there is a reason to refuse.
+
+One group:  m = x.max(1); y = x - m[:, None], since a row of y needs one element of m
+Two groups: s = x.sum(); y = x / s, since y cannot start until s is complete
+"""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from fuser_magic.fusion.costs import cost_behind
-from fuser_magic.fusion.refusals import MOST_STAGES, Refusal, refusal_of, too_many_stages
+from fuser_magic.fusion.materialize import shared_by_kernels
 from fuser_magic.fusion.space import LoopSpace, line_up
-from fuser_magic.fusion.stages import Stages
-from fuser_magic.fusion.writes import Hazards
+from fuser_magic.fusion.stages import Hazards, Stages, stages_of_kernel
 from fuser_magic.graph.layout import dense_strides
-from fuser_magic.graph.nodes import Elementwise, Graph, Input, Node, Part, Shape, Write, upstream
+from fuser_magic.graph.nodes import TINY, Graph, Input, Node, Part, Reduce, Shape, Write, array_of, upstream
 
-_CHEAPER_TO_STORE = 100  # the cost past which a value is stored rather than computed by two kernels
+MOST_STAGES = 48
+_MOST_PERSISTENT_ROWS = 2048  # a strip of columns this tall stays in the second-level cache
 _GROUPS_TRIED = 8  # how far back a stage looks for a group, which keeps long cells linear
 
 _Unit: TypeAlias = list[Node]
@@ -25,16 +28,23 @@ _Unit: TypeAlias = list[Node]
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    sections: tuple[LoopSpace, ...]  # one, unless it stores uneven pieces of a join, or goes through them row by row
-    sources: tuple[Node, ...]  # the arrays that it reads from memory
+    """The work of one kernel."""
+
+    sections: tuple[LoopSpace, ...]  # one, except for uneven pieces of a concat and for groups merged by rows
+    stages: tuple[Node, ...]
+    sources: tuple[Node, ...]  # the arrays that the kernel loads
     stored: tuple[Node, ...]
-    strides: Mapping[Node, Shape]  # of both
-    names: Mapping[Node, tuple[str, ...]]
-    boundary: Refusal | None  # why it is not part of an earlier group
+    strides: Mapping[Node, Shape]  # of `sources` and `stored`
+    graph: Graph
+    boundary: Refusal | None  # why the group is not part of an earlier one
 
     @property
     def space(self) -> LoopSpace:
         return self.sections[0]
+
+    @property
+    def names(self) -> Mapping[Node, tuple[str, ...]]:
+        return self.graph.names
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -42,10 +52,18 @@ class Group:
         nodes = upstream((stage for space in self.sections for stage in space.dims), set(self.sources).__contains__)
         return sorted(nodes, key=lambda node: isinstance(node, Write))
 
+    def __str__(self) -> str:
+        def listed(nodes: Iterable[Node]) -> str:
+            return ", ".join(self.graph.labels[array_of(node)] for node in nodes) or "nothing"
 
-def describe(node: Node, names: Mapping[Node, tuple[str, ...]]) -> str:
-    node = _array_of(node)
-    return f"`{names[node][0]}`" if node in names else f"the {node.origin.op or node.label} on line {node.origin.line}"
+        lines = [f"sources: {listed(self.sources)}"]
+        for space in self.sections:
+            for stage in space.dims:
+                piece = f" at {list(stage.starts)}" if isinstance(stage, Part) else ""
+                inlined = listed(list(space.bodies[stage].inlined)[:0:-1])
+                lines.append(f"stage {listed([stage])}{piece}: loops over {list(stage.space)}, inlines {inlined}")
+        boundary = self.boundary.reason if self.boundary else "none"
+        return "\n".join([*lines, f"stored: {listed(self.stored)}", f"boundary: {boundary}"])
 
 
 def find_groups(graph: Graph) -> list[Group]:
@@ -54,39 +72,20 @@ def find_groups(graph: Graph) -> list[Group]:
     if temporaries := set(grouping.hazards.temporaries()):
         grouping = _Grouping(graph, Stages(graph, temporaries))
     groups = grouping.merged()
-    if len(groups) > 1 and (shared := _worth_storing(groups, grouping.reach)):
+    if len(groups) > 1 and (shared := shared_by_kernels([group.nodes for group in groups], grouping.bodies)):
         return _Grouping(graph, Stages(graph, temporaries | shared)).merged()
     return groups
 
 
 def single_group(graph: Graph) -> Group:
-    """The whole graph as one kernel, which any schedule by hand may span."""
+    """The whole graph as one kernel, for a schedule by hand."""
     grouping = _Grouping(graph, Stages(graph, in_parts=False))
-    return grouping.finish([list(grouping.reach)], [None])[0]
-
-
-def _array_of(stage: Node) -> Node:
-    return stage.whole if isinstance(stage, Part) else stage
-
-
-def _worth_storing(groups: Sequence[Group], stages: Collection[Node]) -> set[Node]:
-    """The last nodes of costly stretches that more than one group would compute."""
-    users: dict[Node, set[Group]] = {}
-    for group in groups:
-        for node in group.nodes:
-            users.setdefault(node, set()).add(group)
-    ends = {operand for node in users for operand in node.operands if users.get(operand, set()) > users[node]}
-    candidates = (node for node in users if node in ends and isinstance(node, Elementwise) and node not in stages)
-    chosen = set(stages)
-    for node in candidates:
-        if node.size > 1 and cost_behind(node, chosen) > _CHEAPER_TO_STORE:
-            chosen.add(node)
-    return chosen.difference(stages)
+    return grouping.finish([list(grouping.bodies)], [None])[0]
 
 
 def _sections(stages: Sequence[Node]) -> list[Sequence[Node]]:
-    """The parts of one join always share a kernel. Those of one shape also share its loops."""
-    if not (isinstance(stages[0], Part) and len(set(map(_array_of, stages))) == 1):
+    """The parts of one concat always share a kernel. Parts of one shape also share its loops."""
+    if not (isinstance(stages[0], Part) and len(set(map(array_of, stages))) == 1):
         return [stages]
     by_shape: dict[Shape, list[Node]] = {}
     for stage in stages:
@@ -96,8 +95,8 @@ def _sections(stages: Sequence[Node]) -> list[Sequence[Node]]:
 
 class _Grouping:
     def __init__(self, graph: Graph, stages: Stages) -> None:
-        self.graph, self.reach, self.parts = graph, stages.reach, stages.parts
-        self.hazards = Hazards(self.reach)
+        self.graph, self.bodies, self.parts = graph, stages.bodies, stages.parts
+        self.hazards = Hazards(self.bodies)
         self.outputs: dict[Node, Shape] = {output.node: output.strides for output in graph.outputs}
         self.layouts = self.hazards.temporary_strides() | self.outputs
 
@@ -108,7 +107,7 @@ class _Grouping:
         pending = deque(self._units())
         while pending:
             unit = pending.popleft()
-            # Groups run in order, so joining one before a producer's would make a cycle.
+            # Groups run in order, so a unit cannot go in one that runs before its producers.
             earliest = max((home.get(node, 0) for stage in unit for node in self._predecessors(stage)), default=0)
             refusals = []
             for place in range(max(earliest, len(members) - _GROUPS_TRIED), len(members)):
@@ -122,11 +121,11 @@ class _Grouping:
                 members.append([])
                 boundaries.append(refusals[0] if refusals else None)
             members[place] += unit
-            home.update((_array_of(stage), place) for stage in unit)
+            home.update((array_of(stage), place) for stage in unit)
         return self.finish(members, boundaries)
 
     def _filled(self, unit: _Unit, pending: deque[_Unit]) -> _Unit:
-        """Often all that comes next fits in one group, and one question settles it."""
+        """A fast path: adds all the following units that there is room for, if they fuse together."""
         units, room = [unit], MOST_STAGES - len(unit)
         for following in pending:
             if (room := room - len(following)) < 0:
@@ -141,32 +140,33 @@ class _Grouping:
         in_memory = {*self.outputs, *(node for read in sources for node in read)}
         groups = []
         for stages, read, boundary in zip(members, sources, boundaries):
-            stored = tuple(node for node in dict.fromkeys(map(_array_of, stages)) if node in in_memory)
+            stored = tuple(node for node in dict.fromkeys(map(array_of, stages)) if node in in_memory)
             strides = self._strides((*read, *stored))
-            sections = tuple(line_up(section, self.reach, strides) for section in _sections(stages))
-            groups.append(Group(sections, read, stored, strides, self.graph.names, boundary))
+            sections = tuple(line_up(section, self.bodies, strides) for section in _sections(stages))
+            marked = stages_of_kernel(sections)
+            groups.append(Group(sections, marked, read, stored, strides, self.graph, boundary))
         return groups
 
     def _units(self) -> list[_Unit]:
         """Shallow stages first, and writes last."""
         units: dict[Node, _Unit] = {}
         depths: dict[Node, int] = {}
-        for stage in self.reach:
+        for stage in self.bodies:
             if not isinstance(stage, Write):
-                array = _array_of(stage)
+                array = array_of(stage)
                 units.setdefault(array, []).append(stage)
                 below = max((depths.get(node, 0) for node in self._predecessors(stage)), default=0)
                 depths[array] = max(depths.get(array, 0), below + 1)
         return [units[array] for array in sorted(units, key=depths.__getitem__)] + self.hazards.in_order()
 
     def _predecessors(self, stage: Node) -> list[Node]:
-        readers = (_array_of(reader) for reader, _ in self.hazards.readers.get(stage, ()))
-        return [*(node for node, _ in self.reach[stage].reads), *readers]
+        readers = (array_of(reader) for reader, _ in self.hazards.readers.get(stage, ()))
+        return [*(node for node, _ in self.bodies[stage].reads), *readers]
 
     def _sources(self, stages: Sequence[Node]) -> tuple[Node, ...]:
         inside = set(stages)
-        reads = dict.fromkeys(node for stage in stages for node, _ in self.reach[stage].reads if node not in inside)
-        return tuple(node for node in reads if isinstance(node, Input) or node in self.reach or node in self.parts)
+        reads = dict.fromkeys(node for stage in stages for node, _ in self.bodies[stage].reads if node not in inside)
+        return tuple(node for node in reads if isinstance(node, Input) or node in self.bodies or node in self.parts)
 
     def _strides(self, arrays: Iterable[Node]) -> dict[Node, Shape]:
         return {
@@ -176,12 +176,65 @@ class _Grouping:
 
     def _refusal(self, units: Sequence[_Unit]) -> Refusal | None:
         def name(node: Node) -> str:
-            return describe(node, self.graph.names)
+            if names := self.graph.names.get(node := array_of(node)):
+                return f"`{names[0]}`"
+            return f"the {node.origin.op or node.label} on line {node.origin.line}"
 
         stages = [stage for unit in units for stage in unit]
         if len(stages) > MOST_STAGES:
-            return too_many_stages()
+            return Refusal(f"one kernel holds at most {MOST_STAGES} results", "name the results that you need with -o")
         if mixed := next((unit for unit in units if len(_sections(unit)) > 1), None):
             return Refusal(f"the pieces of {name(mixed[0])} differ in shape, so it has a kernel to itself")
-        stored = (node for node in map(_array_of, stages) if node in self.outputs or node in self.parts)
-        return refusal_of(line_up(stages, self.reach, self._strides((*self._sources(stages), *stored))), name)
+        stored = (node for node in map(array_of, stages) if node in self.outputs or node in self.parts)
+        return _refusal_of(line_up(stages, self.bodies, self._strides((*self._sources(stages), *stored))), name)
+
+
+class Refusal(NamedTuple):
+    reason: str
+    advice: str = ""
+
+
+def _refusal_of(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
+    """The first dependence or mismatch of shapes that keeps the stages from sharing loops."""
+    return next(_dependences(space, describe), None) or _mismatched_loops(space, describe)
+
+
+def _dependences(space: LoopSpace, describe: Callable[[Node], str]) -> Iterator[Refusal]:
+    concats = {stage.whole for stage in space.dims if isinstance(stage, Part)}
+    writes = [stage for stage in space.dims if isinstance(stage, Write)]
+    for stage in space.dims:
+        for node, index_map in space.bodies[stage].reads:
+            if node in concats:
+                yield Refusal(f"{describe(stage)} cannot start until all the pieces of {describe(node)} are stored")
+            if node in space.dims and not space.has_zero_distance(stage, node, index_map):
+                can_be_recomputed = node in space.strides and not (isinstance(node, Reduce) or space.producers(node))
+                advice = f"keep only later results, as `-o` can, and let {describe(node)} be recomputed"
+                reason = f"{describe(stage)} reads {describe(node)} outside the iteration that computes it"
+                yield Refusal(reason, advice if can_be_recomputed else "")
+            for write in writes:
+                if node in write.overlaps or (
+                    node is write.replaces and not space.has_zero_distance(stage, write, index_map)
+                ):
+                    yield Refusal(f"{describe(write)} would overwrite elements that {describe(stage)} has yet to read")
+
+
+def _mismatched_loops(space: LoopSpace, describe: Callable[[Node], str]) -> Refusal | None:
+    stages, reductions = list(space.dims), space.reductions
+    if space.split_dims or len({frozenset(space.all_dims[stage]) for stage in stages}) == 1 > len(reductions):
+        return None
+    last, needed = describe(stages[-1]), set(space.producers(stages[-1]))
+    for stage in reversed(stages):
+        needed.update(space.producers(stage) if stage in needed else ())
+    awaited = next((stage for stage in reversed(reductions) if stage in needed), None)
+    if not space.outer and awaited:
+        if describe(awaited) == last:  # such as var, which needs the mean
+            return Refusal(f"{last} goes through its data twice")
+        return Refusal(f"{last} cannot start until {describe(awaited)} has seen all of its data")
+    inner = set(range(len(space.extents))) - space.outer
+    if not space.outer or not (reductions or space.persistent_dims or space.volume(inner) <= TINY):
+        return Refusal(f"{last} and {describe(stages[0])} loop over different shapes")
+    across = {dim for dim in inner if space.log_strides[dim] > min(space.log_strides[other] for other in space.outer)}
+    if space.volume(across & space.persistent_dims) > _MOST_PERSISTENT_ROWS:
+        first = describe(awaited or stages[0])
+        return Refusal(f"{last} needs {first} for every row, and the columns are too long to keep in cache")
+    return None

@@ -1,4 +1,4 @@
-"""Makes nodes, sharing common subexpressions as it goes."""
+"""Makes nodes, with common subexpression elimination (hash-consing) and folding of views."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from fuser_magic.graph.primitives import PRIMITIVES
 
 N = TypeVar("N", bound=Node)
 
-_DEEPEST_CONCATS = 16  # a view is not moved into joins nested deeper, which bounds the recursion
+_DEEPEST_CONCATS = 16  # a view is not moved into deeper concats, which bounds the recursion
 _FEW_PIECES = 16
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 
@@ -82,7 +82,7 @@ class GraphBuilder:
     def view(self, node: Node, shape: Shape, view_map: Sequence[ViewIndex]) -> Node:
         if isinstance(node, View):
             view_map, node = compose_view_maps(view_map, node.view_map), node.operands[0]
-        if shape == node.shape and all(view_index == ViewIndex(axis) for axis, view_index in enumerate(view_map)):
+        if shape == node.shape and all(entry == ViewIndex(axis) for axis, entry in enumerate(view_map)):
             return node
         if isinstance(node, Empty):
             return self.empty(shape, node.dtype)
@@ -94,9 +94,9 @@ class GraphBuilder:
         return self.make(View, shape, node.dtype, [node], tuple(view_map))
 
     def _view_of_concat(self, node: Concat, shape: Shape, view_map: Sequence[ViewIndex]) -> Node:
-        """A join of views, which leaves out the pieces that the view does not touch."""
+        """A concat of views of only those pieces that the view touches."""
         touched = list(_touched_pieces(node, shape, view_map))
-        if len(touched) > _FEW_PIECES:  # such a join is stored, once for all its views
+        if len(touched) > _FEW_PIECES:  # such a concat is stored, once for all its views
             return self.make(View, shape, node.dtype, [node], tuple(view_map))
         return self.concat([self.view(*piece) for piece in touched], view_map[node.axis].axis or 0)
 
@@ -154,7 +154,7 @@ class GraphBuilder:
         return self.make(Iota, (extent,), INT64, ())
 
     def gather(self, table: Node, indices: Sequence[Node]) -> Node:
-        """`table[i0, i1, ...]` for int64 indices. One that is out of range flags an "error" fault."""
+        """`table[i0, i1, ...]` for int64 indices. An index out of range flags an "error" fault."""
         if not isinstance(table, Input | Elementwise | Reduce):
             table = self.apply("copy", table)
         shape = np.broadcast_shapes(*(index.shape for index in indices))
@@ -191,15 +191,11 @@ def _touched_pieces(
 def compose_view_maps(outer: Sequence[ViewIndex], inner: Sequence[ViewIndex]) -> tuple[ViewIndex, ...]:
     """The one view that does `inner`, then `outer`."""
 
-    def follow(view_index: ViewIndex) -> ViewIndex:
-        if view_index.axis is None:
-            return view_index
-        via = outer[view_index.axis]
-        return ViewIndex(
-            via.axis,
-            view_index.start + view_index.step * via.start,
-            1 if via.axis is None else view_index.step * via.step,
-        )
+    def follow(entry: ViewIndex) -> ViewIndex:
+        if entry.axis is None:
+            return entry
+        axis, start, step = outer[entry.axis]
+        return ViewIndex(axis, entry.start + entry.step * start, 1 if axis is None else entry.step * step)
 
     return tuple(map(follow, inner))
 

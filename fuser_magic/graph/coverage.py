@@ -8,7 +8,7 @@ from fuser_magic.graph.nodes import Graph, Node, View
 
 
 def computed_whole(graph: Graph) -> set[Node]:
-    """It may miss some, such as a node that only slices along several axes cover between them."""
+    """Conservative: it misses a node that is covered only by slices along several axes."""
     whole = {output.node for output in graph.outputs}
     views: dict[Node, list[View]] = {}
     for node in reversed(graph.nodes):
@@ -24,11 +24,7 @@ def computed_whole(graph: Graph) -> set[Node]:
 def _cover(node: Node, views: Iterable[View]) -> bool:
     slices: dict[int, list[range]] = {}  # of the views that cut one axis alone
     for view in views:
-        moving = [
-            view_index.axis
-            for view_index, extent in zip(view.view_map, node.shape)
-            if extent > 1 and view_index.axis is not None
-        ]
+        moving = [p.axis for p, extent in zip(view.view_map, node.shape) if extent > 1 and p.axis is not None]
         if len(set(moving)) < len(moving):
             continue  # a diagonal
         taken = [
@@ -40,11 +36,11 @@ def _cover(node: Node, views: Iterable[View]) -> bool:
             return True
         if len(cut) == 1 and taken[cut[0]].step == 1:
             slices.setdefault(cut[0], []).append(taken[cut[0]])
-    return any(_reach(ranges) == node.shape[axis] for axis, ranges in slices.items())
+    return any(_covered_prefix(ranges) == node.shape[axis] for axis, ranges in slices.items())
 
 
-def _reach(ranges: Iterable[range]) -> int:
-    """How far from 0 they go with no gap."""
+def _covered_prefix(ranges: Iterable[range]) -> int:
+    """The largest n for which the ranges cover `range(n)`."""
     end = 0
     for each in sorted(ranges, key=lambda each: each.start):
         end = max(end, each.stop) if each.start <= end else end

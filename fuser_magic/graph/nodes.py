@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fuser_magic.graph.index_maps import AxisIndex, IndexMap, roughly
+from fuser_magic.graph.index_maps import AxisIndex, IndexMap, identity_map, inexact
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -45,6 +47,10 @@ class Node:
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def space(self) -> Shape:
         """The extents that computing this node loops over."""
         return self.shape
@@ -57,19 +63,13 @@ class Node:
     def reads(self) -> list[tuple[Node, IndexMap]]:
         """Each operand, with its axes in terms of `space`."""
         return [
-            (
-                operand,
-                tuple(
-                    axis_index if extent > 1 else None
-                    for axis_index, extent in zip(self.index_map(place), operand.shape)
-                ),
-            )
-            for place, operand in enumerate(self.operands)
+            (operand, tuple(entry if extent > 1 else None for entry, extent in zip(self.index_map(n), operand.shape)))
+            for n, operand in enumerate(self.operands)
         ]
 
     def index_map(self, place: int) -> IndexMap:
-        """For the operand at `place`, with its broadcast axes too."""
-        return tuple(map(AxisIndex, range(len(self.operands[place].shape))))
+        """The index map of operand `place`, broadcast axes included."""
+        return identity_map(len(self.operands[place].shape))
 
     def __repr__(self) -> str:
         return f"<{self.label} {self.dtype}{list(self.shape)}>"
@@ -82,7 +82,6 @@ class Input(Node):
     strides: Shape
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Scalar(Node):
     """A number passed to the kernel, so that a new value compiles nothing."""
 
@@ -92,12 +91,10 @@ class Constant(Node):
     value: np.generic
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Empty(Node):
-    """Contents that do not matter."""
+    """An array whose contents are undefined."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Iota(Node):
     """`arange(n)`."""
 
@@ -120,6 +117,10 @@ class ViewIndex(NamedTuple):
     start: int = 0
     step: int = 1
 
+    def __str__(self) -> str:
+        scaled = f"i{self.axis}" if self.step == 1 else f"{self.step}*i{self.axis}"
+        return str(self.start) if self.axis is None else f"{scaled} + {self.start}" if self.start else scaled
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class View(Node):
@@ -134,15 +135,14 @@ class View(Node):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Reshape(Node):
     """The same elements, in C order."""
 
     @cached_property
     def blocks(self) -> list[tuple[list[int], list[int]]]:
-        """The shortest runs of the operand's axes and of ours that hold the same elements, without unit axes."""
+        """The shortest runs of operand axes and result axes that hold the same elements, without unit axes."""
         shapes = self.operands[0].shape, self.shape
-        totals = [list(itertools.accumulate(shape, lambda total, extent: total * extent)) for shape in shapes]
+        totals = [list(itertools.accumulate(shape, operator.mul)) for shape in shapes]
         cuts = sorted({1, *totals[0]} & {1, *totals[1]})
 
         def run(side: int, low: int, high: int) -> list[int]:
@@ -154,7 +154,7 @@ class Reshape(Node):
         index_map: list[AxisIndex | None] = [None] * len(self.operands[0].shape)
         for theirs, (*outer, inner) in self.blocks:
             others = tuple((axis, math.prod(self.shape[axis + 1 : inner + 1])) for axis in outer)
-            index_map[theirs[-1]] = roughly(inner, 0, others) if outer or len(theirs) > 1 else AxisIndex(inner)
+            index_map[theirs[-1]] = inexact(inner, 0, others) if outer or len(theirs) > 1 else AxisIndex(inner)
         return tuple(index_map)
 
 
@@ -167,7 +167,7 @@ class Roll(Node):
 
     def index_map(self, place: int) -> IndexMap:
         return tuple(
-            roughly(axis, -self.shift) if axis == self.axis else AxisIndex(axis) for axis in range(len(self.shape))
+            inexact(axis, -self.shift) if axis == self.axis else AxisIndex(axis) for axis in range(len(self.shape))
         )
 
 
@@ -176,20 +176,19 @@ class Concat(Node):
     """Its operands, the pieces, one after another along `axis`."""
 
     axis: int
-    nesting: int  # 1, unless some pieces are joins themselves
+    nesting: int  # 1, unless some pieces are concats
 
     @cached_property
     def starts(self) -> list[int]:
         return list(itertools.accumulate((piece.shape[self.axis] for piece in self.operands[:-1]), initial=0))
 
     def index_map(self, place: int) -> IndexMap:
-        shifted = roughly(self.axis, -self.starts[place])
+        shifted = inexact(self.axis, -self.starts[place])
         return tuple(shifted if axis == self.axis else AxisIndex(axis) for axis in range(len(self.shape)))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Gather(Node):
-    """`table[i0, i1, ...]`. The operands are the table, then indices that have the rank of our leading axes or none."""
+    """`table[i0, i1, ...]`. The operands are the table, then indices that have the rank of the leading axes or none."""
 
     def index_map(self, place: int) -> IndexMap:
         if place:
@@ -201,7 +200,7 @@ class Gather(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Node):
-    """Folds `axes` away with the primitive `op`."""
+    """Reduces `axes` with the primitive `op`."""
 
     op: str
     axes: tuple[int, ...]
@@ -221,7 +220,7 @@ class Write(Node):
 
     strides: Shape
     replaces: Input | None  # the input that is exactly these elements
-    overlaps: tuple[Input, ...]  # those that share memory with them in any other way
+    overlaps: tuple[Input, ...]  # the inputs that alias them in any other way
 
     @property
     def clobbers(self) -> tuple[Input, ...]:
@@ -230,10 +229,24 @@ class Write(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Part(Node):
-    """Stores its operand, a piece of a join, at `starts` in the array of `whole`. Only fusion makes these."""
+    """Stores its operand, a piece of a concat, at `starts` in the array of `whole`. Only fusion makes these."""
 
     whole: Node
     starts: Shape
+
+
+def array_of(node: Node) -> Node:
+    """The node whose array `node` is stored in."""
+    return node.whole if isinstance(node, Part) else node
+
+
+def is_float_sum(node: Node) -> bool:
+    return isinstance(node, Reduce) and node.op == "add" and node.dtype.kind == "f"
+
+
+def static_entries(index_map: IndexMap) -> IndexMap:
+    """The entries that a kernel has compiled in. Only across these can a producer and a consumer share loops."""
+    return tuple(entry if entry and entry.exact and entry.start <= TINY else None for entry in index_map)
 
 
 def result_axes(node: Node) -> list[int]:
@@ -258,12 +271,39 @@ class Graph:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """What the outputs need, operands first. Dead values are simply never reached."""
+        """The nodes that the outputs need, operands first. This is all of dead code elimination."""
         return upstream(output.node for output in self.outputs)
+
+    @cached_property
+    def labels(self) -> dict[Node, str]:
+        """How each node prints: `x`, then `x.2` if the name is reused, `%1` if it has none, or a constant's value."""
+        labels: dict[Node, str] = {}
+        used: Counter[str] = Counter()
+        for node in self.nodes:
+            if isinstance(node, Constant):
+                labels[node] = str(node.value)
+                continue
+            name = self.names.get(node, ("",))[0]
+            used[name] += 1
+            labels[node] = f"%{used[name]}" if not name else name if used[name] == 1 else f"{name}.{used[name]}"
+        return labels
+
+    def __str__(self) -> str:
+        lines, label = [], self.labels
+        for node in self.nodes:
+            arguments = [label[operand] for operand in node.operands]
+            arguments += [f"{key}={getattr(node, key)}" for key in ("axes", "shift", "axis") if hasattr(node, key)]
+            if isinstance(node, View):
+                arguments[0] += f"[{', '.join(map(str, node.view_map))}]"
+            if isinstance(node, Write):
+                arguments += [f"over={label[array]}" for array in node.clobbers if array in label]
+            if not isinstance(node, Constant):
+                lines.append(f"{label[node]}: {node.dtype}{list(node.shape)} = {node.label}({', '.join(arguments)})")
+        return "\n".join([*lines, f"return {', '.join(label[output.node] for output in self.outputs)}"])
 
 
 def upstream(roots: Iterable[Node], is_leaf: Callable[[Node], bool] = lambda node: False) -> list[Node]:
-    """`roots` and all they depend on, operands first, without looking behind leaves. Uses no recursion."""
+    """`roots` and all they depend on, operands first, down to the leaves."""
     done: dict[Node, None] = {}
     for root in roots:
         pending = [(root, iter(root.operands))]

@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Hashable, Sequence
 
-from fuser_magic.frontend.trace.gain import PLAN_SECONDS, REFUSAL_SECONDS, estimate_compiling
+from fuser_magic.fusion.costs import PLAN_SECONDS, REFUSAL_SECONDS, estimate_compiling
 from fuser_magic.jit.batches import LoopBatches
 from fuser_magic.jit.inline_cache import CompiledRegion
 from fuser_magic.jit.recorder import Recorder

@@ -1,9 +1,9 @@
-"""Appends statements to the open loops. Each value goes in the outermost loop that has what it needs, once."""
+"""Appends statements to the open loops, with value numbering and loop-invariant code motion."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,25 +12,9 @@ import numpy as np
 from fuser_magic.domains import Parallel
 from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, INT64, DType, Origin, Scalar
 from fuser_magic.graph.primitives import PRIMITIVES
-from fuser_magic.loops.indexing import NO_GUARDS, Place
-from fuser_magic.loops.ir import (
-    AcrossThreads,
-    Apply,
-    Argument,
-    Block,
-    Buffer,
-    Fold,
-    For,
-    Holds,
-    IndexedLoad,
-    Load,
-    Mask,
-    Number,
-    Position,
-    Store,
-    Value,
-)
-from fuser_magic.loops.wrap_points import wrap_point_of
+from fuser_magic.loops import ir
+from fuser_magic.loops.indexing import NO_GUARDS, Address, wrap_point_of
+from fuser_magic.loops.ir import Apply, Block, Buffer, Mask, Value
 from fuser_magic.symbolic import Atom, Index, Indicator, Thread, Variable, negation
 
 
@@ -42,7 +26,7 @@ class _Scope:
     written: dict[Buffer, dict[Index, Value]] = field(default_factory=dict)  # with what is known to be there
 
 
-class _Home(NamedTuple):
+class _Test(NamedTuple):
     depth: int
     mask: Mask
 
@@ -55,7 +39,7 @@ class Emitter:
         self._unrolled: dict[Variable, int] = {}
         self._proven: dict[Index, int] = {}  # guards that a loop's bounds ensure, with that loop's depth
         self._resolved: dict[Index, Index] = {}
-        self._homes: dict[frozenset[Index], _Home] = {}
+        self._tests: dict[frozenset[Index], _Test] = {}
 
     @property
     def block(self) -> Block:
@@ -73,7 +57,7 @@ class Emitter:
         self._proven, inner = before, self._scopes.pop()
         self._forget()
         self._scopes[-1].written.update((buffer, {}) for buffer in inner.written)
-        self._scopes[-1].block.append(For(variable, start, stop, inner.block, parallel))
+        self._scopes[-1].block.append(ir.For(variable, start, stop, inner.block, parallel))
 
     @contextlib.contextmanager
     def unrolled(self, variable: Variable, value: int) -> Iterator[None]:
@@ -84,10 +68,10 @@ class Emitter:
         self._forget()
 
     def _forget(self) -> None:
-        self._resolved, self._homes = {}, {}
+        self._resolved, self._tests = {}, {}
 
     def resolve(self, index: Index) -> Index:
-        """Puts in what is known here: unrolled counters, and indicators that the loop bounds decide."""
+        """Substitutes unrolled counters, and indicators that the loop bounds decide."""
         if index not in self._resolved:
             decidable = self._proven and any(isinstance(atom, Indicator) for atom in index.atoms())
             self._resolved[index] = (index.rewritten(self._decided) if decidable else index).substitute(self._unrolled)
@@ -108,73 +92,73 @@ class Emitter:
         return any(self.resolve(guard).bounds[1] <= 0 or negation(guard) in self._proven for guard in guards)
 
     def number(self, value: np.generic) -> Value:
-        return self._value(0, (value.dtype, value.tobytes()), lambda: Number(value.dtype, 1, value))
+        return self._value(0, (value.dtype, value.tobytes()), ir.Number(value.dtype, 1, value))
 
     def argument(self, scalar: Scalar) -> Value:
-        return self._value(0, scalar, lambda: Argument(scalar.dtype, 1, scalar))
+        return self._value(0, scalar, ir.Argument(scalar.dtype, 1, scalar))
 
     def position(self, index: Index, guards: frozenset[Index] = NO_GUARDS) -> Value:
-        index, (depth, valid) = self.resolve(index), self._home(guards)
-        value = Position(INT64, index.lanes, index, valid=valid)
-        return self._value(max(depth, self._depth_of(index)), (index, valid), lambda: value)
+        index, (depth, valid) = self.resolve(index), self._test(guards)
+        value = ir.Position(INT64, index.lanes, index, valid=valid)
+        return self._value(max(depth, self._depth_of(index)), (index, valid), value)
 
-    def load(self, buffer: Buffer, place: Place) -> Value:
-        index, (depth, valid) = self.resolve(place.offset), self._home(place.guards)
+    def load(self, buffer: Buffer, address: Address) -> Value:
+        index, (depth, valid) = self.resolve(address.offset), self._test(address.guards)
         written = self._depth_written(buffer)
         if stored := self._scopes[written].written.get(buffer, {}).get(index):
-            return self.restricted(stored, place.guards)
+            return self.restricted(stored, address.guards)
         if wrap := wrap_point_of(index):
-            before = self.load(buffer, Place(wrap.before, place.guards | {wrap.guard}))
-            after = self.load(buffer, Place(wrap.after, place.guards | {negation(wrap.guard)}))
-            return self.select(wrap.guard, before, after, place.guards)
-        mask = () if place.inside else valid
+            before = self.load(buffer, Address(wrap.before, address.guards | {wrap.guard}))
+            after = self.load(buffer, Address(wrap.after, address.guards | {negation(wrap.guard)}))
+            return self.select(wrap.guard, before, after, address.guards)
+        mask = () if address.inside else valid
         lanes = max(part.lanes for part in (index, *mask))
         key = buffer, self._versions.get(buffer), index, valid
         depth = max(depth, self._depth_of(index), written)
-        return self._value(depth, key, lambda: Load(buffer.dtype, lanes, buffer, index, mask, valid=valid))
+        return self._value(depth, key, ir.Load(buffer.dtype, lanes, buffer, index, mask, valid=valid))
 
-    def gather(self, buffer: Buffer, place: Place, offset: Value, in_range: Value, origin: Origin) -> Value:
-        index, (depth, mask) = self.resolve(place.offset), self._home(place.guards)
+    def gather(self, buffer: Buffer, address: Address, offset: Value, in_range: Value, origin: Origin) -> Value:
+        index, (depth, mask) = self.resolve(address.offset), self._test(address.guards)
         lanes = max(offset.lanes, in_range.lanes, *(part.lanes for part in (index, *mask)))
         valid = tuple(dict.fromkeys((*mask, *in_range.valid)))
-        value = IndexedLoad(buffer.dtype, lanes, buffer, index, mask, offset, in_range, origin=origin, valid=valid)
+        value = ir.IndexedLoad(buffer.dtype, lanes, buffer, index, mask, offset, in_range, origin=origin, valid=valid)
         depths = depth, self._depth_of(index), self._depth_written(buffer), self._depths[offset], self._depths[in_range]
-        return self._value(max(depths), (buffer, self._versions.get(buffer), index, mask, offset), lambda: value)
+        return self._value(max(depths), (buffer, self._versions.get(buffer), index, mask, offset), value)
 
-    def reload(self, buffer: Buffer, place: Place) -> Value:
-        """Loads in the innermost loop: an accumulator, which that loop is about to change."""
+    def reload(self, buffer: Buffer, address: Address) -> Value:
+        """Loads an accumulator in the innermost loop, which is about to change it."""
         self._scopes[-1].written.setdefault(buffer, {})
-        return self.load(buffer, place)
+        return self.load(buffer, address)
 
-    def store(self, buffer: Buffer, place: Place, value: Value) -> None:
-        index, mask = self.resolve(place.offset), () if place.inside else self._home(place.guards).mask
-        self._scopes[-1].block.append(Store(buffer, index, mask, value))
+    def store(self, buffer: Buffer, address: Address, value: Value) -> None:
+        index, mask = self.resolve(address.offset), () if address.inside else self._test(address.guards).mask
+        self._scopes[-1].block.append(ir.Store(buffer, index, mask, value))
         known = self._scopes[-1].written.get(buffer, {})
         known[index] = value
-        self._scopes[-1].written[buffer] = {} if place.repeats else known
+        self._scopes[-1].written[buffer] = {} if address.repeats else known
         self._versions[buffer] = self._versions.get(buffer, 0) + 1
 
     def restricted(self, value: Value, guards: frozenset[Index]) -> Value:
-        """The same value, marked as rubbish where `guards` fail, so that nothing made from it warns there."""
-        depth, mask = self._home(guards)
+        """The same value, marked as undefined where `guards` fail, so that nothing warns there."""
+        depth, mask = self._test(guards)
         if depth <= self._depths[value] and set(mask) <= set(value.valid):
             return value
         copy = Apply(value.dtype, value.lanes, "copy", (value,), valid=tuple(dict.fromkeys((*value.valid, *mask))))
-        return self._value(max(depth, self._depths[value]), (value, mask), lambda: copy)
+        return self._value(max(depth, self._depths[value]), (value, mask), copy)
 
     def select(self, guard: Index, value: Value, otherwise: Value, guards: frozenset[Index]) -> Value:
         """Chooses by `guard` between values that are each valid only on their own side of it."""
-        depth, valid = self._home(guards)
+        depth, valid = self._test(guards)
         operands = self._holds((self.resolve(guard),)), value, otherwise
         chosen = Apply(value.dtype, max(operand.lanes for operand in operands), "where", operands, valid=valid)
-        return self._value(max(depth, *map(self._depths.__getitem__, operands)), (operands, valid), lambda: chosen)
+        return self._value(max(depth, *map(self._depths.__getitem__, operands)), (operands, valid), chosen)
 
     def _holds(self, mask: Mask) -> Value:
         depth = max(map(self._depth_of, mask))
-        return self._value(depth, mask, lambda: Holds(BOOL, max(guard.lanes for guard in mask), mask))
+        return self._value(depth, mask, ir.Holds(BOOL, max(guard.lanes for guard in mask), mask))
 
     def where_valid(self, guards: frozenset[Index], value: Value, otherwise: Value) -> Value:
-        mask = self._home(guards).mask
+        mask = self._test(guards).mask
         if not mask:
             return value
         chosen = self.apply("where", self._holds(mask), value, otherwise)
@@ -188,11 +172,7 @@ class Emitter:
         result = dtype if dtype is not None else BOOL if PRIMITIVES[op].predicate else common
         if op == "copy":
             return operands[0]
-        if common == FLOAT16 and op not in (
-            "cast",
-            "where",
-            "checked",
-        ):  # NumPy computes in float32, and rounds each step
+        if common == FLOAT16 and op not in ("cast", "where", "checked"):  # NumPy rounds each step from float32
             wide = self.apply(op, *(self.apply("cast", operand, dtype=FLOAT32) for operand in operands), origin=origin)
             return wide if wide.dtype == result else self.apply("cast", wide, dtype=result, origin=origin, name=name)
         lanes = max(operand.lanes for operand in operands)
@@ -202,32 +182,32 @@ class Emitter:
         return self._derived(Apply(total.dtype, total.lanes, "copy", (total,), part_in_sum="total"))
 
     def fold(self, op: str, value: Value, count: int, origin: Origin) -> Value:
-        return self._derived(Fold(value.dtype, 1, op, (value,), count, origin=origin))
+        return self._derived(ir.Fold(value.dtype, 1, op, (value,), count, origin=origin))
 
     def across(self, thread: Thread, op: str, value: Value, origin: Origin) -> Value:
-        total = AcrossThreads(value.dtype, value.lanes, op, (value,), thread, origin=origin, valid=value.valid)
-        return self._value(self._depths[value], (thread, op, value), lambda: total)
+        total = ir.AcrossThreads(value.dtype, value.lanes, op, (value,), thread, origin=origin, valid=value.valid)
+        return self._value(self._depths[value], (thread, op, value), total)
 
     def _derived(self, value: Apply) -> Value:
         value.valid = tuple(dict.fromkeys(guard for operand in value.operands for guard in operand.valid))
         depth = max(self._depths[operand] for operand in value.operands)
-        return self._value(depth, (getattr(value, "count", 0), value.op, value.dtype, *value.operands), lambda: value)
+        return self._value(depth, (getattr(value, "count", 0), value.op, value.dtype, *value.operands), value)
 
-    def _value(self, depth: int, key: Hashable, make: Callable[[], Value]) -> Value:
+    def _value(self, depth: int, key: Hashable, value: Value) -> Value:
         scope = self._scopes[depth]
         if key not in scope.values:
-            scope.values[key] = value = make()
+            scope.values[key] = value
             scope.block.append(value)
             self._depths[value] = depth
         return scope.values[key]
 
-    def _home(self, guards: frozenset[Index] = NO_GUARDS) -> _Home:
-        """What is still to be tested of `guards`, and how deep one must be to test or to rely on them."""
-        if guards not in self._homes:
+    def _test(self, guards: frozenset[Index]) -> _Test:
+        """The guards that still need a test, and the loop depth at which all are known."""
+        if guards not in self._tests:
             mask = tuple(dict.fromkeys(map(self.resolve, self.unproven(guards))))
             depths = (*map(self._depth_of, mask), *(self._proven.get(guard, 0) for guard in guards))
-            self._homes[guards] = _Home(max(depths, default=0), mask)
-        return self._homes[guards]
+            self._tests[guards] = _Test(max(depths, default=0), mask)
+        return self._tests[guards]
 
     def _depth_written(self, buffer: Buffer) -> int:
         return max((depth for depth, scope in enumerate(self._scopes) if buffer in scope.written), default=0)

@@ -1,9 +1,11 @@
 """Adds the checks that let a kernel give NumPy's warnings.
 
-Faults are found from values and not from the processor's flags, which any optimisation may disturb. Infinity
-and NaN spread through most arithmetic, so it is enough to watch the few values where they could vanish or leave
-the kernel. A watching kernel does only that. A diagnosing kernel also asks, when it sees one, which operation
-made it, or whether it came in with the data.
+Faults are found from values, since any optimisation may disturb the processor's flags. Infinity and NaN propagate
+through most arithmetic, so only *sinks* are tested: values at which they could vanish or leave the kernel.
+
+Before:          t = a / b; y = t + 1
+Fast variant:    check_finite(y)
+Checked variant: if not isfinite(y): flag the operation that made it so
 """
 
 from __future__ import annotations
@@ -17,22 +19,8 @@ import numpy as np
 
 from fuser_magic.graph.nodes import BOOL
 from fuser_magic.graph.primitives import PRIMITIVES
-from fuser_magic.loops.ir import (
-    Apply,
-    Block,
-    Fault,
-    Flag,
-    Fold,
-    For,
-    Holds,
-    IndexedLoad,
-    Kernel,
-    Mask,
-    Number,
-    Value,
-    Watch,
-    When,
-)
+from fuser_magic.loops import ir
+from fuser_magic.loops.ir import Apply, Block, Kernel, Mask, Value
 
 _MOST_FAULTS = 56  # each has a bit of the status; later ones share the bit of the first of their kind
 _SILENT = ("erf", "erfc", "expit", "gammaln")  # SciPy's, which give no warnings
@@ -40,14 +28,14 @@ _Kind: TypeAlias = Literal["divide", "over", "invalid", "error"]
 
 
 def with_checks(kernel: Kernel, *, checked: bool, screen: bool = False) -> Kernel:
-    """`screen` suits data that is full of infinity or NaN: a quick test then spares most of it the diagnosis."""
-    faults: list[Fault] = []
+    """`screen` adds a quick test before the exact ones, for data that is full of infinity or NaN."""
+    faults: list[ir.Fault] = []
     phases = [replace(phase, body=_checked(phase.body, faults, checked, screen)) for phase in kernel.phases]
     return replace(kernel, phases=phases, faults=faults)
 
 
-def _checked(block: Block, faults: list[Fault], checked: bool, screen: bool) -> Block:
-    body = [replace(s, body=_checked(s.body, faults, checked, screen)) if isinstance(s, For) else s for s in block]
+def _checked(block: Block, faults: list[ir.Fault], checked: bool, screen: bool) -> Block:
+    body = [replace(s, body=_checked(s.body, faults, checked, screen)) if isinstance(s, ir.For) else s for s in block]
     operations = [statement for statement in block if isinstance(statement, Apply) and statement.origin]
     checks = _Checks(body, faults)
     for operation in operations:
@@ -58,46 +46,46 @@ def _checked(block: Block, faults: list[Fault], checked: bool, screen: bool) -> 
                 checks.flag(operation, kind, condition)
 
     for gather in block:
-        if isinstance(gather, IndexedLoad):
+        if isinstance(gather, ir.IndexedLoad):
             checks.flag(gather, "error", checks.apply("invert", gather.in_range))
 
-    suspects = list(filter(_may_warn, operations))
-    ends = _ends(block, suspects, through_sums=not checked)
-    watched = [checks.where_valid(end, end, checks.number(0, end)) for end in ends]
+    fallible = list(filter(_may_warn, operations))
+    sinks = _sinks(block, fallible, through_sums=not checked)
+    tested = [checks.where_valid(sink, sink, checks.number(0, sink)) for sink in sinks]
     if not checked:
-        body.extend(map(Watch, watched))
-    elif watched:
-        trouble = (checks.any_lane(checks.apply("invert", checks.apply("isfinite", value))) for value in watched)
-        diagnosis = _Checks([], faults)
-        for suspect in suspects:
-            for kind, condition in _float_faults(diagnosis, suspect):
-                diagnosis.flag(suspect, kind, condition)
-        rare = _screened(diagnosis.block, suspects) if screen else diagnosis.block
-        body.append(When(checks.either(*trouble), rare))
+        body.extend(map(ir.CheckFinite, tested))
+    elif tested:
+        non_finite = (checks.any_lane(checks.apply("invert", checks.apply("isfinite", value))) for value in tested)
+        exact = _Checks([], faults)
+        for operation in fallible:
+            for kind, condition in _float_faults(exact, operation):
+                exact.flag(operation, kind, condition)
+        rare = _screened(exact.block, fallible) if screen else exact.block
+        body.append(ir.When(checks.either(*non_finite), rare))
     return body
 
 
-def _screened(diagnosis: Block, suspects: Iterable[Apply]) -> Block:
-    """Goes on to the diagnosis only if some result is worse than its operands: finite, infinite, NaN, in that order."""
+def _screened(exact: Block, fallible: Iterable[Apply]) -> Block:
+    """Runs the `exact` tests only if a result is worse than its operands, in the order finite, infinite, NaN."""
     checks = _Checks([], [])
     alike: dict[tuple[int, Mask], list[tuple[Apply, Value]]] = {}
-    for suspect in suspects:
-        numbers, finite = _operand_tests(checks, suspect)
-        infinite = checks.both(checks.apply("invert", checks.apply("isfinite", suspect)), *finite)
-        worse = checks.either(checks.both(checks.apply("isnan", suspect), *numbers), infinite)
-        alike.setdefault((suspect.lanes, suspect.valid), []).append((suspect, worse))
+    for operation in fallible:
+        numbers, finite = _operand_tests(checks, operation)
+        infinite = checks.both(checks.apply("invert", checks.apply("isfinite", operation)), *finite)
+        worse = checks.either(checks.both(checks.apply("isnan", operation), *numbers), infinite)
+        alike.setdefault((operation.lanes, operation.valid), []).append((operation, worse))
     found = []
     for (first, worse), *others in alike.values():
         worse = checks.either(worse, *(condition for _, condition in others))
         found.append(checks.any_lane(checks.where_valid(first, worse, checks.number(0, worse))))
-    checks.block.append(When(checks.either(*found), diagnosis))
+    checks.block.append(ir.When(checks.either(*found), exact))
     return checks.block
 
 
-def _ends(block: Block, suspects: Iterable[Value], through_sums: bool) -> list[Value]:
-    """The last values to which trouble in a suspect would spread. What enters a sum shows in its total."""
-    ends: dict[Value, None] = {}
-    tainted = set(suspects)
+def _sinks(block: Block, fallible: Iterable[Value], through_sums: bool) -> list[Value]:
+    """The last values that an infinity or NaN from `fallible` would reach. For a sum, that is its total."""
+    sinks: dict[Value, None] = {}
+    tainted = set(fallible)
     for operation in block:
         if isinstance(operation, Apply) and operation.dtype.kind == "f":
             part = operation.part_in_sum if through_sums else None
@@ -107,16 +95,15 @@ def _ends(block: Block, suspects: Iterable[Value], through_sums: bool) -> list[V
             if (carried and is_users) or operation in tainted or part == "total":
                 tainted.add(operation)
                 for operand in carried:
-                    ends.pop(operand, None)
+                    sinks.pop(operand, None)
                 if part != "step":
-                    ends[operation] = None
-    return list(ends)
+                    sinks[operation] = None
+    return list(sinks)
 
 
 def _may_warn(operation: Apply) -> bool:
-    if operation.dtype.kind != "f" or not PRIMITIVES[operation.op].warns or operation.op in _SILENT:
-        return False
-    if operation.origin and operation.origin.is_quiet:
+    is_quiet = operation.op in _SILENT or (operation.origin and operation.origin.is_quiet)
+    if is_quiet or operation.dtype.kind != "f" or not PRIMITIVES[operation.op].warns:
         return False
     source = operation.operands[0].dtype
     if operation.op == "cast":
@@ -125,11 +112,13 @@ def _may_warn(operation: Apply) -> bool:
 
 
 def _operand_tests(checks: _Checks, operation: Apply) -> tuple[list[Value], list[Value]]:
-    """For each float operand, whether it is a number, and whether it is finite."""
+    """ir.For each float operand, whether it is a number, and whether it is finite."""
     operands = [operand for operand in operation.operands if operand.dtype.kind == "f"]
 
     def of_all(conditions: Iterator[Value]) -> list[Value]:
-        return [checks.all_lanes(condition) if isinstance(operation, Fold) else condition for condition in conditions]
+        return [
+            checks.all_lanes(condition) if isinstance(operation, ir.Fold) else condition for condition in conditions
+        ]
 
     numbers = of_all(checks.apply("invert", checks.apply("isnan", operand)) for operand in operands)
     return numbers, of_all(checks.apply("isfinite", operand) for operand in operands)
@@ -145,13 +134,13 @@ def _float_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, Va
     if isinstance(pole, int):
         at_pole = apply("equal", operation.operands[pole], checks.number(0, operation))
         yield "divide", checks.both(infinite, at_pole)
-        yield "over", checks.both(infinite, apply("invert", at_pole))
+        yield "over", checks.both(infinite, checks.apply("invert", at_pole))
     else:
         yield "divide" if pole else "over", infinite
 
 
 def _integer_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, Value]]:
-    """These leave no trace in the result, so the operands are tested."""
+    """Integer faults leave no trace in the result, so the operands are tested."""
     if operation.dtype.kind not in "iu":
         return
     first, last = operation.operands[0], operation.operands[-1]
@@ -159,7 +148,7 @@ def _integer_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, 
     def equals(value: Value, number: int) -> Value:
         return checks.apply("equal", value, checks.number(number, value))
 
-    known = last.value if isinstance(last, Number) else None
+    known = last.value if isinstance(last, ir.Number) else None
     if operation.op in ("floor_divide", "remainder", "fmod") and known in (None, 0):
         yield "divide", equals(last, 0)
     if operation.op == "floor_divide" and operation.dtype.kind == "i" and known in (None, -1):
@@ -175,9 +164,7 @@ def _integer_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, 
 
 
 class _Checks:
-    """Appends the statements of checks to a block."""
-
-    def __init__(self, block: Block, faults: list[Fault]) -> None:
+    def __init__(self, block: Block, faults: list[ir.Fault]) -> None:
         self.block, self._faults = block, faults
         self._known: dict[Any, Value] = {}
 
@@ -188,7 +175,7 @@ class _Checks:
         return self._known[key]
 
     def number(self, number: float, like: Value) -> Value:
-        return self._add((number, like.dtype), Number(like.dtype, 1, like.dtype.type(number)))
+        return self._add((number, like.dtype), ir.Number(like.dtype, 1, like.dtype.type(number)))
 
     def apply(self, op: str, *operands: Value) -> Value:
         operands = operands if op == "where" else tuple(map(self.widened, operands))
@@ -207,22 +194,24 @@ class _Checks:
         return reduce(lambda first, second: self.apply("bitwise_or", first, second), conditions)
 
     def any_lane(self, condition: Value) -> Value:
-        return self._add(("any", condition), Fold(BOOL, 1, "bitwise_or", (condition,), condition.lanes))
+        return self._add(("any", condition), ir.Fold(BOOL, 1, "bitwise_or", (condition,), condition.lanes))
 
     def all_lanes(self, condition: Value) -> Value:
-        return self._add(("all", condition), Fold(BOOL, 1, "bitwise_and", (condition,), condition.lanes))
+        return self._add(("all", condition), ir.Fold(BOOL, 1, "bitwise_and", (condition,), condition.lanes))
 
     def where_valid(self, subject: Value, value: Value, otherwise: Value) -> Value:
         if not subject.valid:
             return self.widened(value)
-        holds = self._add(subject.valid, Holds(BOOL, max(guard.lanes for guard in subject.valid), subject.valid))
+        holds = self._add(subject.valid, ir.Holds(BOOL, max(guard.lanes for guard in subject.valid), subject.valid))
         return self.widened(self.apply("where", holds, value, otherwise))
 
     def flag(self, operation: Value, kind: _Kind, condition: Value) -> None:
         assert operation.origin
-        fault, faults = Fault(kind, operation.origin), self._faults
+        fault, faults = ir.Fault(kind, operation.origin), self._faults
         if fault not in faults and len(faults) >= _MOST_FAULTS:
             fault = next((other for other in faults if other.kind == kind), fault)
         if fault not in faults:
             faults.append(fault)
-        self.block.append(Flag(self.where_valid(operation, condition, self.number(0, condition)), faults.index(fault)))
+        self.block.append(
+            ir.Flag(self.where_valid(operation, condition, self.number(0, condition)), faults.index(fault))
+        )

@@ -1,16 +1,15 @@
-"""From a stage's loop counters back to its indices and guards, and on to places in its buffer."""
+"""From a stage's loop counters back to its indices and guards, and on to addresses in its buffer."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from fuser_magic.domains import IterDomain, Merge, Resize, Split, Transform
 from fuser_magic.domains.axes import leaves_after, sources_of, steps_leading_to
-from fuser_magic.graph.index_maps import IndexMap
 from fuser_magic.schedule.core.stages import Stage
-from fuser_magic.symbolic import ONE, ZERO, Index, Lane, Thread, Variable, product
+from fuser_magic.symbolic import ONE, ZERO, Compound, Index, Indicator, Lane, Thread, Variable, lanes_of, product
 
 NO_GUARDS: frozenset[Index] = frozenset()
 
@@ -25,7 +24,7 @@ class Coordinate(NamedTuple):
 Point: TypeAlias = tuple[Coordinate, ...]
 
 
-class Place(NamedTuple):
+class Address(NamedTuple):
     """An element of a buffer."""
 
     offset: Index
@@ -34,20 +33,24 @@ class Place(NamedTuple):
     repeats: bool = False  # the loops come to this offset more than once, and the guards let one visit through
 
 
-def place_in_array(coordinates: Sequence[Coordinate], strides: Sequence[Index]) -> Place:
+def guards_of(coordinates: Iterable[Coordinate]) -> frozenset[Index]:
+    return NO_GUARDS.union(*(coordinate.guards for coordinate in coordinates))
+
+
+def address_in_array(coordinates: Sequence[Coordinate], strides: Sequence[Index]) -> Address:
     offset = sum((coordinate.position * stride for coordinate, stride in zip(coordinates, strides)), ZERO)
-    return Place(offset, NO_GUARDS.union(*(coordinate.guards for coordinate in coordinates)))
+    return Address(offset, guards_of(coordinates))
 
 
-def place_in_box(coordinates: Sequence[Coordinate], sizes: Sequence[Index]) -> Place:
+def address_in_box(coordinates: Sequence[Coordinate], sizes: Sequence[Index]) -> Address:
     strides = [product(sizes[axis + 1 :]) for axis in range(len(sizes))]
     bounds = [(coordinate.position.bounds, size.bounds[0]) for coordinate, size in zip(coordinates, sizes)]
-    return place_in_array(coordinates, strides)._replace(inside=all(a >= 0 and b < size for (a, b), size in bounds))
+    return address_in_array(coordinates, strides)._replace(inside=all(a >= 0 and b < size for (a, b), size in bounds))
 
 
 class Indexing:
     def __init__(self, stage: Stage, counters: Sequence[Variable]) -> None:
-        self.stage, self.counters = stage, counters
+        self.stage, self.tensor, self.counters = stage, stage.tensor, counters
         domain = stage.tensor.domain
         self.at: dict[IterDomain, Coordinate] = dict.fromkeys(domain.loop, Coordinate(ZERO))
         self.at.update((axis, Coordinate(counter.index)) for axis, counter in zip(stage.loops, counters))
@@ -65,15 +68,13 @@ class Indexing:
             extra = self.at[window].position if window and is_extra_loop else ZERO
             self.at[axis] = Coordinate(self.at[axis].position + extra + low, self.at[axis].guards)
             if window:
-                self._windows[window] = (
-                    stage.tensor.result.index(axis),
-                    self.at[axis].position - self.at[window].position,
-                )
+                start = self.at[axis].position - self.at[window].position
+                self._windows[window] = stage.tensor.result.index(axis), start
 
     def _undo(self, step: Transform) -> None:
         """Works out the coordinates of a step's inputs from those of its outputs."""
         outputs, first = [self.at[axis] for axis in step.outputs], step.inputs[0]
-        guards, size = NO_GUARDS.union(*(output.guards for output in outputs)), self.stage.size(first)
+        guards, size = guards_of(outputs), self.stage.size(first)
         match step:
             case Split():
                 outer, inner = (self.stage.extents.get(axis, axis.extent) for axis in step.outputs)
@@ -95,20 +96,17 @@ class Indexing:
         """Broadcast axes are always at 0."""
         return [self.at[axis]._replace(position=ZERO) if axis.is_broadcast else self.at[axis] for axis in axes]
 
-    def guards(self, axes: Sequence[IterDomain]) -> frozenset[Index]:
-        return NO_GUARDS.union(*(self.at[axis].guards for axis in axes))
-
     @cached_property
     def result_guards(self) -> frozenset[Index]:
-        return self.guards(self.stage.tensor.domain.result)
+        return guards_of(self.coordinates(self.tensor.domain.result))
 
     @cached_property
     def all_guards(self) -> frozenset[Index]:
-        return self.guards(self.stage.tensor.axes) | self.result_guards
+        return guards_of(self.coordinates(self.tensor.axes)) | self.result_guards
 
     @cached_property
     def rolling(self) -> IterDomain | None:
-        """The halo loop whose rows, all but the last, are still in the buffer from the iteration before."""
+        """The halo loop of a rolling buffer, of which only the last row is new in each iteration."""
         stage = self.stage
         if not stage.rolls or any(isinstance(step, Resize) for step in stage.tensor.domain.transforms):
             return None
@@ -121,8 +119,8 @@ class Indexing:
 
     @cached_property
     def buffer_axes(self) -> list[IterDomain]:
-        """What is left of the result once the shared loops are fixed, ordered as the private loops walk it."""
-        stage, domain = self.stage, self.stage.tensor.domain
+        """The axes of the result that the shared loops leave open, in the order of the private loops."""
+        stage, domain = self.stage, self.tensor.domain
         shared = stage.loops[: stage.position]
         if shared and not self.is_tile:  # each thread keeps its own part
             shared += [axis for axis in stage.threads if not axis.is_reduction]
@@ -139,51 +137,80 @@ class Indexing:
         return shape
 
     @cached_property
-    def place_in_result(self) -> Place:
-        tensor = self.stage.tensor
-        offset = place_in_array(self.coordinates(tensor.result), tensor.strides or ()).offset
-        return Place(offset + tensor.offset, self.result_guards, repeats=self._repeats)
+    def address_in_result(self) -> Address:
+        offset = address_in_array(self.coordinates(self.tensor.result), self.tensor.strides or ()).offset
+        return Address(offset + self.tensor.offset, self.result_guards, repeats=self._repeats)
 
     @cached_property
-    def own_place(self) -> Place:
-        result = self.coordinates(self.stage.tensor.result)
-        place = self._place(result, {axis: self.at[axis] for axis in self.buffer_axes})
-        inside = place.inside and not (self.rolling or self._repeats)
-        return Place(place.offset, self.result_guards, inside, self._repeats)
+    def address_in_buffer(self) -> Address:
+        result = self.coordinates(self.tensor.result)
+        address = self._address(result, {axis: self.at[axis] for axis in self.buffer_axes})
+        inside = address.inside and not (self.rolling or self._repeats)
+        return Address(address.offset, self.result_guards, inside, self._repeats)
 
     @cached_property
     def _repeats(self) -> bool:
         """Whether a broadcast axis was split or resized, and then given a loop."""
-        return any(axis.is_broadcast and self.at[axis].position.variables for axis in self.stage.tensor.result)
+        return any(axis.is_broadcast and self.at[axis].position.variables for axis in self.tensor.result)
 
-    def place_read_by(self, reader: Indexing, coordinates: Sequence[Coordinate]) -> Place:
+    def address_read_by(self, reader: Indexing, coordinates: Sequence[Coordinate]) -> Address:
         """Where `reader` finds our result at `coordinates`."""
-        matched = self._matched_axes(reader.stage)
-        place = self._place(
+        index_map = next(index_map for stage, index_map in self.stage.readers if stage is reader.stage)
+        _, matched = self.stage.match(reader.stage, index_map, self.stage.position)
+        address = self._address(
             coordinates, {axis: reader.at[matched[axis]] for axis in self.buffer_axes if axis in matched}
         )
         # No coordinate carries the guards of a broadcast axis, yet nothing was stored where they fail.
         shared = set(self.counters[: self.stage.position])
         skipped = {guard for guard in self.result_guards if guard.variables <= shared}
-        broadcasts = [axis for axis in self.stage.tensor.domain.result if axis.is_broadcast]
+        broadcasts = [axis for axis in self.tensor.domain.result if axis.is_broadcast]
         if any(self.at[axis].position.variables - shared for axis in broadcasts):
             skipped |= reader.all_guards
-        return place._replace(guards=place.guards | skipped)
+        return address._replace(guards=address.guards | skipped)
 
-    def _matched_axes(self, reader: Stage) -> Mapping[IterDomain, IterDomain]:
-        index_map: IndexMap = next(index_map for stage, index_map in self.stage.readers if stage is reader)
-        return self.stage.match(reader, index_map, self.stage.position)[1]
-
-    def _place(self, result: Sequence[Coordinate], pieces: Mapping[IterDomain, Coordinate]) -> Place:
+    def _address(self, result: Sequence[Coordinate], pieces: Mapping[IterDomain, Coordinate]) -> Address:
         found = []
         for axis, size in zip(self.buffer_axes, self.buffer_shape):
             if axis in self._windows:
                 result_axis, start = self._windows[axis]
                 position, guards = result[result_axis]
                 found.append(Coordinate(position % size if axis is self.rolling else position - start, guards))
-            elif axis in self.stage.tensor.result:
-                found.append(result[self.stage.tensor.result.index(axis)])
+            elif axis in self.tensor.result:
+                found.append(result[self.tensor.result.index(axis)])
             else:
                 found.append(pieces[axis])
-        place = place_in_box(found, self.buffer_shape)
-        return place._replace(guards=place.guards.union(*(coordinate.guards for coordinate in result)))
+        address = address_in_box(found, self.buffer_shape)
+        return address._replace(guards=address.guards | guards_of(result))
+
+
+class WrapPoint(NamedTuple):
+    guard: Index
+    before: Index  # the index in the lanes where the guard holds
+    after: Index
+
+
+def wrap_point_of(index: Index) -> WrapPoint | None:
+    """Where a vector passes the end of a rolled axis or a reshaped row. Two masked loads then replace a gather."""
+    if index.lanes == 1:
+        return None
+    wraps = {atom for atom in index.atoms() if isinstance(atom, Compound) and _is_discontinuous(atom)}
+    if len(wraps) != 1:
+        return None
+    (wrap,) = wraps
+    if isinstance(wrap, Indicator):
+        guard, before, after = wrap.guard, Index.of(1), Index.of(0)
+    else:
+        lane = next(variable for variable in wrap.variables if isinstance(variable, Lane))
+        if wrap.left.slope(lane) != 1 or wrap.right.value < lane.count:
+            return None
+        before = wrap.left.substitute({lane: 0}) // wrap.right
+        guard, after = (before + 1) * wrap.right - wrap.left, before + 1
+    return WrapPoint(guard, *(index.rewritten({wrap: side}.get) for side in (before, after)))  # type: ignore[arg-type]
+
+
+def _is_discontinuous(atom: Compound) -> bool:
+    """Whether the atom itself, and nothing inside it, keeps an index from growing evenly along the lanes."""
+    if lanes_of(atom.variables) == 1 or not (isinstance(atom, Indicator) or atom.operator == "//"):
+        return False
+    inner = (atom.guard if isinstance(atom, Indicator) else atom.left).atoms()
+    return not any(isinstance(other, Compound) and lanes_of(other.variables) > 1 for other in inner)

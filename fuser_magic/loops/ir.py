@@ -20,7 +20,7 @@ Mask: TypeAlias = tuple[Index, ...]
 Block: TypeAlias = list["Statement"]
 
 ALARM = 1
-"""The status bit that `Watch` sets. Bit `n + 1` stands for the kernel's fault `n`."""
+"""The status bit that `CheckFinite` sets. Bit `n + 1` stands for the kernel's fault `n`."""
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class Value:
     lanes: int
     name: str = field(default="", kw_only=True)  # the user's, if any
     origin: Origin | None = field(default=None, kw_only=True)  # None for arithmetic that the user did not write
-    valid: Mask = field(default=(), kw_only=True)  # the other lanes hold rubbish
+    valid: Mask = field(default=(), kw_only=True)  # the other lanes are undefined
     # In a float sum: a term with its masked lanes cleared, the addition of one, or the finished total.
     part_in_sum: Literal["term", "step", "total"] | None = field(default=None, kw_only=True)
 
@@ -156,8 +156,8 @@ class When:
 
 
 @dataclass(eq=False)
-class Watch:
-    """Raises the alarm if the value is not finite. It may also raise it for values near overflow."""
+class CheckFinite:
+    """The fast variant's only check: sets `ALARM` if the value is not finite, and may if it is near overflow."""
 
     value: Value
 
@@ -170,7 +170,7 @@ class Flag:
     fault: int
 
 
-Statement: TypeAlias = Value | Store | For | When | Watch | Flag | Barrier
+Statement: TypeAlias = Value | Store | For | When | CheckFinite | Flag | Barrier
 
 
 class Fault(NamedTuple):

@@ -1,31 +1,34 @@
-"""Writes out a nest of scheduled stages as loop IR. Every index, guard and buffer size comes from the domains."""
+"""Writes a nest of scheduled stages as loop IR. Every index, guard and buffer size comes from the domains.
+
+Before: for i0: compute y[I8:vector]
+After:  for i0: y[8*i0 + lane8] = exp(x[8*i0 + lane8]) if n - 8*i0 - lane8 > 0
+"""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 
 from fuser_magic.domains import Parallel
-from fuser_magic.graph.nodes import Node, Part, Scalar
+from fuser_magic.graph.nodes import Node, Scalar, array_of
 from fuser_magic.loops.accumulators import Accumulator
-from fuser_magic.loops.bounds import Cuts, LoopRange, Stretch
 from fuser_magic.loops.emitter import Emitter
 from fuser_magic.loops.expressions import Expression
-from fuser_magic.loops.indexing import Indexing, Place, Point, place_in_array
-from fuser_magic.loops.ir import BEGIN, END, Buffer, Kernel, Phase, Value
-from fuser_magic.loops.phases import in_phases
-from fuser_magic.loops.pruning import without_unread_scratch
+from fuser_magic.loops.indexing import Address, Indexing, Point, address_in_array
+from fuser_magic.loops.ir import BEGIN, END, Block, Buffer, For, IndexedLoad, Kernel, Load, Phase, Store, Value
+from fuser_magic.loops.partitioning import LoopRange, Partition, Partitions
 from fuser_magic.schedule.core.nesting import Nest, SharedLoop
 from fuser_magic.schedule.core.stages import Stage
 from fuser_magic.schedule.core.tensor import Tensor
-from fuser_magic.symbolic import ONE, ZERO, Index, Variable, indicator, product
+from fuser_magic.symbolic import ONE, ZERO, Index, Variable, indicator, minimum, product
 
 
 def lower(nest: Nest, peel_below: float = float("inf")) -> Kernel:
     """Loops whose bodies cost less than `peel_below` get a separate masked tail; the others are masked throughout."""
-    return without_unread_scratch(_Lowering(nest, peel_below).kernel())
+    return _without_unread_scratch(_Lowering(nest, peel_below).kernel())
 
 
 class _Lowering:
@@ -47,12 +50,12 @@ class _Lowering:
         points = {stage: product(axis.extent for axis in stage.tensor.axes).value for stage in nest.stages}
         most = max(points.values(), default=0)
         self.busiest = {stage for stage in points if points[stage] * 4 > most and not stage.tensor.combines_partials}
-        self.in_rare_stretch = False
+        self.in_edge = False
         self.tasks = ONE  # of the phase that is being written
 
     def kernel(self) -> Kernel:
         phases = []
-        for tasks, overlap, items in in_phases(self.nest):
+        for tasks, overlap, items in _phases(self.nest):
             self.emitter, self.tasks = Emitter(), tasks
             self._items(items)
             phases.append(Phase(tasks, self.emitter.block, overlap))
@@ -64,16 +67,15 @@ class _Lowering:
     def _name_counters(self, items: Iterable[SharedLoop | Stage], numbers: itertools.count[int]) -> None:
         for loop in items:
             if isinstance(loop, SharedLoop):
-                counter = Variable(f"i{next(numbers)}", loop.stages[0].size(loop.stages[0].loops[loop.depth]))
+                counter = Variable(f"i{next(numbers)}", loop.size)
                 for stage in loop.stages:
                     self.counters[stage].append(counter)
                 self._name_counters(loop.body, numbers)
 
     def _buffer_for(self, stage: Stage) -> Buffer:
-        size = product(self.indexing[stage].buffer_shape)
-        if self.indexing[stage].is_tile:
-            return Buffer(stage.tensor.name, stage.tensor.node.dtype, "tile", size)
-        return Buffer(stage.tensor.name, stage.tensor.node.dtype, "private" if stage.position else "shared", size)
+        name, dtype, size = stage.tensor.name, stage.tensor.node.dtype, product(self.indexing[stage].buffer_shape)
+        is_tile = self.indexing[stage].is_tile
+        return Buffer(name, dtype, "tile" if is_tile else "private" if stage.position else "shared", size)
 
     def _items(self, items: Sequence[SharedLoop | Stage]) -> None:
         for item in items:
@@ -121,51 +123,50 @@ class _Lowering:
                 with emitter.unrolled(counter, value):
                     body()
             return
-        whole = Stretch(ZERO, size)
+        whole = Partition(ZERO, size)
         if parallel.divides_tasks:
-            whole = Stretch(BEGIN.index, END.index + size - self.tasks)
+            whole = Partition(BEGIN.index, END.index + size - self.tasks)
         elif axis is self.indexing[stage].rolling:
             later = emitter.resolve(indicator(self.counters[stage][stage.position - 1].index))
-            whole = Stretch(later * (size - 1), size)
+            whole = Partition(later * (size - 1), size)
         unrolled = {
             inner
             for member in stages
             for inner, inner_axis in zip(self.counters[member], member.loops)
             if member.parallel_type(inner_axis) is Parallel.UNROLL
         }
-        may_peel = may_peel and not self.in_rare_stretch
+        may_peel = may_peel and not self.in_edge
         in_any_order = may_peel and not any(member.rolls and member.position == depth + 1 for member in stages)
         choices = [c for member in stages for c in self.expressions[member].choices] if in_any_order else []
         peel = may_peel and self._is_worth_peeling(stages)
-        self._stretches(
-            counter, LoopRange(emitter, counter, unrolled).cut(whole, guards, choices, peel), parallel, body
-        )
+        parts = LoopRange(emitter, counter, unrolled).partition(whole, guards, choices, peel)
+        self._partitions(counter, parts, parallel, body)
 
     def _is_worth_peeling(self, stages: Sequence[Stage]) -> bool:
-        """A second copy of the body takes time to compile. It pays only for cheap work on the largest arrays."""
+        """Peeling compiles a second copy of the body, which pays only for cheap work on the largest arrays."""
         cost = sum(self.expressions[stage].cost * stage.unrolled_copies for stage in stages)
         return cost < self.peel_below and not self.busiest.isdisjoint(stages)
 
-    def _stretches(self, counter: Variable, cuts: Cuts, parallel: Parallel, body: Callable[[], None]) -> None:
-        """The gaps between clean stretches share one copy of the body, which tests everything."""
-        for stretch in cuts.clean:
-            with self.emitter.loop(counter, stretch.start, stretch.stop, parallel, stretch.proven):
+    def _partitions(self, counter: Variable, parts: Partitions, parallel: Parallel, body: Callable[[], None]) -> None:
+        """The edge partitions share one copy of the body, which tests everything."""
+        for part in parts.steady:
+            with self.emitter.loop(counter, part.start, part.stop, parallel, part.proven):
                 body()
-        if not cuts.gaps:
+        if not parts.edges:
             return
-        was_rare, self.in_rare_stretch = self.in_rare_stretch, True
+        was_rare, self.in_edge = self.in_edge, True
         with contextlib.ExitStack() as loops:
-            start, stop, proven = cuts.gaps[0]
-            if len(cuts.gaps) > 1:
-                gap = Variable(f"{counter}_gap", Index.of(len(cuts.gaps)))
-                loops.enter_context(self.emitter.loop(gap, ZERO, gap.extent, Parallel.SERIAL, ()))
-                for number, (earlier, later) in enumerate(itertools.pairwise(cuts.gaps)):
-                    is_past = indicator(gap.index - number)
+            start, stop, proven = parts.edges[0]
+            if len(parts.edges) > 1:
+                edge = Variable(f"{counter}_edge", Index.of(len(parts.edges)))
+                loops.enter_context(self.emitter.loop(edge, ZERO, edge.extent, Parallel.SERIAL, ()))
+                for number, (earlier, later) in enumerate(itertools.pairwise(parts.edges)):
+                    is_past = indicator(edge.index - number)
                     start += is_past * (later.start - earlier.start)
                     stop += is_past * (later.stop - earlier.stop)
             loops.enter_context(self.emitter.loop(counter, start, stop, parallel, proven))
             body()
-        self.in_rare_stretch = was_rare
+        self.in_edge = was_rare
 
     def _compute(self, stage: Stage) -> None:
         indexing, accumulator = self.indexing[stage], self.accumulators.get(stage)
@@ -187,26 +188,71 @@ class _Lowering:
         self._write(stage, self.accumulators[stage].total(self.emitter))
 
     def _write(self, stage: Stage, value: Value) -> None:
-        indexing, tensor = self.indexing[stage], stage.tensor
+        indexing = self.indexing[stage]
         if stage in self.buffers:
-            self.emitter.store(self.buffers[stage], indexing.own_place, value)
+            self.emitter.store(self.buffers[stage], indexing.address_in_buffer, value)
         else:
-            self.emitter.store(self.arrays[tensor], indexing.place_in_result, value)
+            self.emitter.store(self.arrays[stage.tensor], indexing.address_in_result, value)
 
-    def _locate(self, reader: Stage, tensor: Tensor, point: Point) -> tuple[Buffer, Place]:
+    def _locate(self, reader: Stage, tensor: Tensor, point: Point) -> tuple[Buffer, Address]:
         if (stage := self.stage_of.get(tensor)) in self.buffers:
-            return self.buffers[stage], self.indexing[stage].place_read_by(self.indexing[reader], point)
-        return self.arrays[tensor], place_in_array(point, tensor.strides or ())
+            return self.buffers[stage], self.indexing[stage].address_read_by(self.indexing[reader], point)
+        return self.arrays[tensor], address_in_array(point, tensor.strides or ())
 
 
 def _arguments(tensors: Iterable[Tensor]) -> dict[Tensor, Buffer]:
-    """The parts of a join all go to one array."""
+    """The parts of a concat all go to one array."""
     by_node: dict[Node, Buffer] = {}
     found = {}
     for tensor in tensors:
         if tensor.strides is not None:
-            node = tensor.node.whole if isinstance(tensor.node, Part) else tensor.node
+            node = array_of(tensor.node)
             name = tensor.schedule.group.names.get(node, (tensor.name,))[0]
             buffer = Buffer(name, node.dtype, "output" if tensor.is_output else "input", node=node)
             found[tensor] = by_node.setdefault(node, buffer)
     return found
+
+
+def _without_unread_scratch(kernel: Kernel) -> Kernel:
+    """Dead store elimination, for buffers whose values were all forwarded to their readers."""
+    read = {statement.buffer for statement in kernel.statements() if isinstance(statement, Load | IndexedLoad)}
+    unread = set(kernel.scratch) - read
+    phases = [replace(phase, body=_without_stores(phase.body, unread)) for phase in kernel.phases]
+    return replace(kernel, scratch=[buffer for buffer in kernel.scratch if buffer in read], phases=phases)
+
+
+def _without_stores(block: Block, buffers: Container[Buffer]) -> Block:
+    return [
+        replace(statement, body=_without_stores(statement.body, buffers)) if isinstance(statement, For) else statement
+        for statement in block
+        if not (isinstance(statement, Store) and statement.buffer in buffers)
+    ]
+
+
+def _phases(nest: Nest) -> Iterator[tuple[Index, int, list[SharedLoop | Stage]]]:
+    """Divides the outermost loops into phases, and yields the tasks, the overlap and the items of each.
+
+    Sections merged by rows share a phase, with a task for each row of the shortest. A longer section overlaps the next
+    call's tasks by its extra rows, so no thread waits for another. Two may store such a row, with the same bits.
+    """
+    by_rows = {stage for space in nest.schedule.group.sections if space.rows is not None for stage in space.dims}
+
+    def goes_by_rows(loop: SharedLoop) -> bool:
+        return all(stage.tensor.node in by_rows and stage.loops[0] is stage.tensor.axes[0] for stage in loop.stages)
+
+    def share_a_phase(earlier: SharedLoop | None, later: SharedLoop | None) -> bool:
+        return goes_by_rows(earlier) and goes_by_rows(later) if earlier and later else earlier is later
+
+    phases: list[list[SharedLoop | Stage]] = []
+    for item in nest.body:
+        if not (phases and share_a_phase(_threaded(phases[-1][-1]), _threaded(item))):
+            phases.append([])
+        phases[-1].append(item)
+    for items in phases:
+        counts = [loop.size for item in items if (loop := _threaded(item))] or [ONE]
+        tasks = reduce(minimum, counts)
+        yield tasks, max(count.value for count in counts) - tasks.value, items
+
+
+def _threaded(item: SharedLoop | Stage) -> SharedLoop | None:
+    return item if isinstance(item, SharedLoop) and item.parallel.divides_tasks else None

@@ -15,12 +15,13 @@ from fuser_magic.frontend.trace.devices import launches_saved
 from fuser_magic.frontend.trace.dry_arrays import meta_like
 from fuser_magic.frontend.trace.effects import Action
 from fuser_magic.frontend.trace.foreign import Foreign
-from fuser_magic.frontend.trace.gain import estimate_fused, estimate_unfused
+from fuser_magic.frontend.trace.gain import estimate_unfused
 from fuser_magic.frontend.trace.places import UNBOUND, Place, Places
 from fuser_magic.frontend.trace.region import Ending, Estimate, Region
 from fuser_magic.frontend.trace.repetition import recurrence_of
 from fuser_magic.frontend.trace.storage import as_real, interleaved
 from fuser_magic.frontend.trace.values import Array, Bound, Existing, Method, Transient, Value, leaves
+from fuser_magic.fusion.costs import estimate_fused
 from fuser_magic.graph.coverage import computed_whole
 from fuser_magic.graph.nodes import (
     Constant,

@@ -1,4 +1,8 @@
-"""Carries a schedule from reference tensors through the group, one neighbour at a time."""
+"""Transform propagation, as in nvFuser: replays the loops of reference tensors on the rest of the group.
+
+Before: y[I/4, 4, J], computed from t[I, J]
+After:  t[I/4, 4, J]
+"""
 
 from __future__ import annotations
 
@@ -8,9 +12,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from fuser_magic.domains import IterDomain, Parallel, Replayed, consumer_as_producer, producer_as_consumer
+from fuser_magic.domains import IterDomain, Parallel, consumer_as_producer, producer_as_consumer
 from fuser_magic.graph.nodes import Elementwise
-from fuser_magic.schedule.core.record import ScheduleStep
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.tensor import Tensor
 
@@ -23,10 +26,10 @@ _Edge: TypeAlias = tuple[Tensor, dict[IterDomain, IterDomain], bool]  # neighbou
 class Propagator:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self.settled: set[Tensor] = set()  # the tensors that have their loops
+        self.scheduled: set[Tensor] = set()  # the tensors that have their loops
         self._edges = _edges(schedule)
 
-    def spread(
+    def propagate(
         self, references: Sequence[Tensor], accepts: Callable[[Tensor, Origins], bool] = lambda tensor, origins: True
     ) -> None:
         """Replays along the paths that keep most of a reference's axes.
@@ -34,14 +37,14 @@ class Propagator:
         A path through a reduction forgets the reduced axes, so softmax's sum must learn its loops from its
         operand, and not from the consumer of the total.
         """
-        self.settled.update(references)
+        self.scheduled.update(references)
         order = itertools.count()
         frontier: list[tuple[int, bool, int, Tensor, _Edge, Origins]] = []
 
         def offer(tensor: Tensor, origins: Origins) -> None:
             for edge in self._edges[tensor]:
                 neighbour, axis_map, is_producer = edge
-                if neighbour not in self.settled:
+                if neighbour not in self.scheduled:
                     kept = {axis_map[axis]: origin for axis, origin in origins.items() if axis in axis_map}
                     if kept := {axis: origin for axis, origin in kept.items() if not axis.is_broadcast}:
                         heapq.heappush(frontier, (-len(kept), not is_producer, next(order), tensor, edge, kept))
@@ -50,8 +53,8 @@ class Propagator:
             offer(reference, {axis: axis for axis in (*reference.axes, *reference.result)})
         while frontier:
             *_, target, (tensor, axis_map, is_producer), origins = heapq.heappop(frontier)
-            if tensor not in self.settled and accepts(tensor, origins):
-                self.settled.add(tensor)
+            if tensor not in self.scheduled and accepts(tensor, origins):
+                self.scheduled.add(tensor)
                 _replay(tensor, target, axis_map, is_producer)
                 offer(tensor, origins)
 
@@ -60,9 +63,8 @@ def _replay(tensor: Tensor, target: Tensor, axis_map: Mapping[IterDomain, IterDo
     replay = producer_as_consumer if is_producer else consumer_as_producer
     replayed = replay(tensor.domain, target.domain, None, axis_map)
     parallel = dict(_parallel_types(target, replayed.axis_map, replayed.domain.loop))
-    replayed = Replayed(replace(replayed.domain, parallel=parallel), *replayed[1:])
-    tensor.schedule.record.append(ScheduleStep.of_replay(tensor, replay.__name__.replace("_", " "), target, replayed))
-    tensor.domain = replayed.domain
+    replayed = replayed._replace(domain=replace(replayed.domain, parallel=parallel))
+    tensor.adopt(replayed, target, replay.__name__.replace("_", " "))
 
 
 def _parallel_types(

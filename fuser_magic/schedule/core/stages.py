@@ -1,4 +1,4 @@
-"""Stages: the tensors that get loops and storage. All others are inlined into the stages that use them."""
+"""The loops, storage and readers of each tensor that fusion or a transform has marked as a stage."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fuser_magic.domains import IterDomain, Merge, Parallel
-from fuser_magic.graph.index_maps import AxisIndex, IndexMap, compose
+from fuser_magic.graph.index_maps import IndexMap, compose, identity_map
 from fuser_magic.graph.nodes import Write
 from fuser_magic.schedule.core.schedule import Schedule
 from fuser_magic.schedule.core.tensor import Tensor
@@ -16,7 +16,7 @@ from fuser_magic.symbolic import Index
 
 
 class Halo(NamedTuple):
-    """Readers reach from `low` to `high` beyond their own position along an axis, so `window` is widened."""
+    """Readers use offsets from `low` to `high` along an axis, so `window` is widened."""
 
     low: int
     high: int
@@ -28,15 +28,15 @@ class Stage:
     tensor: Tensor
     readers: list[tuple[Stage, IndexMap]]
     inlined: list[Tensor] = field(default_factory=list)  # consumers first, down to what it loads
-    loops: list[IterDomain] = field(default_factory=list)  # outermost first; the vector axis is apart
+    loops: list[IterDomain] = field(default_factory=list)  # outermost first; without the vector axis
     lane: IterDomain | None = None
-    threads: list[IterDomain] = field(default_factory=list)  # those of a GPU block are apart too; x comes last
+    threads: list[IterDomain] = field(default_factory=list)  # the axes of a GPU block, x last
     shareable: int = 0  # how many leading loops it may share with other stages
-    position: int = 0  # how many it shares with all its readers; its buffer holds one pass of the rest
-    waits_for: list[tuple[Stage, IndexMap | None]] = field(default_factory=list)  # readers of what it overwrites
+    position: int = 0  # the loops shared with all readers; the buffer holds one pass of the rest
+    runs_after: list[tuple[Stage, IndexMap | None]] = field(default_factory=list)  # readers of what it overwrites
     has_compute_at: bool = False  # compute_at fixed the position
     rolls: bool = False  # store_at lets the buffer outlive the innermost shared loop
-    extents: dict[IterDomain, Index] = field(default_factory=dict)  # as the loops run, which a host may dictate
+    extents: dict[IterDomain, Index] = field(default_factory=dict)  # as the loops run, which compute_at may change
     widening: dict[IterDomain, int] = field(default_factory=dict)
     halos: dict[IterDomain, Halo] = field(default_factory=dict)
 
@@ -52,7 +52,7 @@ class Stage:
 
     @property
     def first_reduction(self) -> int:
-        """The depth at which its accumulators live."""
+        """The depth of the accumulators."""
         return next((depth for depth, axis in enumerate(self.loops) if axis.is_reduction), len(self.loops))
 
     @property
@@ -73,11 +73,11 @@ class Stage:
     def match(
         self, reader: Stage, index_map: IndexMap, most: int | None = None
     ) -> tuple[int, dict[IterDomain, IterDomain]]:
-        """How many leading loops mean the same here and in `reader`, and which of its axes ours then are."""
-        linked = {
-            axis: reader.tensor.axes[axis_index.axis]
-            for axis, axis_index in zip(self.tensor.result, index_map)
-            if axis_index and axis_index.step == 1 and (axis_index.whole or self.has_compute_at)
+        """How many leading loops match those of `reader`, and the map from our axes to its."""
+        mapped = {
+            axis: reader.tensor.axes[entry.axis]
+            for axis, entry in zip(self.tensor.result, index_map)
+            if entry and entry.step == 1 and (entry.whole or self.has_compute_at)
         }
         pairs: dict[IterDomain, IterDomain] = {}
 
@@ -87,7 +87,7 @@ class Stage:
             our_step = None if ours in self.tensor.result else ours.definition
             their_step = None if theirs in reader.tensor.axes else theirs.definition
             if not (our_step and their_step):
-                alike = not (our_step or their_step) and (ours.is_broadcast or linked.get(ours) is theirs)
+                alike = not (our_step or their_step) and (ours.is_broadcast or mapped.get(ours) is theirs)
                 return alike and self.extents.get(ours, ours.extent) == reader.extents.get(theirs, theirs.extent)
             if not our_step.does_the_same_as(their_step):
                 return False
@@ -118,7 +118,7 @@ class Stage:
             sides = {theirs: reader.parallel_type(theirs) for theirs in reader.threads}
             if not all(axis in pairs and sides.get(pairs[axis]) is self.parallel_type(axis) for axis in owning):
                 return True
-            if any(axis_index and not axis_index.whole for axis_index in index_map):
+            if any(entry and not entry.whole for entry in index_map):
                 return True
         return False
 
@@ -131,38 +131,23 @@ class Stage:
         return axis
 
 
-def find_stages(schedule: Schedule) -> list[Stage]:
-    """The stages, producers first, with their loops as their own domains give them."""
+def collect_stages(schedule: Schedule) -> list[Stage]:
+    """A `Stage` for each tensor that is marked as one, producers first, with its readers and its loops."""
     uses: dict[Tensor, dict[tuple[Stage, IndexMap], None]] = {tensor: {} for tensor in schedule.tensors}
     stages = []
     for tensor in reversed(schedule.tensors):
         readers = list(uses[tensor])
         for reader in dict.fromkeys(reader for reader, _ in readers):
             reader.inlined.append(tensor)
-        needs_loops = tensor.is_output or tensor.is_reduction or tensor.has_own_loops
-        if not tensor.is_source and (needs_loops or _is_needed_again(tensor, readers)):
+        if tensor.is_stage:
             stages.append(Stage(tensor, readers))
             stages[-1].take_loops()
-            readers = [(stages[-1], tuple(map(AxisIndex, range(len(tensor.axes)))))]
+            readers = [(stages[-1], identity_map(len(tensor.axes)))]
         for operand, index_map in tensor.operands:
             uses[operand].update(((reader, compose(outer, index_map)), None) for reader, outer in readers)
     for stage in stages:
         if isinstance(write := stage.tensor.node, Write):
-            for array in write.clobbers:
-                reads = uses[schedule.by_node[array]] if array in schedule.by_node else ()
-                stage.waits_for += [
-                    (r, index_map if array is write.replaces else None) for r, index_map in reads if r is not stage
-                ]
+            for array in filter(schedule.by_node.__contains__, write.clobbers):
+                reads = uses[schedule.by_node[array]]
+                stage.runs_after += [(r, m if array is write.replaces else None) for r, m in reads if r is not stage]
     return stages[::-1]
-
-
-def _is_needed_again(tensor: Tensor, readers: list[tuple[Stage, IndexMap]]) -> bool:
-    """Whether it is read once more after a reduction over one of its axes, which makes it a persistent buffer."""
-    if not tensor.may_persist or not tensor.operands or len(readers) < 2:
-        return False
-    stages = {reader for reader, _ in readers}
-    return any(
-        any(axis_index and reader.tensor.axes[axis_index.axis].is_reduction for axis_index in index_map)
-        and reader.downstream & stages
-        for reader, index_map in readers
-    )

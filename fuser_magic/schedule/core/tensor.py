@@ -3,21 +3,40 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from fuser_magic.domains import IterDomain, Parallel, TensorDomain, producer_as_consumer
+from fuser_magic.domains import IterDomain, Parallel, Replayed, TensorDomain, producer_as_consumer
 from fuser_magic.errors import ScheduleError
-from fuser_magic.graph.index_maps import AxisIndex, IndexMap, compose
-from fuser_magic.graph.nodes import Node, View
+from fuser_magic.fusion.groups import Group
+from fuser_magic.graph.index_maps import AxisIndex, IndexMap, compose, identity_map
+from fuser_magic.graph.nodes import Node
 from fuser_magic.schedule.core.record import ScheduleStep
 from fuser_magic.symbolic import ZERO, Index
 
-if TYPE_CHECKING:
-    from fuser_magic.schedule.core.schedule import Schedule
+
+class TensorTable:
+    """What the tensors of one group share. `Schedule` fills it, and transforms add to it."""
+
+    def __init__(self, group: Group) -> None:
+        self.group = group
+        self.tensors: list[Tensor] = []  # producers first
+        self.by_node: dict[Node, Tensor] = {}
+        self.record: list[ScheduleStep] = []
+        self._taken = {name for names in group.names.values() for name in names}
+        self._unnamed: Counter[str] = Counter()
+
+    def unused_name(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._unnamed[stem] += 1
+            name = f"{stem}{self._unnamed[stem] + 1}"
+        self._taken.add(name)
+        return name
 
 
-class Anchor(NamedTuple):
+class LoopLevel(NamedTuple):
     """A place in a consumer's loop nest: inside its first `position` loops."""
 
     consumer: Tensor
@@ -27,7 +46,7 @@ class Anchor(NamedTuple):
 class Tensor:
     """Transforms change the tensor and return it, so that they chain."""
 
-    def __init__(self, schedule: Schedule, node: Node, name: str, domain: TensorDomain) -> None:
+    def __init__(self, schedule: TensorTable, node: Node, name: str, domain: TensorDomain) -> None:
         self.schedule = schedule
         self.node = node
         self.name = name
@@ -35,15 +54,14 @@ class Tensor:
         self.axes = domain.logical  # the axes that its definition is written in
         self.result = domain.result  # the axes that its consumers index
         self.operands: list[tuple[Tensor, IndexMap]] = []
-        self.starts: Sequence[Index] = ()  # of a view along each axis, of a join's pieces, or a roll's shift
-        self.strides: Sequence[Index] | None = None  # if it lives in one of the kernel's arguments
+        self.starts: Sequence[Index] = ()  # of a view along each axis, of a concat's pieces, or a roll's shift
+        self.strides: Sequence[Index] | None = None  # if the tensor is an argument of the kernel
         self.offset = ZERO  # of its first element there
         self.is_source = False  # the kernel only reads it
         self.transformed = False
-        self.has_own_loops = False  # otherwise it is computed wherever it is used
-        self.may_persist = not isinstance(node, View)  # rather than be computed again after a reduction
-        self.computed_at: Anchor | None = None
-        self.stored_at: Anchor | None = None
+        self.is_stage = False  # otherwise it is inlined
+        self.computed_at: LoopLevel | None = None
+        self.stored_at: LoopLevel | None = None
 
     def __repr__(self) -> str:
         return f"{self.name}{self.domain}"
@@ -58,7 +76,7 @@ class Tensor:
 
     @property
     def combines_partials(self) -> bool:
-        """Whether it is a later level of an rfactor."""
+        """Whether the tensor reduces the results of an rfactor."""
         return any(operand.node is self.node for operand, _ in self.operands)
 
     def split(self, axis: int, factor: int, inner: bool = True) -> Tensor:
@@ -87,46 +105,56 @@ class Tensor:
     def rfactor(self, axes: Sequence[int]) -> Tensor:
         """Returns the new first stage, which reduces `axes`. This tensor then reduces the rest."""
         before, action = self.domain, f"rfactor({list(axes)})"
-        with self._blamed():
+        with self._named_in_errors():
             first, self.domain = self.domain.rfactor(axes)
         partial = Tensor(self.schedule, self.node, self.schedule.unused_name(f"{self.name}_rf"), first)
         partial.axes, partial.operands = first.root, self.operands
         self.axes, self.result = self.domain.logical, self.domain.result
-        self.operands = [(partial, tuple(None if a.is_broadcast else AxisIndex(n) for n, a in enumerate(self.axes)))]
-        self.transformed = partial.transformed = True
+        self.set_operand(partial)
+        self.transformed = partial.transformed = partial.is_stage = True
         self.schedule.tensors.insert(self.schedule.tensors.index(self), partial)
         self.schedule.record += [ScheduleStep(t.name, action, before, t.domain) for t in (partial, self)]
         return partial
 
     def compute_at(self, consumer: Tensor, position: int) -> Tensor:
         """Shares the first `position` loops of `consumer`, and keeps only what those iterations need."""
-        self.computed_at = anchor = self._anchor("compute_at", consumer, position)
+        self.computed_at = level = self._level("compute_at", consumer, position)
         index_map = consumer.index_map_to(self) or ()
         axis_map = consumer.axis_map(self, index_map)
-        replayed = producer_as_consumer(self.domain, consumer.domain, anchor.position, axis_map)
-        action = f"compute_at({consumer.name}, {anchor.position})"
-        self.schedule.record.append(ScheduleStep.of_replay(self, action, consumer, replayed))
-        self.domain, self.has_own_loops, consumer.has_own_loops = replayed.domain, True, True
+        replayed = producer_as_consumer(self.domain, consumer.domain, level.position, axis_map)
+        self.adopt(replayed, consumer, f"compute_at({consumer.name}, {level.position})")
+        self.is_stage = consumer.is_stage = True
         return self
 
     def store_at(self, consumer: Tensor, position: int) -> Tensor:
-        """Keeps the storage inside only the first `position` loops, so that rows computed earlier are reused."""
-        self.stored_at, self.has_own_loops = self._anchor("store_at", consumer, position), True
+        """Keeps the storage inside only the first `position` loops, which makes a rolling buffer."""
+        self.stored_at, self.is_stage = self._level("store_at", consumer, position), True
         action = f"store_at({consumer.name}, {self.stored_at.position})"
         self.schedule.record.append(ScheduleStep(self.name, action, self.domain, self.domain))
         return self
 
+    def adopt(self, replayed: Replayed, target: Tensor, action: str) -> None:
+        """Takes the domain that a replay of `target` made."""
+        domain, position, axis_map, events = replayed
+        step = ScheduleStep(
+            self.name, action, self.domain, domain, target.name, target.domain, position, events, axis_map
+        )
+        self.schedule.record.append(step)
+        self.domain = domain
+
+    def set_operand(self, producer: Tensor) -> None:
+        """Makes `producer`, which has the same axes, the only operand."""
+        self.operands = [(producer, tuple(None if a.is_broadcast else AxisIndex(n) for n, a in enumerate(self.axes)))]
+
     def axis_map(self, producer: Tensor, index_map: IndexMap) -> dict[IterDomain, IterDomain]:
-        """Our axes that run in step with axes of `producer`, perhaps shifted."""
+        """From our axes to the axes of `producer` that they index with step 1."""
         return {
-            self.axes[axis_index.axis]: axis
-            for axis, axis_index in zip(producer.result, index_map)
-            if axis_index and axis_index.step == 1
+            self.axes[entry.axis]: axis for axis, entry in zip(producer.result, index_map) if entry and entry.step == 1
         }
 
     def index_map_to(self, producer: Tensor) -> IndexMap | None:
-        """How we read `producer`, along the first path that leads to it."""
-        paths: dict[Tensor, IndexMap] = {self: tuple(map(AxisIndex, range(len(self.axes))))}
+        """The index map of `producer`, along the first path that leads to it."""
+        paths: dict[Tensor, IndexMap] = {self: identity_map(len(self.axes))}
         for tensor in reversed(self.schedule.tensors):
             for operand, index_map in tensor.operands if tensor in paths else ():
                 composed = compose(paths[tensor], index_map)
@@ -136,8 +164,8 @@ class Tensor:
                 paths.setdefault(operand, tuple(by_axis.get(axis) for axis in operand.axes))
         return None
 
-    def _anchor(self, verb: str, consumer: Tensor, position: int) -> Anchor:
-        with self._blamed():
+    def _level(self, verb: str, consumer: Tensor, position: int) -> LoopLevel:
+        with self._named_in_errors():
             if not isinstance(consumer, Tensor) or consumer.index_map_to(self) is None:
                 users = [t.name for t in self.schedule.tensors if t.index_map_to(self) is not None]
                 given = getattr(consumer, "name", repr(consumer))
@@ -145,18 +173,18 @@ class Tensor:
             rank = len(consumer.domain.loop)
             if not (isinstance(position, int) and -rank - 1 <= position <= rank):
                 raise ScheduleError(f"{verb} position {position} is out of range for {consumer}: it takes 0 to {rank}")
-        return Anchor(consumer, position % (rank + 1))
+        return LoopLevel(consumer, position % (rank + 1))
 
     def _transform(self, action: str, change: Callable[[], TensorDomain]) -> Tensor:
         before = self.domain
-        with self._blamed():
+        with self._named_in_errors():
             self.domain = change()
-        self.transformed = self.has_own_loops = True
+        self.transformed = self.is_stage = True
         self.schedule.record.append(ScheduleStep(self.name, action, before, self.domain))
         return self
 
     @contextlib.contextmanager
-    def _blamed(self) -> Iterator[None]:
+    def _named_in_errors(self) -> Iterator[None]:
         if not (self.operands or self.is_output):
             computed = ", ".join(tensor.name for tensor in self.schedule.tensors if tensor.operands)
             raise ScheduleError(f"`{self.name}` is an input, and has no loops to schedule; these have: {computed}")
