@@ -165,14 +165,14 @@ def _call(function, args, kwargs):
 
 
 def _on_device(function):
-    def twin(*args, **kwargs):
+    def wrapper(*args, **kwargs):
         return _call(function, args, kwargs)
 
-    twin.__name__, twin.__module__ = function.__name__, "cupy"
-    twin.__code__ = twin.__code__.replace(co_filename=np.__file__)  # a library's, which capture does not enter
+    wrapper.__name__, wrapper.__module__ = function.__name__, "cupy"
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=np.__file__)  # a library's, which capture does not enter
     for method in ("outer", "reduce") if isinstance(function, np.ufunc) else ():
-        setattr(twin, method, _on_device(getattr(function, method)))
-    return twin
+        setattr(wrapper, method, _on_device(getattr(function, method)))
+    return wrapper
 
 
 class Device:
@@ -207,7 +207,7 @@ class Event:
         state.waits += 1
 
 
-def _twin_module(name, numpys):
+def _wrapped_module(name, numpys):
     module = sys.modules[name] = types.ModuleType(name)
     for key, value in vars(numpys).items():
         if not key.startswith("_"):
@@ -217,8 +217,8 @@ def _twin_module(name, numpys):
 
 
 def install():
-    cupy = _twin_module("cupy", np)
-    cupy.linalg, cupy.ndarray = _twin_module("cupy.linalg", np.linalg), ndarray
+    cupy = _wrapped_module("cupy", np)
+    cupy.linalg, cupy.ndarray = _wrapped_module("cupy.linalg", np.linalg), ndarray
     cupy.get_default_memory_pool = lambda: SimpleNamespace(total_bytes=lambda: 1)
     cupy.cuda = SimpleNamespace(
         **{thing.__name__: thing for thing in (alloc, Device, Module, Event)},

@@ -12,7 +12,7 @@ Index3 threadIdx, blockIdx;
 namespace {
 
 enum class State { ready, at_shuffle, at_barrier, done };
-struct Thread { void* resume[5]; bool is_started; State state; unsigned long long sent, received; int gap; };
+struct Thread { void* resume[5]; bool is_started; State state; unsigned long long sent, received; int delta; };
 struct Access { long long block, thread, address, bytes, is_store; };
 constexpr int WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 1 << 17;
 
@@ -64,8 +64,8 @@ extern "C" { long long shuffles; }
 
 void __syncthreads() { pause(State::at_barrier); }
 
-unsigned long long exchange_in_warp(unsigned long long bits, int gap) {
-    threads[current].sent = bits, threads[current].gap = gap;
+unsigned long long exchange_in_warp(unsigned long long bits, int delta) {
+    threads[current].sent = bits, threads[current].delta = delta;
     pause(State::at_shuffle);
     return threads[current].received;
 }
@@ -77,8 +77,8 @@ extern "C" const char* launch(decltype(kernel) entry, void** given, const int* g
     for (int block = grid - 1; block >= 0; --block) {
         blockIdx = {unsigned(block), 0, 0};
         do {
-            for (int turn = 0; turn < warps; ++turn) {
-                const int first = WARP * (block % 2 ? warps - 1 - turn : turn), last = std::min(first + WARP, total);
+            for (int visit = 0; visit < warps; ++visit) {
+                const int first = WARP * (block % 2 ? warps - 1 - visit : visit), last = std::min(first + WARP, total);
                 for (;;) {
                     for (current = first; current < last; ++current) {
                         threadIdx = {unsigned(current % x), unsigned(current / x % y), unsigned(current / x / y)};
@@ -87,7 +87,7 @@ extern "C" const char* launch(decltype(kernel) entry, void** given, const int* g
                     const int shuffling = count(first, last, State::at_shuffle);
                     if (!shuffling) break;
                     if (shuffling < WARP) return "a shuffle is not reached by a whole warp";
-                    for (int t = first; t < last; ++t) threads[t].received = threads[t ^ threads[t].gap].sent;
+                    for (int t = first; t < last; ++t) threads[t].received = threads[t ^ threads[t].delta].sent;
                     ++shuffles;
                 }
             }

@@ -8,15 +8,15 @@
 struct Index3 { unsigned x, y, z; };
 extern Index3 threadIdx, blockIdx;
 void __syncthreads();
-unsigned long long exchange_in_warp(unsigned long long bits, int gap);
+unsigned long long exchange_in_warp(unsigned long long bits, int delta);
 
 template <typename To, typename From> To same_bits(From from) {
     To to = {};
     __builtin_memcpy(&to, &from, sizeof(to) < sizeof(from) ? sizeof(to) : sizeof(from));
     return to;
 }
-template <typename T> T __shfl_xor_sync(unsigned, T value, int gap) {
-    return same_bits<T>(exchange_in_warp(same_bits<unsigned long long>(value), gap));
+template <typename T> T __shfl_xor_sync(unsigned, T value, int delta) {
+    return same_bits<T>(exchange_in_warp(same_bits<unsigned long long>(value), delta));
 }
 #define __uint_as_float same_bits<float>
 #define __longlong_as_double same_bits<double>

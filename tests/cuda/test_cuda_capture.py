@@ -80,7 +80,7 @@ def test_an_element_is_a_view_and_results_are_in_c_order():
 
 
 @emulated
-def test_one_plan_serves_aligned_and_misaligned_arrays():
+def test_one_compiled_region_serves_aligned_and_misaligned_arrays():
     with cupy_notebook() as notebook:
         for start in 0, 1, 2:
             notebook.run(f"v = x.ravel()[{start}:][:5000]")

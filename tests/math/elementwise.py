@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from fuser_magic.backends.cpu import jit
-from fuser_magic.backends.cpu.builder import Module, Value, type_name
+from fuser_magic.backends.cpu.builder import Module, Register, type_name
 from fuser_magic.backends.cpu.target import host
 
 INDEX = np.dtype(np.int64)
@@ -44,7 +44,7 @@ def source(emit, dtypes, lanes, target):
         text = f"load {type_name(stored(dtype), lanes)}, {address(array, stored(dtype), step)}"
         return function.value(text, stored(dtype), lanes).convert(dtype)
 
-    with function.count(function.constant(0, INDEX), Value(function, "%count", INDEX, 1)) as step:
+    with function.count(function.constant(0, INDEX), Register(function, "%count", INDEX, 1)) as step:
         result = emit(*(load(array, dtype, step) for array, dtype in zip(inputs, dtypes)))
         output = result.convert(stored(result.dtype))
         function.emit(f"store {output}, {address('%out', output.dtype, step)}")

@@ -1,18 +1,18 @@
-"""The arguments of a compiled kernel: an array of 64-bit words."""
+"""A kernel's calling convention: it takes a frame of 64-bit words, and returns a word of status bits."""
 
 from __future__ import annotations
 
 from typing import NamedTuple, TypeAlias
 
 from fuser_magic.graph.nodes import Scalar, Shape
-from fuser_magic.loops.ir import Buffer, Kernel
+from fuser_magic.loops.ir import ALARM, Buffer, Kernel
 from fuser_magic.symbolic import Size
 
 _LARGEST_ON_STACK = 2048  # bytes
 
 
 class Limit(NamedTuple):
-    """How far a buffer reaches from its first element, in elements: down to its lowest, or just past its highest."""
+    """A bound of a buffer, in elements from its first: its lowest element, or one past its highest."""
 
     buffer: Buffer
     upper: bool
@@ -30,6 +30,10 @@ def frame_layout(kernel: Kernel) -> list[FrameWord]:
     buffers = [*kernel.arrays, *(buffer for buffer in kernel.scratch if not count_on_stack(buffer))]
     limits = [Limit(buffer, upper) for buffer in kernel.arrays for upper in (False, True)]
     return [*buffers, *limits, *kernel.scalars, *kernel.sizes()]
+
+
+def status_bit(fault: int) -> int:
+    return ALARM << (fault + 1)
 
 
 def count_on_stack(buffer: Buffer) -> int:

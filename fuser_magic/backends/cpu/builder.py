@@ -1,4 +1,4 @@
-"""Writes LLVM IR as text. Values overload Python's operators, so that vector code reads as arithmetic.
+"""Writes LLVM IR as text. Registers overload Python's operators, so that vector code reads as arithmetic.
 
 Pointers are written with their pointee (`float*`), the one spelling that every supported LLVM parses.
 """
@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 from fuser_magic.backends.cpu.target import Target
 
 DType: TypeAlias = np.dtype[Any]
-Operand: TypeAlias = "Value | float"
+Operand: TypeAlias = "Register | float"
 
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
 _FLOAT_TYPES = {2: "half", 4: "float", 8: "double"}
@@ -46,8 +46,10 @@ def _literal(number: float, dtype: DType) -> str:
     return f"0x{int(np.float64(rounded).view(np.uint64)):016X}"
 
 
-def _operator(floating: str, signed: str, unsigned: str, *, flip: bool = False) -> Callable[[Value, Operand], Value]:
-    def apply(self: Value, other: Operand) -> Value:
+def _operator(
+    floating: str, signed: str, unsigned: str, *, flip: bool = False
+) -> Callable[[Register, Operand], Register]:
+    def apply(self: Register, other: Operand) -> Register:
         opcode = {"f": floating, "i": signed}.get(self.dtype.kind, unsigned)
         left, right = (self.like(other), self) if flip else (self, self.like(other))
         assert opcode and left.type == right.type, f"{left.type} {floating or signed} {right.type}"
@@ -58,8 +60,8 @@ def _operator(floating: str, signed: str, unsigned: str, *, flip: bool = False) 
 
 
 @dataclass(eq=False, slots=True)
-class Value:
-    """A scalar or vector in a register. The dtype carries the signedness that LLVM's types lack."""
+class Register:
+    """An SSA value or a constant, scalar or vector. The dtype carries the signedness that LLVM's types lack."""
 
     function: Function
     name: str
@@ -84,12 +86,11 @@ class Value:
     equals = _operator("fcmp oeq", "icmp eq", "icmp eq")
     differs = _operator("fcmp une", "icmp ne", "icmp ne")
     truncated_quotient = _operator("", "sdiv", "udiv")
-    truncated_remainder = _operator("", "srem", "urem")
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> Register:
         return self.function.value(f"fneg {self}", self.dtype, self.lanes) if self.dtype.kind == "f" else 0 - self
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> Register:
         return self ^ (1 if self.dtype.kind == "b" else -1)
 
     def __bool__(self) -> bool:
@@ -108,19 +109,19 @@ class Value:
         scalar = f"{'f' if self.dtype.kind == 'f' else 'i'}{_bits(self.dtype)}"
         return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
 
-    def like(self, other: Operand) -> Value:
-        return other if isinstance(other, Value) else self.function.constant(other, self.dtype, self.lanes)
+    def like(self, other: Operand) -> Register:
+        return other if isinstance(other, Register) else self.function.constant(other, self.dtype, self.lanes)
 
-    def intrinsic(self, name: str, *others: Operand) -> Value:
+    def intrinsic(self, name: str, *others: Operand) -> Register:
         """Calls `llvm.<name>`, whose operands and result all have this value's type."""
         operands = [self, *map(self.like, others)]
         return self.function.call(f"llvm.{name}.{self.mangled}", operands, self.dtype, self.lanes)
 
-    def view(self, dtype: DTypeLike) -> Value:
+    def view(self, dtype: DTypeLike) -> Register:
         """The same bits as another dtype of the same size."""
         return self._cast("bitcast", np.dtype(dtype))
 
-    def convert(self, dtype: DTypeLike) -> Value:
+    def convert(self, dtype: DTypeLike) -> Register:
         """LLVM's plain numeric conversion: a float that does not fit an integer gives poison."""
         source, result = self.dtype, np.dtype(dtype)
         if result.kind == "b":
@@ -135,43 +136,43 @@ class Value:
             opcode = "trunc" if _bits(result) < _bits(source) else "sext" if source.kind == "i" else "zext"
         return self._cast(opcode, result)
 
-    def _cast(self, opcode: str, dtype: DType) -> Value:
+    def _cast(self, opcode: str, dtype: DType) -> Register:
         result = type_name(dtype, self.lanes)
         if result == self.type:
-            return Value(self.function, self.name, dtype, self.lanes)
+            return Register(self.function, self.name, dtype, self.lanes)
         return self.function.value(f"{opcode} {self} to {result}", dtype, self.lanes)
 
-    def select(self, if_true: Operand, if_false: Operand) -> Value:
-        model = if_true if isinstance(if_true, Value) else if_false
-        assert isinstance(model, Value), "one side must give the type"
+    def select(self, if_true: Operand, if_false: Operand) -> Register:
+        model = if_true if isinstance(if_true, Register) else if_false
+        assert isinstance(model, Register), "one side must give the type"
         text = f"select {self}, {model.like(if_true)}, {model.like(if_false)}"
         return self.function.value(text, model.dtype, model.lanes)
 
-    def opaque(self) -> Value:
+    def opaque(self) -> Register:
         """The same integer, by way of an empty instruction that LLVM cannot see through."""
         return self.function.value(f'call {self.type} asm "", "=r,0"({self}) nounwind readnone', self.dtype)
 
-    def any(self) -> Value:
+    def any(self) -> Register:
         if self.lanes == 1:
             return self
         return self.function.call(f"llvm.vector.reduce.or.{self.mangled}", [self], self.dtype, 1)
 
-    def all(self) -> Value:
+    def all(self) -> Register:
         return ~(~self).any()
 
-    def splat(self, lanes: int) -> Value:
+    def splat(self, lanes: int) -> Register:
         return self if lanes == self.lanes else self.shuffle([0] * lanes)
 
-    def shuffle(self, view_map: Sequence[int], second: Value | None = None) -> Value:
-        """Picks lanes from this value followed by `second`."""
+    def shuffle(self, indices: Sequence[int], second: Register | None = None) -> Register:
+        """Selects lanes from this value followed by `second`."""
         first = self._as_vector()
         other = second._as_vector() if second is not None else first
-        if len(view_map) == 1:
-            text = f"extractelement {first if view_map[0] < self.lanes else other}, i32 {view_map[0] % self.lanes}"
+        if len(indices) == 1:
+            text = f"extractelement {first if indices[0] < self.lanes else other}, i32 {indices[0] % self.lanes}"
         else:
-            order = f"<i32 {', i32 '.join(map(str, view_map))}>" if any(view_map) else "zeroinitializer"
-            text = f"shufflevector {first}, {other}, <{len(view_map)} x i32> {order}"
-        return self.function.value(text, self.dtype, len(view_map))
+            order = f"<i32 {', i32 '.join(map(str, indices))}>" if any(indices) else "zeroinitializer"
+            text = f"shufflevector {first}, {other}, <{len(indices)} x i32> {order}"
+        return self.function.value(text, self.dtype, len(indices))
 
     def _as_vector(self) -> str:
         if self.lanes > 1:
@@ -185,7 +186,7 @@ class Module:
         self.target = target
         self.functions: list[Function] = []
         self.globals: dict[str, str] = {}  # declarations and constant tables, by symbol
-        self.results: dict[str, Value] = {}  # of the functions that are called apart
+        self.results: dict[str, Register] = {}  # of the outlined functions
 
     def function(self, signature: str) -> Function:
         self.functions.append(Function(self, signature))
@@ -222,43 +223,45 @@ class Function:
         self.emit(f"{name} = {instruction}")
         return name
 
-    def value(self, instruction: str, dtype: DType, lanes: int = 1) -> Value:
-        return Value(self, self.assign(instruction), dtype, lanes)
+    def value(self, instruction: str, dtype: DType, lanes: int = 1) -> Register:
+        return Register(self, self.assign(instruction), dtype, lanes)
 
-    def constant(self, number: float, dtype: DTypeLike, lanes: int = 1) -> Value:
+    def constant(self, number: float, dtype: DTypeLike, lanes: int = 1) -> Register:
         dtype = np.dtype(dtype)
         literal = _literal(number, dtype)
         if lanes > 1 and not literal.strip("0xH"):
             literal = "zeroinitializer"
         elif lanes > 1:
             literal = f"<{', '.join([f'{type_name(dtype)} {literal}'] * lanes)}>"
-        return Value(self, literal, dtype, lanes)
+        return Register(self, literal, dtype, lanes)
 
-    def constants(self, numbers: Sequence[float], dtype: DTypeLike) -> Value:
+    def constants(self, numbers: Sequence[float], dtype: DTypeLike) -> Register:
         dtype = np.dtype(dtype)
         elements = ", ".join(f"{type_name(dtype)} {_literal(number, dtype)}" for number in numbers)
-        return Value(self, f"<{elements}>", dtype, len(numbers))
+        return Register(self, f"<{elements}>", dtype, len(numbers))
 
-    def parameter(self, name: str) -> Value:
-        return Value(self, f"%{name}", INDEX, 1)
+    def parameter(self, name: str) -> Register:
+        return Register(self, f"%{name}", INDEX, 1)
 
-    def call(self, symbol: str, operands: Sequence[Value | str], dtype: DType, lanes: int = 1) -> Value:
+    def call(self, symbol: str, operands: Sequence[Register | str], dtype: DType, lanes: int = 1) -> Register:
         return self.value(self._declared_call(type_name(dtype, lanes), symbol, operands), dtype, lanes)
 
-    def call_void(self, symbol: str, *operands: Value | str) -> None:
+    def call_void(self, symbol: str, *operands: Register | str) -> None:
         self.emit(self._declared_call("void", symbol, operands))
 
-    def _declared_call(self, result: str, symbol: str, operands: Sequence[Value | str]) -> str:
+    def _declared_call(self, result: str, symbol: str, operands: Sequence[Register | str]) -> str:
         """An operand given as text is a type and then a name."""
-        types = (v.type if isinstance(v, Value) else v.rpartition(" ")[0] for v in operands)
+        types = (v.type if isinstance(v, Register) else v.rpartition(" ")[0] for v in operands)
         self.module.globals.setdefault(symbol, f"declare {result} @{symbol}({', '.join(types)})")
         return f"call {result} @{symbol}({', '.join(map(str, operands))})"
 
-    def call_apart(self, symbol: str, compute: Callable[[list[Value]], Value], operands: Sequence[Value]) -> Value:
-        """Calls a function that computes this, which the module defines once however often it is called."""
+    def call_outlined(
+        self, symbol: str, compute: Callable[[list[Register]], Register], operands: Sequence[Register]
+    ) -> Register:
+        """Calls `compute` as an outlined function, which the module defines once."""
         if symbol not in self.module.results:
             callee = Function(self.module, "")
-            parameters = [Value(callee, f"%p{n}", v.dtype, v.lanes) for n, v in enumerate(operands)]
+            parameters = [Register(callee, f"%p{n}", v.dtype, v.lanes) for n, v in enumerate(operands)]
             result = self.module.results[symbol] = compute(parameters)
             callee.emit(f"ret {result}")
             callee._signature = f"internal {result.type} @{symbol}({', '.join(map(str, parameters))}) noinline"
@@ -280,13 +283,13 @@ class Function:
         self._lines.append(f"{label}:")
         self.block = label
 
-    def variable(self, initial: Value) -> Variable:
-        variable = Variable(self.alloca(initial.type), initial)
+    def variable(self, initial: Register) -> StackSlot:
+        variable = StackSlot(self.alloca(initial.type), initial)
         variable.set(initial)
         return variable
 
     @contextmanager
-    def when(self, condition: Value, *, rare: bool = False) -> Iterator[None]:
+    def when(self, condition: Register, *, rare: bool = False) -> Iterator[None]:
         """Runs the enclosed code only if the scalar `condition` holds."""
         then, after = self.fresh("then"), self.fresh("after")
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rare else ""
@@ -296,7 +299,7 @@ class Function:
         self.emit(f"br label %{after}")
         self.start_block(after)
 
-    def either(self, condition: Value, usually: Callable[[], object], otherwise: Callable[[], object]) -> None:
+    def either(self, condition: Register, usually: Callable[[], object], otherwise: Callable[[], object]) -> None:
         """Runs `usually` if the scalar `condition` holds, and else `otherwise`."""
         then, other, after = self.fresh("then"), self.fresh("else"), self.fresh("after")
         self.emit(f'br {condition}, label %{then}, label %{other}, !prof !{{!"branch_weights", i32 30, i32 1}}')
@@ -307,7 +310,7 @@ class Function:
         self.start_block(after)
 
     @contextmanager
-    def loop_while(self, condition: Callable[[], Value], stem: str = "loop") -> Iterator[None]:
+    def loop_while(self, condition: Callable[[], Register], stem: str = "loop") -> Iterator[None]:
         head, body, after = self.fresh(stem), self.fresh(f"{stem}.body"), self.fresh(f"{stem}.end")
         self.emit(f"br label %{head}")
         self.start_block(head)
@@ -318,8 +321,8 @@ class Function:
         self.start_block(after)
 
     @contextmanager
-    def count(self, start: Value, stop: Operand, stem: str = "loop") -> Iterator[Value]:
-        """Written with its test at the bottom, as LLVM would otherwise have to rewrite it."""
+    def count(self, start: Register, stop: Operand, stem: str = "loop") -> Iterator[Register]:
+        """A counted loop, emitted already rotated (its test at the bottom) to save LLVM that work."""
         counter, body, after = self.variable(start), self.fresh(stem), self.fresh(f"{stem}.end")
         self.emit(f"br {start < stop}, label %{body}, label %{after}")
         self.start_block(body)
@@ -330,15 +333,15 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Variable:
-    """A mutable slot, which LLVM turns back into registers."""
+class StackSlot:
+    """A mutable variable: an `alloca`, which LLVM's SROA promotes to registers."""
 
     pointer: str
-    model: Value
+    model: Register
 
-    def get(self) -> Value:
+    def get(self) -> Register:
         model = self.model
         return model.function.value(f"load {model.type}, {model.type}* {self.pointer}", model.dtype, model.lanes)
 
-    def set(self, value: Value) -> None:
+    def set(self, value: Register) -> None:
         value.function.emit(f"store {value}, {value.type}* {self.pointer}")

@@ -13,15 +13,15 @@ from functools import partial, reduce
 import numpy as np
 
 from fuser_magic.backends.cpu import operations
-from fuser_magic.backends.cpu.arguments import FrameWord, Limit, count_on_stack, frame_layout
-from fuser_magic.backends.cpu.builder import INDEX, DType, Module, Value, Variable
-from fuser_magic.backends.cpu.bundles import Access, find_bundles
-from fuser_magic.backends.cpu.diagnosis import answer, status_bit, tabulate
+from fuser_magic.backends.cpu.arguments import FrameWord, Limit, count_on_stack, frame_layout, status_bit
+from fuser_magic.backends.cpu.builder import INDEX, DType, Module, Register, StackSlot
+from fuser_magic.backends.cpu.checks import run_checks, tabulate
 from fuser_magic.backends.cpu.indices import Indices
+from fuser_magic.backends.cpu.interleaved import Access, find_groups
 from fuser_magic.backends.cpu.math import FUNCTIONS
 from fuser_magic.backends.cpu.math.arithmetic import muladd
 from fuser_magic.backends.cpu.math.division import Prepared, prepare
-from fuser_magic.backends.cpu.memory import Allocation, Memory, from_stored, stored_dtype
+from fuser_magic.backends.cpu.memory import Allocation, MemoryEmitter, from_stored, stored_dtype
 from fuser_magic.backends.cpu.pointers import Pointer
 from fuser_magic.backends.cpu.polling import poll, polled_loops
 from fuser_magic.backends.cpu.target import Target
@@ -30,7 +30,7 @@ from fuser_magic.loops import ir
 from fuser_magic.symbolic import Size
 
 _FEW_ACCESSES = 8
-_MOST_INLINED, _WORTH_A_CALL = 16, 16  # more copies of a function that costs so much become calls
+_MOST_INLINED, _WORTH_A_CALL = 16, 16  # a primitive this costly is outlined if it has more uses than this
 _DIVISIONS = ("floor_divide", "remainder", "fmod")
 
 
@@ -42,27 +42,27 @@ def generate(kernel: ir.Kernel, target: Target, *, fast_math: bool = False) -> s
     module, layout = Module(target), frame_layout(kernel)
     for number, phase in enumerate(kernel.phases):
         periods = polled_loops(phase, target.vector_bytes)
-        _Phase(module, phase_symbol(number), kernel, layout, fast_math).finish(phase.body, periods)
+        _PhaseEmitter(module, phase_symbol(number), kernel, layout, fast_math).finish(phase.body, periods)
     return str(module)
 
 
 def _is_tight(body: ir.Block) -> bool:
-    """Whether the loop gains from a running pointer for each address. Finding those can take LLVM half its time."""
+    """Whether the loop gains from strength reduction of its addresses, which can take half of LLVM's time."""
     accesses = [statement for statement in body if isinstance(statement, ir.Load | ir.Store)]
     is_plain = not any(isinstance(statement, ir.For) for statement in body) and not any(a.mask for a in accesses)
     return is_plain and len(accesses) <= _FEW_ACCESSES
 
 
-class _Phase:
+class _PhaseEmitter:
     def __init__(self, module: Module, symbol: str, kernel: ir.Kernel, layout: list[FrameWord], fast: bool) -> None:
         self.function = module.function(f"i64 @{symbol}(i64* %frame, i64 %begin, i64 %end, i64 %workspace, i64 %poll)")
         self.fast_math = fast
         self.indices = Indices(self.function)
-        self.values: dict[ir.Value, Value] = {}
+        self.values: dict[ir.Value, Register] = {}
         self.prepared: dict[ir.Value, Prepared] = {}
         self.copies: Counter[str] = Counter()
         self.status = self.function.variable(self.function.constant(0, INDEX))
-        self.alarms: dict[tuple[DType, int], Variable] = {}  # each is NaN once it has seen a value that is not finite
+        self.non_finite: dict[tuple[DType, int], StackSlot] = {}  # accumulators that infinity or NaN makes NaN
         frame = Pointer(self.function, "%frame", INDEX)
         self.words = {entry: (frame + position).load() for position, entry in enumerate(layout)}
         for entry, word in self.words.items():
@@ -70,9 +70,9 @@ class _Phase:
                 self.indices.define(entry, word)
         self.indices.define(ir.BEGIN, self.function.parameter("begin"))
         self.indices.define(ir.END, self.function.parameter("end"))
-        self.memory = Memory(self.indices, {b: self._region(b) for b in (*kernel.arrays, *kernel.scratch)})
+        self.memory = MemoryEmitter(self.indices, {b: self._allocation(b) for b in (*kernel.arrays, *kernel.scratch)})
 
-    def _region(self, buffer: ir.Buffer) -> Allocation:
+    def _allocation(self, buffer: ir.Buffer) -> Allocation:
         dtype, workspace = stored_dtype(buffer.dtype), self.function.parameter("workspace")
         if count := count_on_stack(buffer):
             origin = Pointer.on_stack(self.function, dtype, count)
@@ -87,28 +87,27 @@ class _Phase:
     def finish(self, body: ir.Block, periods: Mapping[ir.For, int]) -> None:
         self.periods = periods
         self.copies.update(value.op for value in ir.walk(body) if isinstance(value, ir.Apply))
-        for watch in ir.walk(body):
-            if isinstance(watch, ir.Watch) and (kind := (watch.value.dtype, watch.value.lanes)) not in self.alarms:
-                self.alarms[kind] = self.function.variable(self.function.constant(0, *kind))
+        for kind in dict.fromkeys((s.value.dtype, s.value.lanes) for s in ir.walk(body) if isinstance(s, ir.Watch)):
+            self.non_finite[kind] = self.function.variable(self.function.constant(0, *kind))
         self._block(body)
-        for alarm in self.alarms.values():
-            self._raise(alarm.get().differs(0), ir.ALARM)
+        for accumulator in self.non_finite.values():
+            self._raise(accumulator.get().differs(0), ir.ALARM)
         self.function.emit(f"ret {self.status.get()}")
 
-    def _raise(self, condition: Value, bit: int) -> None:
+    def _raise(self, condition: Register, bit: int) -> None:
         status = self.status.get()
         self.status.set(status | condition.any().select(status.like(bit), 0))
 
     def _block(self, block: ir.Block) -> None:
-        bundles = find_bundles(block)
-        watched: dict[tuple[DType, int], list[Value]] = {}
+        groups = find_groups(block)
+        tested: dict[tuple[DType, int], list[Register]] = {}
         with self.indices.scope():
             for statement in block:
                 match statement:
                     case ir.Load() | ir.Store():
-                        self._access(statement, bundles.get(statement, [statement]))
+                        self._access(statement, groups.get(statement, [statement]))
                     case ir.Number() | ir.Holds():
-                        pass  # made where they are used
+                        pass  # these are rematerialised at each use
                     case ir.Value():
                         self.values[statement] = self._evaluate(statement)
                     case ir.For(variable, start, stop, body):
@@ -122,16 +121,16 @@ class _Phase:
                         with self.function.when(self._operand(condition).any(), rare=True), self.indices.scope():
                             self._rare_block(body)
                     case ir.Watch(value):
-                        watched.setdefault((value.dtype, value.lanes), []).append(self._operand(value))
+                        tested.setdefault((value.dtype, value.lanes), []).append(self._operand(value))
                     case ir.Flag(condition, fault):
                         self._raise(self._operand(condition), status_bit(fault))
                     case _:
                         raise NotImplementedError(statement)
-        for kind, values in watched.items():  # zero times infinity or NaN is NaN
-            self.alarms[kind].set(muladd(reduce(operator.add, values), 0, self.alarms[kind].get()))
+        for kind, values in tested.items():  # zero times infinity or NaN is NaN
+            self.non_finite[kind].set(muladd(reduce(operator.add, values), 0, self.non_finite[kind].get()))
 
     def _prepare_divisors(self, body: ir.Block) -> None:
-        """For the divisions in a loop's own body whose divisors are scalars that it does not change."""
+        """Hoists out of a loop the work on each invariant scalar divisor."""
         for division in body:
             if isinstance(division, ir.Apply) and division.op in _DIVISIONS:
                 divisor = division.operands[1]
@@ -142,26 +141,26 @@ class _Phase:
         rest, tables = tabulate(block)
         self._block(rest)
         if tables:
-            self.status.set(answer(self.function, tables, self._operand) | self.status.get())
+            self.status.set(run_checks(self.function, tables, self._operand) | self.status.get())
 
-    def _access(self, access: Access, bundle: list[Access]) -> None:
-        by_offset = sorted(bundle, key=lambda member: member.index.offset)
-        if isinstance(access, ir.Store) and access is bundle[-1]:
+    def _access(self, access: Access, group: list[Access]) -> None:
+        by_offset = sorted(group, key=lambda member: member.index.offset)
+        if isinstance(access, ir.Store) and access is group[-1]:
             values = [self._operand(store.value) for store in by_offset if isinstance(store, ir.Store)]
             self.memory.store(by_offset, [value.convert(stored_dtype(value.dtype)) for value in values])
-        elif isinstance(access, ir.Load) and access is bundle[0]:
+        elif isinstance(access, ir.Load) and access is group[0]:
             for load, value in zip(by_offset, self.memory.load(by_offset)):
                 assert isinstance(load, ir.Load)
                 self.values[load] = from_stored(value, load.dtype)
 
-    def _operand(self, value: ir.Value, lanes: int = 0) -> Value:
+    def _operand(self, value: ir.Value, lanes: int = 0) -> Register:
         lanes = lanes or value.lanes
         if isinstance(value, ir.Number):
             number = value.value.view(np.uint16) if value.dtype == np.float16 else value.value
             return self.function.constant(number.item(), number.dtype, lanes)
         return (self.indices.holds(value.mask) if isinstance(value, ir.Holds) else self.values[value]).splat(lanes)
 
-    def _evaluate(self, value: ir.Value) -> Value:
+    def _evaluate(self, value: ir.Value) -> Register:
         match value:
             case ir.Argument():
                 dtype = stored_dtype(value.dtype)
@@ -170,14 +169,14 @@ class _Phase:
                 return self.indices.value(value.index)
             case ir.IndexedLoad():
                 offset, in_range = self._operand(value.offset), self._operand(value.in_range)
-                return from_stored(self.memory.look_up(value, offset, in_range), value.dtype)
+                return from_stored(self.memory.indexed_load(value, offset, in_range), value.dtype)
             case ir.Fold():
                 return operations.fold(value.op, self._operand(value.operands[0], value.count), value.dtype)
             case ir.Apply():
                 return self._apply(value)
         raise NotImplementedError(value)
 
-    def _apply(self, value: ir.Apply) -> Value:
+    def _apply(self, value: ir.Apply) -> Register:
         op, last = value.op, value.operands[-1]
         operands = [self._operand(operand, value.lanes) for operand in value.operands]
         if value in self.prepared:
@@ -188,5 +187,5 @@ class _Phase:
             op, operands[1] = "multiply", (1 / self._operand(last)).splat(value.lanes)
         compute = partial(operations.apply, op, source=last.dtype, result=value.dtype, relaxed=relaxed)
         if self.copies[op] > _MOST_INLINED and PRIMITIVES[op].cost >= _WORTH_A_CALL and op not in _DIVISIONS:
-            return self.function.call_apart(f"{op}.{last.dtype.name}.{value.lanes}", compute, operands)
+            return self.function.call_outlined(f"{op}.{last.dtype.name}.{value.lanes}", compute, operands)
         return compute(operands)

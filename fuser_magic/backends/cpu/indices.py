@@ -1,4 +1,4 @@
-"""Evaluates symbolic indices and masks. What grows by a fixed step from lane to lane needs only scalar arithmetic."""
+"""Evaluates symbolic indices and masks. An index that is affine in the lane needs only scalar arithmetic."""
 
 from __future__ import annotations
 
@@ -9,25 +9,11 @@ from functools import reduce
 
 import numpy as np
 
-from fuser_magic.backends.cpu.builder import INDEX, Function, Value
+from fuser_magic.backends.cpu.builder import INDEX, Function, Register
 from fuser_magic.backends.cpu.math.division import floor_divide
+from fuser_magic.backends.lanes import in_lane, lane_slope
 from fuser_magic.loops.ir import Mask
-from fuser_magic.symbolic import ZERO, Atom, Compound, Index, Lane
-
-
-def lane_of(index: Index) -> Lane | None:
-    return next((variable for variable in index.variables if isinstance(variable, Lane)), None)
-
-
-def lane_slope(index: Index) -> Index | None:
-    """The step from one lane to the next, or None if it varies."""
-    lane = lane_of(index)
-    return index.slope(lane) if lane else ZERO
-
-
-def in_lane(index: Index, position: int) -> Index:
-    lane = lane_of(index)
-    return index.substitute({lane: position}) if lane else index
+from fuser_magic.symbolic import Atom, Compound, Index, Lane
 
 
 def fixed_offsets(index: Index) -> list[int] | None:
@@ -41,20 +27,20 @@ def fixed_offsets(index: Index) -> list[int] | None:
 class Indices:
     def __init__(self, function: Function) -> None:
         self.function = function
-        self._known: dict[Index | Atom | tuple[Mask, str], Value] = {}
+        self._known: dict[Index | Atom | tuple[Mask, str], Register] = {}
         self._depths: dict[Atom, int] = {}  # greater for the counters of inner loops
 
-    def define(self, atom: Atom, value: Value) -> None:
+    def define(self, atom: Atom, value: Register) -> None:
         self._known[atom], self._depths[atom] = value, len(self._known)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """Forgets on leaving what was computed inside, for code that may not run."""
+        """Scopes common subexpressions: a value computed in a branch or a loop is not reused after it."""
         outer, self._known = self._known, dict(self._known)
         yield
         self._known = outer
 
-    def value(self, index: Index) -> Value:
+    def value(self, index: Index) -> Register:
         """A vector if the index depends on the lane."""
         if index.constant is not None:
             return self.function.constant(index.constant, INDEX)
@@ -62,7 +48,7 @@ class Indices:
             self._known[index] = self._sum(index)
         return self._known[index]
 
-    def _sum(self, index: Index) -> Value:
+    def _sum(self, index: Index) -> Register:
         if index.offset:
             return self.value(index - index.offset) + index.offset
         # Terms of outer loops come first, so that LLVM can move their sum out of the inner ones.
@@ -75,7 +61,7 @@ class Indices:
         terms = [product for *_, product in sorted(products, key=lambda entry: entry[:2])]
         return reduce(lambda a, b: a.splat(b.lanes) + b, terms)
 
-    def _atom(self, atom: Atom) -> Value:
+    def _atom(self, atom: Atom) -> Register:
         if isinstance(atom, Lane):
             return self.function.constants(range(atom.count), INDEX)
         if atom not in self._known:
@@ -83,7 +69,7 @@ class Indices:
             self._known[atom] = self._compound(atom)
         return self._known[atom]
 
-    def _compound(self, atom: Compound) -> Value:
+    def _compound(self, atom: Compound) -> Register:
         lanes = atom.index.lanes
         left, right = (self._spread(side, lanes) for side in (atom.left, atom.right))
         if atom.operator != "//":
@@ -94,11 +80,11 @@ class Indices:
         flip = left.like(0) if atom.left.bounds[0] >= 0 else left >> 63
         return (left ^ flip).view(np.uint64).truncated_quotient(right.view(np.uint64)).view(INDEX) ^ flip
 
-    def _spread(self, index: Index, lanes: int) -> Value:
+    def _spread(self, index: Index, lanes: int) -> Register:
         constant = index.constant
         return self.value(index).splat(lanes) if constant is None else self.function.constant(constant, INDEX, lanes)
 
-    def holds(self, mask: Mask) -> Value:
+    def holds(self, mask: Mask) -> Register:
         if not mask:
             return self.function.constant(1, bool)
         # Without mask registers, LLVM carries a long vector of bools from block to block one lane at a time.
@@ -108,7 +94,7 @@ class Indices:
             self._known[key] = reduce(operator.and_, (self._positive(guard).splat(lanes) for guard in mask))
         return self._known[key]
 
-    def _positive(self, guard: Index) -> Value:
+    def _positive(self, guard: Index) -> Register:
         slope = lane_slope(guard)
         step = None if slope is None else slope.constant
         if not step or (reach := abs(step) * guard.lanes) >= 1 << 15:
@@ -120,8 +106,8 @@ class Indices:
         limits = self.function.constants([-step * lane for lane in range(guard.lanes)], narrow)
         return first.convert(narrow).splat(guard.lanes) > limits
 
-    def holds_in_every_lane(self, mask: Mask) -> Value:
-        def throughout(guard: Index) -> Value:
+    def holds_in_every_lane(self, mask: Mask) -> Register:
+        def throughout(guard: Index) -> Register:
             slope = lane_slope(guard)
             if slope is None or slope.bounds[0] < 0 < slope.bounds[1]:
                 return self.holds((guard,)).all()

@@ -14,7 +14,7 @@ from fuser_magic.backends.cpu.target import Target
 
 LLVM_VERSION = llvm.llvm_version_info
 
-# The loader adds a table of imports that it has not counted. This makes it reserve a page of data, where that fits.
+# The loader reserves no room for its table of imports. This global makes it reserve a data page, where the table fits.
 _ROOM_FOR_IMPORTS = "@room = global i8 0\n"
 
 _SAMPLE = """

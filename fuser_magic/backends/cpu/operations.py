@@ -9,13 +9,13 @@ from functools import partial
 import numpy as np
 
 from fuser_magic.backends.cpu import math
-from fuser_magic.backends.cpu.builder import BOOL, DType, Value
+from fuser_magic.backends.cpu.builder import BOOL, DType, Register
 from fuser_magic.backends.cpu.math.arithmetic import bits_of, magnitude, sqrt, with_sign_of
 
 _RELAXED = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 
 
-def apply(op: str, operands: Sequence[Value], source: DType, result: DType, *, relaxed: bool = False) -> Value:
+def apply(op: str, operands: Sequence[Register], source: DType, result: DType, *, relaxed: bool = False) -> Register:
     """`source` is the dtype of the operands. `relaxed` lets LLVM contract, reassociate and use reciprocals."""
     if op == "cast":
         return _cast(operands[0], source, result)
@@ -29,8 +29,8 @@ def apply(op: str, operands: Sequence[Value], source: DType, result: DType, *, r
     return (_BY_KIND[source.kind].get(op) or _ANY_KIND[op])(*operands)
 
 
-def fold(op: str, value: Value, dtype: DType) -> Value:
-    """Combines each half of the lanes with the other, down to one."""
+def fold(op: str, value: Register, dtype: DType) -> Register:
+    """A horizontal reduction, as a tree: each step combines the two halves of the lanes."""
     if dtype == BOOL:
         return value.any() if op in ("bitwise_or", "add", "maximum") else value.all()
     odd_ones = []
@@ -44,59 +44,59 @@ def fold(op: str, value: Value, dtype: DType) -> Value:
     return value
 
 
-def _cast(value: Value, source: DType, result: DType) -> Value:
+def _cast(value: Register, source: DType, result: DType) -> Register:
     converted = math.cast(value.view(source), result)
     return bits_of(converted) if result == np.float16 else converted
 
 
-def _is_nan(x: Value) -> Value:
+def _is_nan(x: Register) -> Register:
     return x.differs(x)
 
 
-def _extreme(beats: Callable[[Value, Value], Value], name: str, a: Value, b: Value) -> Value:
-    """NaN wins. It is `b` that is tested, being the constant of a clip or the new term of a reduction."""
+def _extreme(beats: Callable[[Register, Register], Register], name: str, a: Register, b: Register) -> Register:
+    """A minimum or maximum that propagates NaN. `b` is tested, being a clip's constant or a reduction's new term."""
     if a.function.target.is_arm:
         return a.intrinsic(name, b)
-    # The fence keeps the inner choice whole, which x86 has one instruction for.
+    # The fence keeps the inner select intact, so that it becomes x86's one min or max instruction.
     return _is_nan(b).select(b, beats(b, a).select(b, a).intrinsic("arithmetic.fence"))
 
 
-def _extreme_number(beats: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
+def _extreme_number(beats: Callable[[Register, Register], Register], a: Register, b: Register) -> Register:
     return _is_nan(a).select(b, beats(b, a).select(b, a))
 
 
-def _intrinsic(name: str) -> Callable[..., Value]:
+def _intrinsic(name: str) -> Callable[..., Register]:
     return lambda x, *others: x.intrinsic(name, *others)
 
 
-def _always(truth: bool) -> Callable[[Value], Value]:
+def _always(truth: bool) -> Callable[[Register], Register]:
     return lambda x: x.function.constant(truth, BOOL, x.lanes)
 
 
-def _same(x: Value) -> Value:
+def _same(x: Register) -> Register:
     return x
 
 
-def _left_shift(x: Value, count: Value) -> Value:
+def _left_shift(x: Register, count: Register) -> Register:
     """Negative counts act as huge ones."""
     return (bits_of(count) < 8 * x.dtype.itemsize).select(x << count, 0)
 
 
-def _right_shift(x: Value, count: Value) -> Value:
+def _right_shift(x: Register, count: Register) -> Register:
     bits = 8 * x.dtype.itemsize
     if x.dtype.kind == "i":
         return x >> count.intrinsic("umin", bits - 1)
     return (count < bits).select(x >> count, 0)
 
 
-def _multiply_high(a: Value, b: Value) -> Value:
+def _multiply_high(a: Register, b: Register) -> Register:
     """The top half of a product of uint64, from the 32-bit products that vector units have."""
     low = (1 << 32) - 1
     middle = (a >> 32) * (b & low) + ((a & low) * (b & low) >> 32)
     return (a >> 32) * (b >> 32) + (middle >> 32) + (((a & low) * (b >> 32) + (middle & low)) >> 32)
 
 
-_Table = dict[str, Callable[..., Value]]
+_Table = dict[str, Callable[..., Register]]
 
 _ANY_KIND: _Table = {
     **math.FUNCTIONS,
@@ -107,10 +107,10 @@ _ANY_KIND: _Table = {
     "negative": operator.neg,
     "less": operator.lt,
     "less_equal": operator.le,
-    "equal": Value.equals,
-    "not_equal": Value.differs,
-    "where": Value.select,
-    "checked": lambda ok, value: value,  # a flag of its own reports the check
+    "equal": Register.equals,
+    "not_equal": Register.differs,
+    "where": Register.select,
+    "checked": lambda ok, value: value,  # a separate `Flag` reports the failure
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,

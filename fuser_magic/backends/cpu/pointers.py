@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fuser_magic.backends.cpu.builder import INDEX, DType, Function, Operand, Value, type_name
+from fuser_magic.backends.cpu.builder import INDEX, DType, Function, Operand, Register, type_name
 
 
 @dataclass(eq=False, slots=True)
@@ -18,7 +18,7 @@ class Pointer:
     lanes: int = 1  # more than one makes a vector of pointers, which gathers and scatters
 
     @staticmethod
-    def at(address: Value, dtype: DType = INDEX) -> Pointer:
+    def at(address: Register, dtype: DType = INDEX) -> Pointer:
         function = address.function
         return Pointer(function, function.assign(f"inttoptr {address} to {type_name(dtype)}*"), dtype)
 
@@ -38,16 +38,16 @@ class Pointer:
         return f"{scalar if self.lanes == 1 else f'<{self.lanes} x {scalar}>'} {self.name}"
 
     def __add__(self, offset: Operand) -> Pointer:
-        if not isinstance(offset, Value):
+        if not isinstance(offset, Register):
             return self + self.function.constant(offset, INDEX) if offset else self
         name = self.function.assign(f"getelementptr {type_name(self.dtype)}, {self}, {offset}")
         return Pointer(self.function, name, self.dtype, offset.lanes)
 
     @property
-    def address(self) -> Value:
+    def address(self) -> Register:
         return self.function.value(f"ptrtoint {self} to i64", INDEX)
 
-    def load(self, lanes: int = 1, mask: Value | None = None) -> Value:
+    def load(self, lanes: int = 1, mask: Register | None = None) -> Register:
         """Masked lanes are zero."""
         function, zero = self.function, self.function.constant(0, self.dtype, lanes)
         if mask is None and self.lanes == 1:
@@ -55,22 +55,22 @@ class Pointer:
         symbol = self._masked("load" if self.lanes == 1 else "gather", zero)
         return function.call(symbol, [self._to(zero), *self._options(mask), zero], self.dtype, lanes)
 
-    def store(self, value: Value, mask: Value | None = None, *, volatile: bool = False) -> None:
+    def store(self, value: Register, mask: Register | None = None, *, volatile: bool = False) -> None:
         if mask is None and self.lanes == 1:
             self.function.emit(f"store {'volatile ' * volatile}{value}, {self._to(value)}, align 1")
         else:
             symbol = self._masked("store" if self.lanes == 1 else "scatter", value)
             self.function.call_void(symbol, value, self._to(value), *self._options(mask))
 
-    def _to(self, value: Value) -> str:
+    def _to(self, value: Register) -> str:
         if self.lanes == value.lanes:
             return str(self)
         return f"{value.type}* {self.function.assign(f'bitcast {self} to {value.type}*')}"
 
-    def _masked(self, operation: str, value: Value) -> str:
+    def _masked(self, operation: str, value: Register) -> str:
         pointer = f"p0{value.mangled}" if self.lanes == 1 else f"v{self.lanes}p0{replace(value, lanes=1).mangled}"
         return f"llvm.masked.{operation}.{value.mangled}.{pointer}"
 
-    def _options(self, mask: Value | None) -> tuple[Value, Value]:
+    def _options(self, mask: Register | None) -> tuple[Register, Register]:
         constant = self.function.constant
         return constant(1, np.int32), constant(1, bool, self.lanes) if mask is None else mask

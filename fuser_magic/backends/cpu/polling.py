@@ -1,11 +1,11 @@
-"""Lets an interrupt end a task that takes long by itself, as the one task of a schedule with no threaded axis does.
+"""Interrupt polls inside a long task, such as the single task of a schedule with no threaded axis.
 
-The long loops of such a task call the pool now and then, and the phase returns at once if its job is cancelled.
+The task's long loops call the pool periodically, and the phase returns at once if its job is cancelled.
 """
 
 from __future__ import annotations
 
-from fuser_magic.backends.cpu.builder import INDEX, Value
+from fuser_magic.backends.cpu.builder import INDEX, Register
 from fuser_magic.backends.cpu.estimate import nanoseconds_of
 from fuser_magic.backends.cpu.pointers import Pointer
 from fuser_magic.loops import ir
@@ -36,7 +36,7 @@ def polling_key(kernel: ir.Kernel, vector_bytes: int) -> str:
     return str([periods.get(loop) for periods, own in zip(found, loops) for loop in own])
 
 
-def poll(counter: Value, period: int) -> None:
+def poll(counter: Register, period: int) -> None:
     function = counter.function
     with function.when((counter & (period - 1)).equals(0), rare=period > 1):
         record = function.parameter("poll")

@@ -1,4 +1,4 @@
-"""Keeps the threads of a block from racing in the memory that they share.
+"""Barrier insertion, which keeps the threads of a block from racing in the memory that they share.
 
 No loop bound depends on a thread's index, so all the threads of a block reach every statement, and a barrier
 may go anywhere.
@@ -14,7 +14,7 @@ from fuser_magic.graph.nodes import Write
 from fuser_magic.loops.ir import Barrier, Block, Buffer, For, IndexedLoad, Load, Store, walk
 from fuser_magic.symbolic import ONE, Atom, Index, Lane, Thread, Variable
 
-_Access: TypeAlias = Load | IndexedLoad | Store
+MemoryAccess: TypeAlias = Load | IndexedLoad | Store
 
 
 def may_alias(first: Buffer, second: Buffer) -> bool:
@@ -26,15 +26,15 @@ def with_barriers(block: Block, threads: Collection[Thread]) -> Block:
     return _Barriers(threads).placed(block, []) if threads else block
 
 
-def _accesses(block: Block) -> list[_Access]:
-    return [s for s in walk(block) if isinstance(s, Load | IndexedLoad | Store) and s.buffer.role != "private"]
+def _accesses(block: Block) -> list[MemoryAccess]:
+    return [s for s in walk(block) if isinstance(s, MemoryAccess) and s.buffer.role != "private"]
 
 
 class _Barriers:
     def __init__(self, threads: Collection[Thread]) -> None:
         self._threads = threads
 
-    def placed(self, block: Block, pending: list[_Access]) -> Block:
+    def placed(self, block: Block, pending: list[MemoryAccess]) -> Block:
         """`pending` holds the accesses since the last barrier."""
         result: Block = []
         for statement in block:
@@ -56,7 +56,7 @@ class _Barriers:
     def _absent_from(self, *indices: Index) -> list[Thread]:
         return [thread for thread in self._threads if not any(thread in index.variables for index in indices)]
 
-    def _race(self, earlier: Iterable[_Access], later: Collection[_Access]) -> bool:
+    def _race(self, earlier: Iterable[MemoryAccess], later: Collection[MemoryAccess]) -> bool:
         return any(
             isinstance(first, Store) != isinstance(second, Store)
             and may_alias(first.buffer, second.buffer)
@@ -65,8 +65,8 @@ class _Barriers:
             for second in later
         )
 
-    def _have_one_owner(self, first: _Access, second: _Access) -> bool:
-        """Whether the two deal the elements out among the threads in the same way."""
+    def _have_one_owner(self, first: MemoryAccess, second: MemoryAccess) -> bool:
+        """Whether both accesses give each element to the same thread."""
         if isinstance(first, IndexedLoad) or isinstance(second, IndexedLoad) or self._absent_from(first.index):
             return False
         writes = [access.buffer.node for access in (first, second) if isinstance(access.buffer.node, Write)]
@@ -75,7 +75,7 @@ class _Barriers:
 
 
 def _unnamed(atom: Atom) -> Index | None:
-    """Loops of one extent count alike, whatever their counters are called."""
+    """Renames a loop counter after its extent, so that loops of one extent compare equal."""
     if isinstance(atom, Variable) and not isinstance(atom, Thread | Lane):
         return Variable(f"up to {atom.extent}", atom.extent).index
     return None

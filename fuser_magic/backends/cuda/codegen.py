@@ -6,25 +6,25 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import TypeAlias
 
-from fuser_magic.backends.cuda.barriers import may_alias, with_barriers
-from fuser_magic.backends.cuda.helpers import helpers_for
+from fuser_magic.backends.cuda.barriers import MemoryAccess, may_alias, with_barriers
 from fuser_magic.backends.cuda.indices import needs_wide_indices
-from fuser_magic.backends.cuda.names import Names
 from fuser_magic.backends.cuda.operations import type_of
-from fuser_magic.backends.cuda.spelling import written_out
-from fuser_magic.backends.cuda.statements import Body, indented
+from fuser_magic.backends.cuda.printing import Names, written_out
+from fuser_magic.backends.cuda.statements import PhaseBody, indented
 from fuser_magic.graph.nodes import Node, Scalar
-from fuser_magic.loops.ir import Buffer, IndexedLoad, Kernel, Load, Phase, Store, walk
+from fuser_magic.loops.ir import Buffer, Kernel, Phase, Store, walk
 from fuser_magic.symbolic import ZERO, Size
 
 Parameter: TypeAlias = Buffer | Scalar | Size
 
 ALIGNMENT = 16  # bytes, of the widest load
 _MOST_LOCAL_BYTES = 2048  # of one buffer in one thread
-_MOST_SHARED_BYTES = 32 << 10  # for tiles. Every GPU gives a block 48 KiB, and folds take some
+_MOST_SHARED_BYTES = 32 << 10  # for tiles. Every GPU gives a block 48 KiB, and reductions take some
+_DEFINED = re.compile(r"__device__ inline \w+ (\w+)\(|struct (?:alignas.*\) )?(\w+) \{")
 
 
 def phase_symbol(number: int) -> str:
@@ -80,7 +80,7 @@ class CudaKernel:
         ]
         heading = "// Compile with --fmad=false for NumPy's values.\n"
         heading += f"using index_t = {'long long' if self.has_wide_indices else 'int'};"
-        return "\n\n".join([heading, *helpers_for("\n".join(functions)), *functions]) + "\n"
+        return "\n\n".join([heading, *_helpers_for("\n".join(functions)), *functions]) + "\n"
 
     def _declared(self, parameter: Parameter, names: Names) -> str:
         if isinstance(parameter, Size):
@@ -102,7 +102,7 @@ class CudaKernel:
         phase = replace(phase, body=with_barriers(phase.body, threads))
         aligned = {b for b in (*self.kernel.arrays, *self.kernel.scratch) if b.role not in ("private", "tile")}
         body = [self._scratch(buffer, names) for buffer in _buffers_of(phase) if buffer not in aligned]
-        body += Body(phase, threads, names, aligned.difference(self.misaligned)).lines()
+        body += PhaseBody(phase, threads, names, aligned.difference(self.misaligned)).lines()
         yield f"// Grid: {written_out(phase.tasks)}. Block: {' x '.join(str(t.count) for t in threads) or 1}."
         yield f'extern "C" __global__ void __launch_bounds__({math.prod(self.block)}) {symbol}('
         yield ",\n".join(indented(parameters))
@@ -124,9 +124,30 @@ class CudaKernel:
 
 
 def _buffers_of(phase: Phase) -> dict[Buffer, None]:
-    return dict.fromkeys(s.buffer for s in walk(phase.body) if isinstance(s, Load | IndexedLoad | Store))
+    return dict.fromkeys(s.buffer for s in walk(phase.body) if isinstance(s, MemoryAccess))
 
 
 def _is_loaded_and_stored(buffer: Buffer, phase: Phase) -> bool:
-    accesses = (s for s in walk(phase.body) if isinstance(s, Load | IndexedLoad | Store) and s.buffer is buffer)
+    accesses = (s for s in walk(phase.body) if isinstance(s, MemoryAccess) and s.buffer is buffer)
     return len({isinstance(access, Store) for access in accesses}) == 2
+
+
+@cache
+def _paragraphs() -> dict[str, str]:
+    """The definitions in `helpers.cuh` by name, each after those that it uses."""
+    paragraphs = Path(__file__).with_name("helpers.cuh").read_text(encoding="ascii").strip().split("\n\n")
+    return {found[1] or found[2]: text for text in paragraphs if (found := _DEFINED.search(text))}
+
+
+def _helpers_for(code: str) -> list[str]:
+    """The definitions that `code` needs, so that its source is self-contained and short."""
+    wanted, chosen = _words(code), []
+    for name, text in reversed(_paragraphs().items()):
+        if name in wanted:
+            wanted |= _words(text)
+            chosen.append(text)
+    return chosen[::-1]
+
+
+def _words(code: str) -> set[str]:
+    return set(re.findall(r"\w+", re.sub(r"//.*", "", code)))

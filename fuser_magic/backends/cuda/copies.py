@@ -14,7 +14,7 @@ from fuser_magic.graph.nodes import Input, Node, Shape
 
 
 def _span(node: Node, strides: Shape) -> tuple[int, int]:
-    """How many elements lie before the node's first one in memory, and how many it stretches over."""
+    """How many elements lie before the node's first one in memory, and how many it spans."""
     reaches = [stride * (extent - 1) for extent, stride in zip(node.shape, strides)]
     return -sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + 1
 
@@ -55,7 +55,7 @@ class Copies:
             before, length = _span(node, strides)
             if length == node.size:
                 memory.get(out=_at(address - before * node.dtype.itemsize, node, (length,), (1,)))
-            else:  # the gaps between its elements must stay as they are
+            else:  # the memory between its elements must not change
                 fetched = memory.get()
                 first = fetched.ctypes.data + before * node.dtype.itemsize
                 _at(address, node, node.shape, strides)[...] = _at(first, node, node.shape, strides)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from fuser_magic.loops.ir import Block, Flag, For, Kernel, Store, Value, Watch
+from fuser_magic.backends.cuda.lanes import uses_of
+from fuser_magic.loops.ir import Block, Flag, For, Kernel, Value, Watch
 
 
 def with_errors_only(fast: Kernel) -> Kernel:
-    """Values that only the other checks used go too."""
+    """Removes the checks for warnings, then the values that only they used (dead-code elimination)."""
     errors = [fault for fault in fast.faults if fault.kind == "error"]
     used: set[Value] = set()
 
@@ -16,17 +17,13 @@ def with_errors_only(fast: Kernel) -> Kernel:
         kept: Block = []
         for statement in reversed(block):
             match statement:
-                case Value() if statement in used:
-                    used.update(statement.uses)
                 case Flag(condition, fault) if fast.faults[fault] in errors:
-                    used.add(condition)
                     statement = Flag(condition, errors.index(fast.faults[fault]))
-                case Value() | Flag() | Watch():
+                case Value() | Flag() | Watch() if statement not in used:
                     continue
-                case Store():
-                    used.add(statement.value)
                 case For():
                     statement = replace(statement, body=pruned(statement.body))
+            used.update(uses_of(statement))
             kept.append(statement)
         return kept[::-1]
 

@@ -54,21 +54,21 @@ template <typename T, int N, typename F> __device__ inline T fold_lanes(const T 
     #pragma unroll
     for (int lane = 0; lane < N; ++lane) partial[lane] = lanes[lane];
     #pragma unroll
-    for (int gap = 1; gap < N; gap *= 2) {
+    for (int delta = 1; delta < N; delta *= 2) {
         #pragma unroll
-        for (int lane = 0; lane + gap < N; lane += 2 * gap) partial[lane] = combine(partial[lane], partial[lane + gap]);
+        for (int lane = 0; lane + delta < N; lane += 2 * delta) partial[lane] = combine(partial[lane], partial[lane + delta]);
     }
     return partial[0];
 }
 
-// Gives each run of COUNT neighbours in a warp its total.
+// A butterfly all-reduce over each run of COUNT neighbours in a warp.
 template <int COUNT, typename T, typename F> __device__ inline T fold_warp(T value, F combine) {
     #pragma unroll
-    for (int gap = COUNT / 2; gap > 0; gap /= 2) value = combine(value, (T)__shfl_xor_sync(0xffffffffu, +value, gap));
+    for (int delta = COUNT / 2; delta > 0; delta /= 2) value = combine(value, (T)__shfl_xor_sync(0xffffffffu, +value, delta));
     return value;
 }
 
-// The same for a run of several warps, in a block of THREADS.
+// An all-reduce over a run of several warps, in a block of THREADS.
 template <int COUNT, int THREADS, typename T, typename F> __device__ inline T fold_warps(T value, int thread, F combine) {
     constexpr int WARPS = COUNT / 32;
     __shared__ T totals[THREADS / 32];
@@ -80,7 +80,7 @@ template <int COUNT, int THREADS, typename T, typename F> __device__ inline T fo
     return fold_warp<WARPS>(value, combine);
 }
 
-// The same for any COUNT threads that lie STRIDE apart.
+// An all-reduce over any COUNT threads that lie STRIDE apart.
 template <int COUNT, int STRIDE, int THREADS, typename T, typename F>
 __device__ inline T fold_block(T value, int thread, F combine) {
     __shared__ T partial[THREADS];
@@ -88,9 +88,9 @@ __device__ inline T fold_block(T value, int thread, F combine) {
     partial[thread] = value;
     __syncthreads();
     #pragma unroll
-    for (int gap = 1; gap < COUNT; gap *= 2) {
-        if (place % (2 * gap) == 0 && place + gap < COUNT)
-            partial[thread] = combine(partial[thread], partial[thread + gap * STRIDE]);
+    for (int delta = 1; delta < COUNT; delta *= 2) {
+        if (place % (2 * delta) == 0 && place + delta < COUNT)
+            partial[thread] = combine(partial[thread], partial[thread + delta * STRIDE]);
         __syncthreads();
     }
     value = partial[thread - place * STRIDE];

@@ -1,28 +1,17 @@
-"""What the plan's sizes prove about indices and guards."""
+"""Range and divisibility analysis: what a kernel's sizes prove about indices and guards."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
 
+from fuser_magic.backends.lanes import in_lane, lane_slope
 from fuser_magic.loops.ir import Kernel, indices_of
-from fuser_magic.symbolic import ONE, ZERO, Atom, Compound, Index, Indicator, Lane, Variable, maximum, minimum
-
-
-def lane_of(index: Index) -> Lane | None:
-    return next((variable for variable in index.variables if isinstance(variable, Lane)), None)
-
-
-def at_first_lane(index: Index) -> Index:
-    return index.substitute({lane: 0}) if (lane := lane_of(index)) else index
-
-
-def step_per_lane(index: Index) -> Index | None:
-    return index.slope(lane) if (lane := lane_of(index)) else ZERO
+from fuser_magic.symbolic import ONE, ZERO, Atom, Compound, Index, Indicator, Variable, maximum, minimum
 
 
 def is_multiple(index: Index, factor: int) -> bool:
-    """For any value of the counters, with the sizes as they are in this plan."""
+    """Whether the index is a multiple of `factor` for any value of the counters, at the kernel's current sizes."""
     return all(
         math.prod((atom.index.value for atom in monomial if not atom.variables), start=scale) % factor == 0
         for monomial, scale in index.terms.items()
@@ -31,7 +20,7 @@ def is_multiple(index: Index, factor: int) -> bool:
 
 def without_lanes_if_alike(guard: Index) -> Index:
     """A guard that changes only between whole vectors needs testing in just one lane."""
-    first, step = at_first_lane(guard), step_per_lane(guard)
+    first, step = in_lane(guard, 0), lane_slope(guard)
     is_alike = step in (ONE, ZERO - 1) and is_multiple(first - int(step == 1), guard.lanes)
     return first if is_alike else guard
 

@@ -1,12 +1,12 @@
-"""A thread has no vector arithmetic, only wide loads and stores. The work between those goes in loops over lanes."""
+"""Scalarisation. A GPU thread has wide loads and stores but no vector arithmetic, which becomes loops over lanes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from fuser_magic.backends.cuda.barriers import may_alias
+from fuser_magic.backends.cuda.barriers import MemoryAccess, may_alias
 from fuser_magic.loops.ir import Block, Flag, Fold, For, IndexedLoad, Load, Statement, Store, Value
 
 
@@ -30,10 +30,10 @@ def lanes_of(statement: Statement) -> int:
     return 1
 
 
-def uses_of(statement: Statement) -> list[Value]:
+def uses_of(statement: Statement) -> Sequence[Value]:
     match statement:
         case Value():
-            return list(statement.uses)
+            return statement.uses
         case Store():
             return [statement.value]
         case Flag():
@@ -59,7 +59,7 @@ def in_lane_loops(block: Block, is_wide: Callable[[Statement], bool]) -> Iterato
 
 def _clash(later: Statement, earlier: Statement) -> bool:
     """Whether `later` must wait until `earlier` is done in every lane."""
-    if not (isinstance(later, Load | IndexedLoad | Store) and isinstance(earlier, Load | IndexedLoad | Store)):
+    if not (isinstance(later, MemoryAccess) and isinstance(earlier, MemoryAccess)):
         return False
     if not may_alias(later.buffer, earlier.buffer):
         return False

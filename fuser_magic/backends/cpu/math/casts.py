@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fuser_magic.backends.cpu.builder import DType, Value
+from fuser_magic.backends.cpu.builder import DType, Register
 from fuser_magic.backends.cpu.math.arithmetic import at_most, bits_of, magnitude, sign_bit
 
 _EXTRA_BITS = 13  # of float32's fraction over float16's
@@ -13,7 +13,7 @@ _EXTRA_BIAS = (127 - 15) << 23
 _HALF_INFINITY, _HALF_NAN, _HALF_SMALLEST_NORMAL = 0x7C00, 0x7E00, 0x0400
 
 
-def cast(value: Value, dtype: DTypeLike) -> Value:
+def cast(value: Register, dtype: DTypeLike) -> Register:
     dtype = np.dtype(dtype)
     if value.dtype == dtype:
         return value
@@ -27,7 +27,7 @@ def cast(value: Value, dtype: DTypeLike) -> Value:
     return value.convert(dtype)
 
 
-def _float_to_integer(x: Value, dtype: DType) -> Value:
+def _float_to_integer(x: Register, dtype: DType) -> Register:
     """Negative numbers wrap into unsigned types, as they do in NumPy on x86."""
     if dtype.itemsize < 4:
         return _float_to_integer(x, np.dtype(np.int32)).convert(dtype)
@@ -37,19 +37,19 @@ def _float_to_integer(x: Value, dtype: DType) -> Value:
     return x.function.value(f"freeze {result}", dtype, x.lanes)
 
 
-def _round_to_odd(x: Value) -> Value:
+def _round_to_odd(x: Register) -> Register:
     """A float32 whose last bit records whether anything was dropped, so that rounding it again is harmless."""
     dropped = (1 << 29) - 1
     sticky = (bits_of(x) & dropped) + dropped
     return ((bits_of(x) | sticky) & ~dropped).view(np.float64).convert(np.float32)
 
 
-def _has_half_conversions(x: Value) -> bool:
+def _has_half_conversions(x: Register) -> bool:
     target = x.function.target
     return "f16c" in target.features or target.is_arm
 
 
-def _half_to_single(x: Value) -> Value:
+def _half_to_single(x: Register) -> Register:
     if _has_half_conversions(x):
         return x.convert(np.float32)
     bits = bits_of(x).convert(np.uint32)
@@ -59,7 +59,7 @@ def _half_to_single(x: Value) -> Value:
     return ((size < _HALF_SMALLEST_NORMAL).select(subnormal, normal) | ((bits ^ size) << 16)).view(np.float32)
 
 
-def _single_to_half(x: Value) -> Value:
+def _single_to_half(x: Register) -> Register:
     if _has_half_conversions(x):
         return x.convert(np.float16)
     size = magnitude(x)

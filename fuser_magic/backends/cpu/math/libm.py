@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from fuser_magic.backends.cpu.builder import DType, Function, Module, Value, type_name
+from fuser_magic.backends.cpu.builder import DType, Function, Module, Register, type_name
 
 _DOUBLE, _FLAG, _INDEX = np.dtype(np.float64), np.dtype(np.uint8), np.dtype(np.int32)
 
 
-def patch_lanes(result: Value, rare: Value, name: str, *operands: Value) -> Value:
+def patch_lanes(result: Register, rare: Register, name: str, *operands: Register) -> Register:
     """`result`, with the C library's double-precision `name(*operands)` in the lanes where `rare` holds."""
     function = result.function
     patched = function.variable(result)
@@ -35,7 +35,7 @@ def _lane_loop(module: Module, name: str, dtype: DType, arity: int) -> str:
     operands = [f"%operand{i}" for i in range(arity)]
     parameters = ", ".join(f"{element}* {array}" for array in ["%result", *operands])
     function = Function(module, f"internal void @{symbol}(i32 %lanes, i8* %rare, {parameters}) noinline optnone")
-    first, lanes = function.constant(0, _INDEX), Value(function, "%lanes", _INDEX, 1)
+    first, lanes = function.constant(0, _INDEX), Register(function, "%lanes", _INDEX, 1)
     with function.count(first, lanes) as lane, function.when(_load("%rare", _FLAG, lane).differs(0)):
         arguments = [_load(array, dtype, lane).convert(_DOUBLE) for array in operands]
         answer = function.call(name, arguments, _DOUBLE).convert(dtype)
@@ -45,10 +45,10 @@ def _lane_loop(module: Module, name: str, dtype: DType, arity: int) -> str:
     return symbol
 
 
-def _address(array: str, dtype: DType, lane: Value) -> str:
+def _address(array: str, dtype: DType, lane: Register) -> str:
     element = type_name(dtype)
     return f"{element}* {lane.function.assign(f'getelementptr {element}, {element}* {array}, {lane}')}"
 
 
-def _load(array: str, dtype: DType, lane: Value) -> Value:
+def _load(array: str, dtype: DType, lane: Register) -> Register:
     return lane.function.value(f"load {type_name(dtype)}, {_address(array, dtype, lane)}", dtype)

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import math
 
-from fuser_magic.backends.cpu.builder import Value
+from fuser_magic.backends.cpu.builder import Register
 from fuser_magic.backends.cpu.math.arithmetic import (
     bits_of,
     clamp,
+    decompose,
+    exact_product,
     is_single,
     magnitude,
     muladd,
     polynomial,
+    power_of_two,
     rounded_product,
     sign_bit,
     sqrt,
     with_sign_of,
 )
 from fuser_magic.backends.cpu.math.coefficients import CBRT
-from fuser_magic.backends.cpu.math.error_free import exact_product
-from fuser_magic.backends.cpu.math.exponential import precise_exp
-from fuser_magic.backends.cpu.math.exponents import decompose, power_of_two
-from fuser_magic.backends.cpu.math.logarithm import extended_log
+from fuser_magic.backends.cpu.math.exp_log import extended_log, precise_exp
 
 
-def power(x: Value, y: Value) -> Value:
+def power(x: Register, y: Register) -> Register:
     if x.dtype.kind != "f":
         return _integer_power(x, y)
     # Larger exponents are even integers too, and saturate every base but 1.
@@ -37,7 +37,7 @@ def power(x: Value, y: Value) -> Value:
     return (x.equals(1) | y.equals(0)).select(1, result)
 
 
-def cbrt(x: Value) -> Value:
+def cbrt(x: Register) -> Register:
     k, m = decompose(magnitude(x))
     third = rounded_product(k, 1 / 3)
     cube = m * power_of_two(muladd(third, -3, k))
@@ -48,7 +48,7 @@ def cbrt(x: Value) -> Value:
     return (magnitude(k) < math.inf).select(with_sign_of(root * power_of_two(third), x), x)
 
 
-def hypot(x: Value, y: Value) -> Value:
+def hypot(x: Register, y: Register) -> Register:
     x, y = magnitude(x), magnitude(y)
     # Extreme operands are scaled so that their squares neither overflow nor underflow.
     limit, factor = (2.0**50, 2.0**90) if is_single(x) else (2.0**400, 2.0**700)
@@ -59,18 +59,18 @@ def hypot(x: Value, y: Value) -> Value:
     return (x.equals(math.inf) | y.equals(math.inf)).select(math.inf, sqrt(muladd(a, a, b * b)) * outward)
 
 
-def _is_integer(x: Value) -> Value:
+def _is_integer(x: Register) -> Register:
     return x.intrinsic("trunc").equals(x)
 
 
-def _positive_power(x: Value, y: Value) -> Value:
+def _positive_power(x: Register, y: Register) -> Register:
     """exp turns its argument's absolute error into a relative one, so the argument needs ten more bits."""
     logarithm, remainder = extended_log(x)
     product, error = exact_product(y, logarithm)
     return precise_exp(product, muladd(y, remainder, error))
 
 
-def _integer_power(x: Value, y: Value) -> Value:
+def _integer_power(x: Register, y: Register) -> Register:
     """Square and multiply. The exponent is read as unsigned, so that a negative one runs out of bits too."""
     function = x.function
     result, square, exponent = function.variable(x.like(1)), function.variable(x), function.variable(bits_of(y))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from fuser_magic.backends.cpu.builder import Value
+from fuser_magic.backends.cpu.builder import Register
 from fuser_magic.backends.cpu.math.arithmetic import (
     at_most,
+    exact_product,
     in_double,
     is_single,
     magnitude,
@@ -26,18 +27,16 @@ from fuser_magic.backends.cpu.math.coefficients import (
     STIRLING,
     STIRLING_CONSTANT,
 )
-from fuser_magic.backends.cpu.math.error_free import exact_product
-from fuser_magic.backends.cpu.math.exponential import precise_exp, saturating_expm1
+from fuser_magic.backends.cpu.math.exp_log import extended_log, precise_exp, saturating_expm1
 from fuser_magic.backends.cpu.math.libm import patch_lanes
-from fuser_magic.backends.cpu.math.logarithm import extended_log
 
 
-def expit(x: Value) -> Value:
+def expit(x: Register) -> Register:
     decay = precise_exp(-magnitude(x))
     return (x < 0).select(decay, 1) / (1 + decay)
 
 
-def erf(x: Value) -> Value:
+def erf(x: Register) -> Register:
     """Through log(erfc(x)), which is smooth enough for one formula to serve from zero to saturation."""
     if is_single(x):
         size = at_most(magnitude(x), 4)
@@ -48,7 +47,7 @@ def erf(x: Value) -> Value:
     return with_sign_of(saturating_expm1(-muladd(size, excess, size)), x)
 
 
-def erfc(x: Value) -> Value:
+def erfc(x: Register) -> Register:
     if is_single(x):
         return in_double(erfc, x)
     size = at_most(magnitude(x), 28)
@@ -58,7 +57,7 @@ def erfc(x: Value) -> Value:
     return (x < 0).select(2 - tail, tail)
 
 
-def gammaln(x: Value) -> Value:
+def gammaln(x: Register) -> Register:
     if is_single(x):
         return in_double(gammaln, x)
     # gamma(x + 1) = x gamma(x) moves a small x next to 2, in two steps, one or none.
@@ -71,7 +70,7 @@ def gammaln(x: Value) -> Value:
     return patch_lanes(result, (x < 0) & (x > -math.inf), "lgamma", x)
 
 
-def _gammaln_near_two(t: Value, logarithm: Value, remainder: Value) -> Value:
+def _gammaln_near_two(t: Register, logarithm: Register, remainder: Register) -> Register:
     """gammaln(2 + t) - (logarithm + remainder). The leading terms cancel, so they are subtracted first."""
     slope, slope_error = ONE_MINUS_EULER[8]
     linear, linear_error = exact_product(t, slope)
@@ -79,7 +78,7 @@ def _gammaln_near_two(t: Value, logarithm: Value, remainder: Value) -> Value:
     return (linear - logarithm) + curve
 
 
-def _stirling(x: Value, logarithm: Value, remainder: Value) -> Value:
+def _stirling(x: Register, logarithm: Register, remainder: Register) -> Register:
     reciprocal = 1 / x
     series = muladd(reciprocal, polynomial(reciprocal * reciprocal, STIRLING), STIRLING_CONSTANT[8][0])
     return muladd(x - 0.5, logarithm - 1, muladd(x - 0.5, remainder, series))

@@ -1,23 +1,23 @@
-"""The thread pool, as LLVM IR.
+"""A work-stealing thread pool, as LLVM IR.
 
-Each thread has a seat, with an equal share of a job's tasks, and helps with the other shares when its own is done.
-So a thread keeps to the same memory from job to job, and nobody waits for one that is slow to wake.
+Each worker slot holds an equal share of a job's tasks. A thread runs its own share, then steals from the others, so it
+keeps to the same memory from job to job, and no job waits for a worker that is slow to wake.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from fuser_magic.backends.cpu.builder import INDEX, Function, Module, Operand, Value
+from fuser_magic.backends.cpu.builder import INDEX, Function, Module, Operand, Register
 from fuser_magic.backends.cpu.native.records import Interrupts, PhaseRecord, Record
 from fuser_magic.backends.cpu.native.system import (
-    GIVE_WAY,
+    YIELD,
     atomic,
     atomic_load,
     call,
+    compare_and_swap,
     now,
     pause,
-    replace_if,
     run_signal_handlers,
 )
 from fuser_magic.backends.cpu.pointers import Pointer
@@ -25,31 +25,31 @@ from fuser_magic.backends.cpu.pointers import Pointer
 MOST_THREADS = 256
 
 JOB = (
-    *("step", "chunk", "iterations", "frame", "odd_frame", "workspaces", "workspace_bytes", "worker_slots", "threads"),
+    *("phase", "chunk", "iterations", "frame", "odd_frame", "workspaces", "workspace_bytes", "worker_slots", "threads"),
     *("status", "can_cancel", "cancelled", "has_raised", "interrupts", "thread_state", "next_signal_check"),
 )
 POLL = ("function", "job", "number")  # a kernel calls the first word with the address of the three
-WORKER_SLOT = ("next", "stop", "state", "job", "alarm_clock", "number")
+WORKER_SLOT = ("next", "stop", "state", "job", "wake_lock", "number")
 WORKER_SLOT_BYTES = 128  # two cache lines, which processors fetch together
-_POOL = ("busy", "helpers", "locked")  # it takes the room of one seat, and the seats follow it
+_POOL = ("busy", "workers", "sleep_lock")  # a header, one slot long
 POOL_BYTES = WORKER_SLOT_BYTES * (1 + MOST_THREADS)
 
-_IDLE, _ASLEEP, _INVITED, _WORKING = range(4)
-_SPIN = 100_000  # nanoseconds that a thread waits before it sleeps
-_SPIN_GREEDILY = 3_000  # the first part of that, in which it does not offer its core to others
-_NAP = 20  # microseconds
+_IDLE, _PARKED, _ASSIGNED, _WORKING = range(4)
+_SPIN = 100_000  # nanoseconds that a thread spins before it parks
+_BUSY_SPIN = 3_000  # nanoseconds that it spins before it starts to yield
+_JOIN_SLEEP = 20  # microseconds
 _BETWEEN_SIGNAL_CHECKS = 40_000_000
 
 
 def define_pool(module: Module) -> None:
-    """Defines `run_job(job)`, for a job whose `slots` is one seat of its own, and whose `threads` is a wish."""
+    """Defines `run_job(job)`. The job brings one worker slot for running alone, and `threads` is an upper bound."""
     module.globals["pool"] = f"@pool = global [{POOL_BYTES} x i8] zeroinitializer, align {WORKER_SLOT_BYTES}"
     module.globals.update(dict.fromkeys(("work", "spawn", "run_job", "check_signals", "poll_job"), ""))
     for symbol, parameters, define in (
         ("check_signals", "i64 %job", _check_signals),
         ("poll_job", "i64 %poll", _poll_job),
         ("work", "i64 %job, i64 %number", _work),
-        ("serve", "i64 %slot", _serve),
+        ("worker_main", "i64 %slot", _worker_main),
         ("spawn", "i64 %wanted", _spawn),
         ("run_job", "i64 %job", _run_job),
     ):
@@ -62,12 +62,12 @@ def _pool(function: Function) -> Record:
     return Record(_POOL, function.value(f"ptrtoint [{POOL_BYTES} x i8]* @pool to i64", INDEX))
 
 
-def _slot(slots: Value, number: Operand) -> Record:
+def _slot(slots: Register, number: Operand) -> Record:
     return Record(WORKER_SLOT, slots + number * WORKER_SLOT_BYTES)
 
 
 def _check_signals(function: Function) -> None:
-    """A write in place, and a turn of a loop, are finished whatever a handler raises."""
+    """Runs Python's signal handlers periodically. If one raises, the job is cancelled only if it `can_cancel`."""
     job, time = Record(JOB, function.parameter("job")), now(function)
     with function.when(job["has_raised"].equals(0) & (time > job["next_signal_check"])):
         with function.when(job["next_signal_check"].differs(0)):
@@ -77,7 +77,7 @@ def _check_signals(function: Function) -> None:
         job["next_signal_check"] = time + _BETWEEN_SIGNAL_CHECKS
 
 
-def _poll_job(function: Function) -> Value:
+def _poll_job(function: Function) -> Register:
     """Called between tasks, and inside long ones, with the address of a `POLL`. Says whether to abandon the job."""
     poll = Record(POLL, function.parameter("poll"))
     job = Record(JOB, poll["job"])
@@ -88,8 +88,8 @@ def _poll_job(function: Function) -> Value:
 
 def _work(function: Function) -> None:
     job, number = Record(JOB, function.parameter("job")), function.parameter("number")
-    step, threads = Record(PhaseRecord._fields, job["step"]), job["threads"]
-    phase = function.assign(f"inttoptr {step['function']} to i64 (i64, i64, i64, i64, i64)*")
+    record, threads = Record(PhaseRecord._fields, job["phase"]), job["threads"]
+    phase = function.assign(f"inttoptr {record['function']} to i64 (i64, i64, i64, i64, i64)*")
     poll = Record(POLL, Pointer.on_stack(function, INDEX, len(POLL)).address)
     poll["function"] = function.value("ptrtoint i64 (i64)* @poll_job to i64", INDEX)
     poll["job"], poll["number"] = job.address, number
@@ -98,7 +98,7 @@ def _work(function: Function) -> None:
     with function.count(number, number + threads) as share:
         slot = _slot(job["worker_slots"], (share < threads).select(share, share - threads))
 
-        def has_taken_tasks() -> Value:
+        def has_taken_tasks() -> Register:
             begin.set(atomic("add", slot.pointer("next"), chunk))
             return (begin.get() < slot["stop"]) & atomic_load(job.pointer("cancelled")).equals(0)
 
@@ -114,24 +114,24 @@ def _work(function: Function) -> None:
         atomic("or", job.pointer("status"), status.get())
 
 
-def _serve(function: Function) -> None:
-    """The life of a helper thread."""
+def _worker_main(function: Function) -> None:
+    """A worker's main loop: spin, park, and run the job that it is assigned."""
     slot = Record(WORKER_SLOT, function.parameter("slot"))
     state = slot.pointer("state")
     with function.loop_while(lambda: function.constant(1, bool)):
-        bedtime = now(function) + _SPIN
-        with function.loop_while(lambda: atomic_load(state).equals(_IDLE) & (now(function) < bedtime)):
-            is_early = now(function) < bedtime - (_SPIN - _SPIN_GREEDILY)
-            function.either(is_early, lambda: pause(function), lambda: call(function, GIVE_WAY))
-        with function.when(now(function) >= bedtime), function.when(replace_if(state, _IDLE, _ASLEEP)):
-            call(function, "PyThread_acquire_lock_timed", slot["alarm_clock"], -1, 0)
-        with function.when(replace_if(state, _INVITED, _WORKING)):
+        deadline = now(function) + _SPIN
+        with function.loop_while(lambda: atomic_load(state).equals(_IDLE) & (now(function) < deadline)):
+            is_early = now(function) < deadline - (_SPIN - _BUSY_SPIN)
+            function.either(is_early, lambda: pause(function), lambda: call(function, YIELD))
+        with function.when(now(function) >= deadline), function.when(compare_and_swap(state, _IDLE, _PARKED)):
+            call(function, "PyThread_acquire_lock_timed", slot["wake_lock"], -1, 0)
+        with function.when(compare_and_swap(state, _ASSIGNED, _WORKING)):
             call(function, "work", slot["job"], slot["number"])
             atomic("xchg", state, _IDLE)
 
 
-def _held_lock(function: Function) -> Value:
-    """A lock that puts the next thread to want it to sleep, or zero."""
+def _held_lock(function: Function) -> Register:
+    """A new lock, already held so that acquiring it blocks. Zero if allocation fails."""
     lock = call(function, "PyThread_allocate_lock")
     with function.when(lock.differs(0)):
         call(function, "PyThread_acquire_lock_timed", lock, 0, 0)
@@ -139,31 +139,31 @@ def _held_lock(function: Function) -> Value:
 
 
 def _spawn(function: Function) -> None:
-    """Starts helpers until there are as many as wanted, or the system refuses."""
+    """Starts workers until there are as many as wanted, or the system refuses."""
     pool = _pool(function)
-    serve = function.value("ptrtoint i64 (i64)* @serve to i64", INDEX)
-    with function.count(pool["helpers"], function.parameter("wanted")):
-        slot = _slot(pool.address + WORKER_SLOT_BYTES, pool["helpers"] + 1)
-        slot["number"] = pool["helpers"] + 1
-        with function.when(slot["alarm_clock"].equals(0)):
-            slot["alarm_clock"] = _held_lock(function)
-        with function.when(pool["locked"].equals(0)):
-            pool["locked"] = _held_lock(function)
-        with function.when(slot["alarm_clock"].differs(0) & pool["locked"].differs(0)):
-            thread = call(function, "PyThread_start_new_thread", serve, slot.address)
-            pool["helpers"] += thread.convert(np.int32).differs(-1).convert(INDEX)
+    worker_main = function.value("ptrtoint i64 (i64)* @worker_main to i64", INDEX)
+    with function.count(pool["workers"], function.parameter("wanted")):
+        slot = _slot(pool.address + WORKER_SLOT_BYTES, pool["workers"] + 1)
+        slot["number"] = pool["workers"] + 1
+        with function.when(slot["wake_lock"].equals(0)):
+            slot["wake_lock"] = _held_lock(function)
+        with function.when(pool["sleep_lock"].equals(0)):
+            pool["sleep_lock"] = _held_lock(function)
+        with function.when(slot["wake_lock"].differs(0) & pool["sleep_lock"].differs(0)):
+            thread = call(function, "PyThread_start_new_thread", worker_main, slot.address)
+            pool["workers"] += thread.convert(np.int32).differs(-1).convert(INDEX)
 
 
 def _run_job(function: Function) -> None:
     job, pool = Record(JOB, function.parameter("job")), _pool(function)
     own_slot, wanted, has_pool = job["worker_slots"], job["threads"], function.variable(function.constant(0, bool))
     job["threads"] = 1
-    with function.when(wanted > 1), function.when(replace_if(pool.pointer("busy"), 0, 1)):
+    with function.when(wanted > 1), function.when(compare_and_swap(pool.pointer("busy"), 0, 1)):
         has_pool.set(function.constant(1, bool))
         call(function, "spawn", wanted - 1)
-        job["threads"] = (pool["helpers"] < wanted).select(pool["helpers"] + 1, wanted)
+        job["threads"] = (pool["workers"] < wanted).select(pool["workers"] + 1, wanted)
         job["worker_slots"] = pool.address + WORKER_SLOT_BYTES
-    slots, threads, tasks = job["worker_slots"], job["threads"], Record(PhaseRecord._fields, job["step"])["tasks"]
+    slots, threads, tasks = job["worker_slots"], job["threads"], Record(PhaseRecord._fields, job["phase"])["tasks"]
     with function.count(threads.like(0), threads) as number:
         slot = _slot(slots, number)
         slot["next"] = (tasks * number).truncated_quotient(threads)
@@ -171,8 +171,8 @@ def _run_job(function: Function) -> None:
         slot["job"] = job.address
     with function.count(threads.like(1), threads) as number:
         slot = _slot(slots, number)
-        with function.when(atomic("xchg", slot.pointer("state"), _INVITED).equals(_ASLEEP)):
-            call(function, "PyThread_release_lock", slot["alarm_clock"])
+        with function.when(atomic("xchg", slot.pointer("state"), _ASSIGNED).equals(_PARKED)):
+            call(function, "PyThread_release_lock", slot["wake_lock"])
     call(function, "work", job.address, 0)
     with function.count(threads.like(1), threads) as number:
         _join(_slot(slots, number), pool)
@@ -182,11 +182,11 @@ def _run_job(function: Function) -> None:
 
 
 def _join(slot: Record, pool: Record) -> None:
-    """Withdraws the invitation, or waits for the helper's last chunk: asleep in the end, in case it needs our core."""
+    """Withdraws the job if the worker has not begun, or else waits: spinning, then sleeping to free the core."""
     function, state = slot.address.function, slot.pointer("state")
-    replace_if(state, _INVITED, _IDLE)
-    patience = now(function) + _SPIN
+    compare_and_swap(state, _ASSIGNED, _IDLE)
+    deadline = now(function) + _SPIN
     with function.loop_while(lambda: atomic_load(state).equals(_WORKING)):
         pause(function)
-        with function.when(now(function) > patience):
-            call(function, "PyThread_acquire_lock_timed", pool["locked"], _NAP, 0)
+        with function.when(now(function) > deadline):
+            call(function, "PyThread_acquire_lock_timed", pool["sleep_lock"], _JOIN_SLEEP, 0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fuser_magic.backends.cpu.builder import Operand, Value
+from fuser_magic.backends.cpu.builder import Operand, Register
 from fuser_magic.backends.cpu.pointers import Pointer
 
 WORD = 8
@@ -15,7 +15,7 @@ CACHE_LINE = 64
 class Request(NamedTuple):
     """One call of the driver. The bits of the program's scalars follow it, and then the slots to swap."""
 
-    plan: int
+    plan: int  # the address of the `TableHeader`
     arrays: int  # the id of a tuple of arrays
     array_count: int
     arena: int  # the id of the array that holds intermediates, scratch and workspaces
@@ -24,12 +24,12 @@ class Request(NamedTuple):
     alarm: int  # the status bit that ends the run, if any
     can_cancel: int  # 1 for a single run, which an interrupt may abandon before it writes in place
     iterations: int
-    in_tiles: int  # 1 if the plan has one step, whose tasks can take their turns apart
-    swapped: int  # how many slots are exchanged after each turn, in pairs
+    in_tiles: int  # 1 if tasks are independent across iterations, so each can run many in a row
+    swapped: int  # how many slots are exchanged after each iteration, in pairs
 
 
 class TableHeader(NamedTuple):
-    """A program. Its steps follow it. Its slots hold zero, the arena's address, the scalars, and array addresses."""
+    """The start of a launch table. Its phases follow. Slots hold zero, the arena, the scalars and the arrays."""
 
     steps: int
     scalars: int
@@ -46,26 +46,26 @@ class PhaseRecord(NamedTuple):
     function: int
     tasks: int
     chunk: int  # how many tasks a thread takes at a time
-    tile: int  # the same, if it takes them through many turns
-    tile_iterations: int  # and through how many
+    tile: int  # the chunk, when tasks run many iterations in a row
+    tile_iterations: int  # the most iterations in a row
     nanoseconds: int
-    frame: int  # where its recipe is, in bytes from the step: for each word, a slot and what to add to it
+    frame: int  # the byte offset from this record to a (slot, addend) pair for each word of the frame
     frame_words: int
-    account: int  # where its kernel's is, in bytes from the tally
+    account: int  # the byte offset of its kernel's `Account` in the counters
     launches: int  # 1 for a kernel's first phase
     errors: int  # the status bits that end the run
-    can_cancel: int  # 1 if neither it nor a step before it writes in place
+    can_cancel: int  # 1 if neither this phase nor an earlier one writes in place
 
 
 class Interrupts(NamedTuple):
-    """What the driver and the Python handler that holds interrupts back tell each other."""
+    """What the driver and the Python handler that defers interrupts share."""
 
-    arrived: int  # one is being held back, so a loop is to end after this turn
+    arrived: int  # an interrupt is pending, so a loop must end after this iteration
     may_cancel: int  # the driver is running the handlers, and can abandon its work if one raises
 
 
 class Account(NamedTuple):
-    """What a tally holds for each kernel."""
+    """The counters of one kernel."""
 
     launches: int
     nanoseconds: int
@@ -78,13 +78,13 @@ ZERO_SLOT, ARENA_SLOT, FIRST_SCALAR_SLOT = range(3)
 class Record:
     """Reads and writes named words at an address, in generated code."""
 
-    def __init__(self, fields: Sequence[str], address: Value) -> None:
+    def __init__(self, fields: Sequence[str], address: Register) -> None:
         self._fields, self.address, self._words = fields, address, Pointer.at(address)
 
     def pointer(self, field: str) -> Pointer:
         return self._words + self._fields.index(field)
 
-    def __getitem__(self, field: str) -> Value:
+    def __getitem__(self, field: str) -> Register:
         return self.pointer(field).load()
 
     def __setitem__(self, field: str, value: Operand) -> None:

@@ -7,10 +7,10 @@ import sys
 
 import numpy as np
 
-from fuser_magic.backends.cpu.builder import INDEX, Function, Operand, Value
+from fuser_magic.backends.cpu.builder import INDEX, Function, Operand, Register
 from fuser_magic.backends.cpu.pointers import Pointer
 
-GIVE_WAY = "fuser_magic_give_way"  # lets another thread have this core, if one is waiting for it
+YIELD = "fuser_magic_yield"  # lets another thread have this core, if one is waiting for it
 _CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
 _NAMES = (
     *("PyThread_start_new_thread", "PyThread_allocate_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock"),
@@ -21,19 +21,19 @@ _NAMES = (
 def imports() -> dict[str, int]:
     functions = {name: ctypes.pythonapi[name] for name in _NAMES}
     if sys.platform == "win32":
-        functions[GIVE_WAY] = ctypes.windll.kernel32.SwitchToThread
+        functions[YIELD] = ctypes.windll.kernel32.SwitchToThread
     else:
-        functions[GIVE_WAY] = ctypes.CDLL(None).sched_yield
+        functions[YIELD] = ctypes.CDLL(None).sched_yield
     return {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in functions.items()}
 
 
-def call(function: Function, symbol: str, *operands: Operand) -> Value:
-    """All of these take words and return one, of which a C `int` fills only the low half."""
+def call(function: Function, symbol: str, *operands: Operand) -> Register:
+    """Calls a function that takes words and returns one, of which a C `int` fills only the low half."""
     return function.call(symbol, list(map(function.constant(0, INDEX).like, operands)), INDEX)
 
 
-def now(function: Function) -> Value:
-    """In nanoseconds."""
+def now(function: Function) -> Register:
+    """The time, in nanoseconds."""
     if sys.version_info < (3, 13):
         return call(function, _CLOCK)
     time = Pointer.on_stack(function, INDEX, 1)
@@ -41,7 +41,7 @@ def now(function: Function) -> Value:
     return time.load()
 
 
-def run_signal_handlers(thread_state: Value, flag: Pointer, value: Value) -> Value:
+def run_signal_handlers(thread_state: Register, flag: Pointer, value: Register) -> Register:
     """Takes the GIL for a moment, with `flag` set to `value`. Says whether a handler raised; ctypes finds the error."""
     function = thread_state.function
     call(function, "PyEval_RestoreThread", thread_state)
@@ -59,17 +59,17 @@ def pause(function: Function) -> None:
         function.call_void("llvm.x86.sse2.pause")
 
 
-def atomic_load(word: Pointer) -> Value:
+def atomic_load(word: Pointer) -> Register:
     return word.function.value(f"load atomic i64, {word} seq_cst, align 8", INDEX)
 
 
-def atomic(operation: str, word: Pointer, operand: Operand) -> Value:
+def atomic(operation: str, word: Pointer, operand: Operand) -> Register:
     """Returns what the word held before."""
     value = word.function.constant(0, INDEX).like(operand)
     return word.function.value(f"atomicrmw {operation} {word}, {value} seq_cst", INDEX)
 
 
-def replace_if(word: Pointer, expected: int, new: int) -> Value:
-    """Atomically. Returns whether the word held what was expected."""
+def compare_and_swap(word: Pointer, expected: int, new: int) -> Register:
+    """Returns whether the word held what was expected."""
     outcome = word.function.assign(f"cmpxchg {word}, i64 {expected}, i64 {new} seq_cst seq_cst")
     return word.function.value(f"extractvalue {{i64, i1}} {outcome}, 1", np.dtype(bool))

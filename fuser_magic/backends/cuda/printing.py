@@ -1,17 +1,20 @@
-"""Indices and guards as CUDA C++. Long parts that recur get names, so that a person can read the rest."""
+"""Identifiers, indices and guards as CUDA C++. Subexpressions of sizes get names, to keep the source readable."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import itertools
+import re
+from collections.abc import Hashable, Iterable, Iterator
 
 from fuser_magic.backends.cuda.indices import without_lanes_if_alike
 from fuser_magic.loops.ir import Mask
 from fuser_magic.symbolic import Atom, Compound, Index, Indicator, Lane, Variable
 
 _FUNCTIONS = {"//": "divide_down", "min": "least", "max": "most"}
+_LONGEST = 40
 
 
-class Spelling:
+class IndexPrinter:
     def __init__(self) -> None:
         self._counts: dict[Compound, str] = {}  # expressions of sizes alone
         self._unmerged: list[dict[Atom, Index]] = []
@@ -31,7 +34,7 @@ class Spelling:
         return (f"const index_t {name} = {_written_out(atom)};" for atom, name in self._counts.items())
 
     def unmerge(self, counter: Variable, indices: Iterable[Index]) -> Iterator[str]:
-        """Takes a merged counter apart, and gives the definitions of its coordinates. Their remainders then cancel."""
+        """Delinearises a merged counter, and yields its coordinates' definitions. Remainders in indices then cancel."""
         self._unmerged, whole, indices = [], counter, set(indices)
         while quotients := sorted({a for i in indices for a in i.atoms() if _divides(a, whole)}, key=repr):
             quotient = quotients[0]
@@ -82,3 +85,22 @@ def _divides(atom: Atom, counter: Variable) -> bool:
     if not isinstance(atom, Compound):
         return False
     return atom.operator == "//" and atom.left == counter.index and not atom.right.variables
+
+
+class Names:
+    """Unique identifiers. One from the cell ends in `_`, which no keyword, macro, helper or counter does."""
+
+    def __init__(self, *, anonymous: bool) -> None:
+        self.anonymous = anonymous
+        self._names: dict[Hashable, str] = {}
+        self._taken: set[str] = set()
+        self._numbers = itertools.count()
+
+    def of(self, thing: Hashable, wanted: str = "") -> str:
+        if thing not in self._names:
+            stem = "" if self.anonymous else "_".join(re.findall(r"[A-Za-z][A-Za-z0-9]*", wanted))[:_LONGEST]
+            numbered = (f"{stem}{number if number > 1 else ''}_" for number in itertools.count(1))
+            name = next(name for name in numbered if name not in self._taken) if stem else f"v{next(self._numbers)}"
+            self._names[thing] = name
+            self._taken.add(name)
+        return self._names[thing]

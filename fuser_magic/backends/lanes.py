@@ -1,0 +1,18 @@
+"""How an index varies across the lanes of a vector."""
+
+from __future__ import annotations
+
+from fuser_magic.symbolic import ZERO, Index, Lane
+
+
+def _lane_of(index: Index) -> Lane | None:
+    return next((variable for variable in index.variables if isinstance(variable, Lane)), None)
+
+
+def lane_slope(index: Index) -> Index | None:
+    """The stride from one lane to the next, or None if it varies."""
+    return index.slope(lane) if (lane := _lane_of(index)) else ZERO
+
+
+def in_lane(index: Index, position: int) -> Index:
+    return index.substitute({lane: position}) if (lane := _lane_of(index)) else index
