@@ -11,10 +11,10 @@ from fuser_magic.display.show import notebook_kernel
 
 
 class Progress:
-    """Call it with a label and a fraction. It shows nothing until `patience` seconds have passed, and clears itself."""
+    """Call it with a label and a fraction. It shows nothing until `delay` seconds have passed, and clears itself."""
 
-    def __init__(self, patience: float = 2.0) -> None:
-        self._due = time.monotonic() + patience
+    def __init__(self, delay: float = 2.0) -> None:
+        self._due = time.monotonic() + delay
         self._handle: DisplayHandle | None = None
 
     def __call__(self, label: str, fraction: float) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from fuser_magic.report import page, text
+from fuser_magic.report import rendering
 from fuser_magic.report.report import Report
 
 
@@ -24,15 +24,15 @@ def show(report: Report, *, static: bool = False, brief: bool = False) -> None:
 def _show(report: Report, static: bool, brief: bool) -> None:
     kernel = notebook_kernel()
     if kernel is None:
-        print(text.one_line(report) if brief else report)
+        print(rendering.text_line(report) if brief else report)
     elif brief:
-        display({"text/plain": text.one_line(report), "text/html": page.one_line(report)}, raw=True)
+        display({"text/plain": rendering.text_line(report), "text/html": rendering.html_line(report)}, raw=True)
     else:
         bundle = {"text/plain": str(report), "text/html": report.to_html()}
         if static:
             display(bundle, raw=True)
         else:
-            from fuser_magic.display.live import LIVE  # a terminal never imports the widget packages
+            from fuser_magic.display.widget import LIVE  # a terminal never imports the widget packages
 
             LIVE.show(report, bundle, kernel)
 

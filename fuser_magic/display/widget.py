@@ -1,16 +1,16 @@
-"""The widget. Its state holds what must show with no kernel; for the rest its front end, in js/, asks."""
+"""The widget. Its state holds what must show with no kernel; its front end, in js/, requests the rest."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import anywidget
 import traitlets
+from IPython.display import DisplayHandle
 
 from fuser_magic.display.tabs import code, graph, replay, timing, trial
-from fuser_magic.report import summary
 from fuser_magic.report.report import Report
 
 _STATIC = resources.files("fuser_magic.display") / "static"
@@ -18,14 +18,16 @@ _STATIC = resources.files("fuser_magic.display") / "static"
 QUESTIONS: dict[str, Callable[..., Any]] = {
     "drawing": graph.drawing,
     "replay": replay.of_kernel,
-    "first_moves": trial.first_moves,
+    "first_directives": trial.first_directives,
     "attempt": trial.attempt,
-    "race": trial.race,
+    "time_both": trial.time_both,
     "code": code.listing,
     "bandwidth": timing.bandwidth,
     "export": Report.export,
 }
 """Each takes the report, then the front end's keywords. js/src/protocol.ts has the types of the answers."""
+MOST_LIVE = 40
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 class ReportWidget(anywidget.AnyWidget):
@@ -54,7 +56,7 @@ class ReportWidget(anywidget.AnyWidget):
 
 def overview(report: Report) -> dict[str, Any]:
     return {
-        "headline": summary.headline(report),
+        "headline": report.headline(),
         "note": report.record.note,
         "kernels": [
             {"label": f"{kernel.name} · {kernel.scheduler} · {kernel.place}", "device": kernel.planned.device}
@@ -63,3 +65,41 @@ def overview(report: Report) -> dict[str, Any]:
         "graph": graph.overview(report),
         "timing": timing.overview(report),
     }
+
+
+class _Shown(NamedTuple):
+    cell: Hashable
+    execution: str | None
+    widget: ReportWidget
+    handle: DisplayHandle
+    static: dict[str, str]
+
+
+class LiveWidgets:
+    """Limits the number of open widgets, since the Jupyter kernel and the browser hold each until it is closed."""
+
+    def __init__(self) -> None:
+        self._shown: list[_Shown] = []
+
+    def show(self, report: Report, static: dict[str, str], kernel: Any) -> None:
+        request = kernel.get_parent() if hasattr(kernel, "get_parent") else {}
+        metadata, execution = request.get("metadata") or {}, request.get("header", {}).get("msg_id")
+        # Where the front end does not say which cell is running, its text has to do.
+        cell = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id") or report.record.source.lines
+        for earlier in [each for each in self._shown if each.cell == cell and each.execution != execution]:
+            self._retire(earlier)
+        if len(self._shown) >= MOST_LIVE:
+            self._retire(self._shown[0])
+        widget, handle = ReportWidget(report), DisplayHandle()
+        view = {"model_id": widget.model_id, "version_major": 2, "version_minor": 0}
+        handle.display({**static, WIDGET_VIEW: view}, raw=True)
+        self._shown.append(_Shown(cell, execution, widget, handle, static))
+
+    def _retire(self, shown: _Shown) -> None:
+        """Closes a widget. If it is still on the page, the static report replaces it."""
+        self._shown.remove(shown)
+        shown.handle.update(shown.static, raw=True)
+        shown.widget.close()
+
+
+LIVE = LiveWidgets()

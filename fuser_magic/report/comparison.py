@@ -118,7 +118,7 @@ def _parts(record: RunRecord) -> dict[str, Any]:
 
 
 def runs_of(region: Launched) -> int:
-    """A region that was only planned counts as run once."""
+    """A region that was never launched, as in a dry run, counts as run once."""
     return max([1, *(launches for launches, _ in region.counters)])
 
 

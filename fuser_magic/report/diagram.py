@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from fuser_magic.graph.nodes import Input, Node, Origin, Part, Reduce, Scalar, Write
 from fuser_magic.report import figures
 from fuser_magic.report.kernels import KernelSummary, lines_of
-from fuser_magic.report.operations import Operation, gather, names_of, stored_bytes
+from fuser_magic.report.operations import UserOperation, names_of, operations_of, stored_bytes
 from fuser_magic.report.records import Launched, RunRecord, Source, Unfused
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Storage = Literal["input", "stored", "buffer", "register", "view", "unfused"]
 
-_MOST_STRETCHES = 60
+_MOST_PARTS = 60
 _EXPLANATIONS: dict[Storage, str] = {
     "input": "Read from memory.",
     "stored": "Stored in memory.",
@@ -57,6 +57,10 @@ class Cluster:
     boxes: list[Box] = field(default_factory=list)
 
     @property
+    def place(self) -> str:
+        return figures.place(self.lines, self.source.function)
+
+    @property
     def stores(self) -> str:
         stored = (box for box in self.boxes if box.storage == "stored")
         words = [f"`{box.name}`" if box.name else f"the {box.op}" for box in stored]
@@ -67,37 +71,37 @@ class Diagram:
     def __init__(self, record: RunRecord, kernels: Mapping[str, KernelSummary]) -> None:
         self.boxes: list[Box] = []  # operands first
         self.clusters: list[Cluster] = []
-        self.sequence: list[tuple[Box, Box]] = []  # the end of one stretch of code, and the start of the next
+        self.sequence: list[tuple[Box, Box]] = []  # the end of one region or unfused call, and the start of the next
         self._kernels = kernels
-        stretches = _in_order(record)
-        self._is_one_stretch = len(stretches) == 1
-        self.omitted = len(stretches[_MOST_STRETCHES:])
+        parts = _in_order(record)
+        self._is_one_region = len(parts) == 1
+        self.omitted = len(parts[_MOST_PARTS:])
         before: Launched | Unfused | None = None
-        for stretch in stretches[:_MOST_STRETCHES]:
+        for part in parts[:_MOST_PARTS]:
             start = len(self.boxes)
-            if isinstance(stretch, Unfused):
-                origin, why = Origin(stretch.line), f"Not fused, since {stretch.reason}."
-                place = figures.place([stretch.line], stretch.source.function)
-                self._add("", stretch.op, place, "unfused", stretch.source, origin, why)
+            if isinstance(part, Unfused):
+                origin, why = Origin(part.line), f"Not fused, since {part.reason}."
+                place = figures.place([part.line], part.source.function)
+                self._add("", part.op, place, "unfused", part.source, origin, why)
             else:
-                self._add_region(stretch, _why_apart(before))
+                self._add_region(part, _why_separate(before))
             if 0 < start < len(self.boxes):
                 self.sequence.append((self.boxes[start - 1], self.boxes[start]))
-            before = stretch
+            before = part
 
     def _add(self, name: str, op: str, type: str, storage: Storage, source: Source, origin: Origin, why: str) -> Box:
         self.boxes.append(Box(f"n{len(self.boxes)}", name, op, type, storage, source, origin, why))
         return self.boxes[-1]
 
-    def _add_region(self, region: Launched, why_apart: str) -> None:
+    def _add_region(self, region: Launched, why_separate: str) -> None:
         in_memory: dict[Node, Box] = {}
         for planned in region.kernels:
-            reason, advice = planned.group.boundary or (why_apart, "")
+            reason, advice = planned.group.boundary or (why_separate, "")
             kernel = self._kernels[planned.key]
             cluster = Cluster(f"c{len(self.clusters)}", kernel, region.source, lines_of(planned), reason, advice)
             self.clusters.append(cluster)
             self._add_kernel(region, planned, cluster, in_memory)
-            why_apart = ""
+            why_separate = ""
 
     def _add_kernel(
         self, region: Launched, planned: PlannedKernel, cluster: Cluster, in_memory: dict[Node, Box]
@@ -108,8 +112,8 @@ class Diagram:
         results = [node for node in outputs if node in names and not isinstance(node, Write)]
         read = {operand for node in region.graph.nodes for operand in node.operands} if len(results) > 1 else set()
         wanted = [names[node][0] for node in results if node not in read]
-        # Other stretches have results of their own, which an `-o` of these alone would unbind.
-        change = f"`-o {','.join(wanted)}`" if self._is_one_stretch and len(wanted) < 9 else "an `-o` without it"
+        # Other regions have results of their own, which an `-o` of these alone would unbind.
+        change = f"`-o {','.join(wanted)}`" if self._is_one_region and len(wanted) < 9 else "an `-o` without it"
         made: dict[Node, Box] = {}
 
         def box_of(node: Node) -> Box | None:
@@ -119,16 +123,14 @@ class Diagram:
                 in_memory[node] = self._add(name, "input", _type(node), "input", region.source, Origin(), why)
             return made.get(node) or in_memory.get(node)
 
-        for operation in gather(group.nodes, set(group.sources), {*names, *stored}):
+        for operation in operations_of(group.nodes, set(group.sources), {*names, *stored}):
             reads = [box for box in map(box_of, operation.reads) if box]
             node = operation.result.whole if isinstance(operation.result, Part) else operation.result
             if node not in made:
                 storage = "stored" if node in stored else _storage(operation, buffered)
                 why = _why_stored(node, node in outputs) if node in stored else _EXPLANATIONS[storage]
-                op = _op(node)
-                box = made[node] = self._add(
-                    names_of(node, names), op, _type(node), storage, region.source, node.origin, why
-                )
+                name, op = names_of(node, names), _op(node)
+                box = made[node] = self._add(name, op, _type(node), storage, region.source, node.origin, why)
                 if node in read and node in results and wanted and not region.source.function:
                     box.advice = f"If `{box.name}` is not needed later, {change} saves this store."
                 box.cluster = cluster
@@ -143,7 +145,7 @@ def _op(node: Node) -> str:
     return f"sum for {op}" if isinstance(node, Reduce) and node.op == "add" and not op.endswith("sum") else op
 
 
-def _storage(operation: Operation, buffered: set[Node]) -> Storage:
+def _storage(operation: UserOperation, buffered: set[Node]) -> Storage:
     return "view" if operation.is_view else "register" if buffered.isdisjoint(operation.nodes) else "buffer"
 
 
@@ -156,14 +158,14 @@ def _type(node: Node) -> str:
     return f"{node.dtype}{list(node.shape) if node.shape else ''}"
 
 
-def _why_apart(before: Launched | Unfused | None) -> str:
+def _why_separate(before: Launched | Unfused | None) -> str:
     if isinstance(before, Unfused):
         return f"`{before.op}` on {figures.place([before.line], before.source.function)} runs first, and is not fused"
     return (before.reason or "Python code runs between it and the kernel before") if before else ""
 
 
 def distinct_regions(regions: Iterable[Launched]) -> list[Launched]:
-    """One for each stretch of code, though a loop may have planned it for many sizes."""
+    """Each region once, though a loop may have compiled it for many sizes."""
     found: dict[object, Launched] = {}
     for region in regions:
         keys = tuple(planned.key for planned in region.kernels)
@@ -172,12 +174,12 @@ def distinct_regions(regions: Iterable[Launched]) -> list[Launched]:
 
 
 def _in_order(record: RunRecord) -> list[Launched | Unfused]:
-    """By line within each source, and the cell's own first."""
+    """The regions and unfused calls, by line within each source, and the cell's first."""
 
-    def position(stretch: Launched | Unfused) -> tuple[str, float]:
-        if isinstance(stretch, Unfused):
-            return stretch.source.function, stretch.line
+    def position(part: Launched | Unfused) -> tuple[str, float]:
+        if isinstance(part, Unfused):
+            return part.source.function, part.line
         # On one line, what fuses is more often the argument of an unfused call than the user of its result.
-        return stretch.source.function, min((origin.line for origin in stretch.operations), default=0) - 0.5
+        return part.source.function, min((origin.line for origin in part.operations), default=0) - 0.5
 
     return sorted([*distinct_regions(record.launched), *record.unfused], key=position)

@@ -1,17 +1,20 @@
-"""A diagram in Graphviz's language. Fills are translucent, so that it reads on a light page and on a dark one."""
+"""A diagram in Graphviz's DOT language, and as SVG. Fills are translucent, to suit both light and dark pages."""
 
 from __future__ import annotations
 
+import contextlib
+import os
+import re
 import textwrap
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from html import escape
 
 import graphviz
+import pygraphviz
 
 from fuser_magic.report import figures
 from fuser_magic.report.diagram import Box, Cluster, Diagram
-from fuser_magic.report.svg import Digraph
 
 _GREY, _BLUE, _GREEN, _AMBER = "#8a909a", "#3b82f6", "#10a37f", "#d97706"
 _STYLES = {  # shape and line say as much as colour does
@@ -47,7 +50,7 @@ def to_digraph(diagram: Diagram, collapsed: Collection[str] = ()) -> graphviz.Di
             _add_box(dot, box)
     _add_edges(dot, diagram, shown)
     if diagram.omitted:
-        dot.node("more", _label(f"and {diagram.omitted:,} more stretches of code"), shape="plain")
+        dot.node("more", _label(f"and {diagram.omitted:,} more regions and unfused calls"), shape="plain")
     return dot
 
 
@@ -61,7 +64,7 @@ def _heading(cluster: Cluster, *more: str) -> str:
 
 
 def _boundary(cluster: Cluster, width: int) -> list[str]:
-    return textwrap.wrap(f"apart because {cluster.reason}".replace("`", ""), width) if cluster.reason else []
+    return textwrap.wrap(f"separate because {cluster.reason}".replace("`", ""), width) if cluster.reason else []
 
 
 def _add_open(dot: graphviz.Digraph, cluster: Cluster) -> None:
@@ -75,10 +78,10 @@ def _add_open(dot: graphviz.Digraph, cluster: Cluster) -> None:
 
 
 def _add_collapsed(dot: graphviz.Digraph, cluster: Cluster) -> None:
-    size = (
-        f"{figures.counted(len(cluster.boxes), 'operation')}, {figures.place(cluster.lines, cluster.source.function)}"
+    size = figures.counted(len(cluster.boxes), "operation")
+    label = _heading(
+        cluster, f"{size}, {cluster.place}", f"stores {cluster.stores}".replace("`", ""), *_boundary(cluster, 44)
     )
-    label = _heading(cluster, size, f"stores {cluster.stores}".replace("`", ""), *_boundary(cluster, 44))
     dot.node(cluster.id, label, id=cluster.id, **{**_STYLES["stored"], "shape": "box3d", "penwidth": "1"})
 
 
@@ -119,3 +122,32 @@ def _text(text: str) -> str:
     printable = "".join(letter if letter.isprintable() else " " for letter in text)
     shortened = printable if len(printable) <= 64 else f"{printable[:63]}…"
     return escape(shortened).replace("\\", "\\\\").replace("]", "&#93;") or " "
+
+
+class Digraph(graphviz.Digraph):  # type: ignore[misc]
+    """A graph that displays in a notebook even if Graphviz's own programs are not installed."""
+
+    def _repr_image_svg_xml(self) -> str:
+        return lay_out(self)
+
+
+def lay_out(dot: graphviz.Digraph) -> str:
+    """An `<svg>` element, from the Graphviz in the pygraphviz wheel. Its text takes the colour of the page."""
+    with _without_stderr():
+        svg: str = pygraphviz.AGraph(string=dot.source).draw(format="svg", prog="dot").decode()
+    svg = re.sub(r"<!--.*?-->\n|<title>.*?</title>\n", "", svg[svg.index("<svg") :], flags=re.DOTALL)
+    svg = re.sub(r'<g id="(?:edge|node|graph)\d+"', "<g", svg)
+    svg = svg.replace('<g id="', '<g data-id="')  # a page holds many reports, and ids would clash
+    svg = re.sub(r'(width|height)="(\d+)pt"', r'\1="\2"', svg, count=2)
+    return svg.replace("<svg ", '<svg role="img" aria-label="Fusion graph" fill="currentColor" ', 1)
+
+
+@contextlib.contextmanager
+def _without_stderr() -> Iterator[None]:
+    """The wheel's Fontconfig complains there about settings of the system's that are newer than it is."""
+    with contextlib.ExitStack() as undo:
+        with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:  # a process may have no stderr
+            undo.callback(os.close, saved := os.dup(2))
+            undo.callback(os.dup2, saved, 2)
+            os.dup2(nowhere.fileno(), 2)
+        yield

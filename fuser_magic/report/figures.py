@@ -29,13 +29,13 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 def listed(words: Iterable[str], most: int = 4) -> str:
     words = list(words)
-    return (
-        ", ".join(words) if len(words) <= most else f"{', '.join(words[: most - 1])} and {len(words) - most + 1} more"
-    )
+    if len(words) <= most:
+        return ", ".join(words)
+    return f"{', '.join(words[: most - 1])} and {len(words) - most + 1} more"
 
 
 def runs(lines: Iterable[int]) -> list[list[int]]:
-    """The stretches of consecutive numbers."""
+    """The runs of consecutive numbers."""
     ordered = enumerate(sorted(set(lines)))
     return [[line for _, line in run] for _, run in itertools.groupby(ordered, lambda pair: pair[1] - pair[0])]
 

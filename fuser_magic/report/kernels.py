@@ -36,12 +36,12 @@ class KernelSummary:
 
     @property
     def draws(self) -> bool:
-        """Whether it makes random numbers itself."""
+        """Whether the kernel draws random numbers itself."""
         return any(node.origin.op in _DRAWS for node in self.planned.group.nodes if node.label == "multiply_high")
 
     @property
     def bytes(self) -> int:
-        """Of all launches, or of one if there was none."""
+        """The memory traffic of all launches, or of one if there was none."""
         return self.moved if self.launches else self.planned.bytes
 
     @property

@@ -10,7 +10,7 @@ from fuser_magic.graph.nodes import Constant, Graph, Input, Node, Reshape, Scala
 
 
 @dataclass(eq=False)
-class Operation:
+class UserOperation:
     result: Node
     nodes: list[Node] = field(default_factory=list)
     reads: list[Node] = field(default_factory=list)  # the results of other operations, and what came from outside
@@ -20,16 +20,16 @@ class Operation:
         return all(isinstance(node, View | Reshape) for node in self.nodes)
 
 
-def gather(nodes: Sequence[Node], outside: Collection[Node], apart: Collection[Node]) -> list[Operation]:
-    """`nodes` are operands first, and so is the result. Each node in `apart` is the result of an operation."""
-    users: dict[Node, set[Operation]] = {}
-    operations: list[Operation] = []
+def operations_of(nodes: Sequence[Node], outside: Collection[Node], results: Collection[Node]) -> list[UserOperation]:
+    """`nodes` and the returned list are in topological order. Each node in `results` ends an operation."""
+    users: dict[Node, set[UserOperation]] = {}
+    operations: list[UserOperation] = []
     for node in reversed(nodes):
         if node in outside or isinstance(node, Constant | Scalar | Input):
             continue
         operation, *others = users.get(node) or [None]
-        if operation is None or others or node in apart or not _is_same_call(operation.result, node):
-            operations.append(operation := Operation(node))
+        if operation is None or others or node in results or not _is_same_call(operation.result, node):
+            operations.append(operation := UserOperation(node))
         operation.nodes.append(node)
         for operand in node.operands:
             users.setdefault(operand, set()).add(operation)
@@ -46,7 +46,7 @@ def _is_same_call(one: Node, other: Node) -> bool:
 
 def unfused_bytes(graph: Graph) -> int:
     """The memory traffic of one run if each operation read its operands and wrote its result, as in NumPy."""
-    operations = gather(graph.nodes, (), {*graph.names, *(output.node for output in graph.outputs)})
+    operations = operations_of(graph.nodes, (), {*graph.names, *(output.node for output in graph.outputs)})
     arrays = (node for each in operations if not each.is_view for node in (each.result, *each.reads))
     return sum(stored_bytes(node) for node in arrays if node.size > 1)
 

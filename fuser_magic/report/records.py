@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from fuser_magic.program.kernels import PlannedKernel
     from fuser_magic.graph.nodes import Graph, Origin
+    from fuser_magic.program.kernels import PlannedKernel
 
 
 class Source(NamedTuple):
@@ -69,7 +69,7 @@ class Launched(NamedTuple):
     counters: Sequence[tuple[int, float]]  # launches and seconds, for each of `kernels`
     operations: Sequence[Origin]  # as the user wrote them
     timing: Timing | None
-    reason: str = ""  # why it goes no further
+    reason: str = ""  # for the graph break that ends it
 
 
 class RunRecord(NamedTuple):

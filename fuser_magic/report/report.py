@@ -8,12 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fuser_magic.report import page, summary, text
-from fuser_magic.report.comparison import Comparison, compare, runs_of
-from fuser_magic.report.diagram import Diagram, distinct_regions
-from fuser_magic.report.kernels import KernelSummary, summarise
-from fuser_magic.report.operations import unfused_bytes
-from fuser_magic.report.records import RunRecord
+from fuser_magic.report import rendering
+from fuser_magic.report.diagram import Diagram
+from fuser_magic.report.summary import RunSummary
 
 if TYPE_CHECKING:
     import graphviz
@@ -22,42 +19,8 @@ FORMATS = "svg", "dot", "json", "html", "txt"
 _MOST_OPEN_BOXES = 60
 
 
-class Report:
+class Report(RunSummary):
     """What fused, what did not and why, and what it cost. Each part is worked out when first asked for."""
-
-    def __init__(self, record: RunRecord) -> None:
-        self.record = record
-
-    @cached_property
-    def _kernels_by_key(self) -> dict[str, KernelSummary]:
-        return summarise(self.record.launched)
-
-    @property
-    def kernels(self) -> list[KernelSummary]:
-        return list(self._kernels_by_key.values())
-
-    @cached_property
-    def comparison(self) -> Comparison | None:
-        """What `--time` measured."""
-        return compare(self.record)
-
-    @property
-    def baseline(self) -> str:
-        """The library that would have run the cell."""
-        on_gpu = any(kernel.planned.device == "cuda" for kernel in self.kernels)
-        return "CuPy" if on_gpu and not self.record.copy_seconds else "NumPy"
-
-    @cached_property
-    def operations(self) -> int:
-        return sum(len(region.operations) for region in distinct_regions(self.record.launched))
-
-    @cached_property
-    def bytes_saved(self) -> int:
-        """An estimate of the memory traffic that running each operation apart would have added."""
-        return sum(
-            runs_of(region) * max(0, unfused_bytes(region.graph) - sum(k.bytes for k in region.kernels))
-            for region in self.record.launched
-        )
 
     @cached_property
     def diagram(self) -> Diagram:
@@ -81,13 +44,12 @@ class Report:
         return self.to_svg(self.collapsed_at_first)
 
     def to_svg(self, collapsed: list[str] | None = None) -> str:
-        from fuser_magic.report.dot import to_digraph
-        from fuser_magic.report.svg import lay_out
+        from fuser_magic.report.dot import lay_out, to_digraph
 
         return lay_out(to_digraph(self.diagram, set(collapsed or ())))
 
     def to_html(self) -> str:
-        return page.whole(self, self.overview if self.diagram.boxes else "")
+        return rendering.to_html(self, self.overview if self.diagram.boxes else "")
 
     def to_dict(self) -> dict[str, Any]:
         """JSON-ready. The keys are described in docs/report.md."""
@@ -102,7 +64,7 @@ class Report:
             "compiled": record.compiled,
             "operations": self.operations,
             "bytes_saved": self.bytes_saved,
-            "seconds": {"total": record.seconds, **summary.phases(self)},
+            "seconds": {"total": record.seconds, **self.phases()},
             "timing": self.comparison._asdict() if self.comparison else None,
             "dry_run": record.is_dry,
             "note": record.note,
@@ -129,7 +91,7 @@ class Report:
         file.write_text(self.export(file.suffix.removeprefix(".").lower()), encoding="utf-8")
 
     def __repr__(self) -> str:
-        return text.whole(self)
+        return rendering.to_text(self)
 
     def _repr_html_(self) -> str:
         return self.to_html()

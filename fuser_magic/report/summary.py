@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 from fuser_magic.report import figures
-from fuser_magic.report.kernels import KernelSummary
-from fuser_magic.report.records import Unfused
-
-if TYPE_CHECKING:
-    from fuser_magic.report.report import Report
+from fuser_magic.report.comparison import Comparison, compare, runs_of
+from fuser_magic.report.diagram import distinct_regions
+from fuser_magic.report.kernels import KernelSummary, summarise
+from fuser_magic.report.operations import unfused_bytes
+from fuser_magic.report.records import RunRecord, Unfused
 
 KERNEL_HEADINGS = "Kernel", "Source", "Scheduler", "Launches", "Time", "Bytes", "GB/s"
 UNFUSED_HEADINGS = "Not fused", "Source", "Reason", "Calls", "Time"
@@ -17,39 +18,101 @@ FIRST_NUMBER = 3  # in both tables, the columns from here on hold numbers
 MOST_ROWS = 60
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     headings: tuple[str, ...]
     rows: list[tuple[str, ...]]
     omitted: int
 
 
-def headline(report: Report) -> list[str]:
-    """What happened, in a few phrases. The first stands alone."""
-    record, kernels = report.record, report.kernels
-    devices = " on the GPU" if any(kernel.planned.device == "cuda" for kernel in kernels) else ""
-    fused = f"{figures.counted(report.operations, 'operation')} in {figures.counted(len(kernels), 'kernel')}{devices}"
-    phrases = [fused if kernels else "Nothing fused"]
-    if record.is_dry:
-        phrases.append("dry run")
-    else:
-        compiling = f" + {figures.duration(record.compile_seconds)} compiling" if record.compiled else ""
-        phrases.append(figures.duration(record.seconds - record.compile_seconds * bool(compiling)) + compiling)
-    if comparison := report.comparison:
-        speed = f"{figures.rounded(comparison.speedup)}x {report.baseline}'s speed"
-        phrases.append(f"an estimated {speed}" if comparison.estimated else speed)
-    if report.bytes_saved:
-        phrases.append(f"{figures.size(report.bytes_saved)} less memory traffic")
-    if ops := dict.fromkeys(op for each in record.unfused for op in each.op.split(", ")):
-        phrases.append(f"not fused: {figures.listed(ops, 3)}")
-    elif kernels and not record.note:
-        phrases.append("all fused")
-    return phrases
+class RunSummary:
+    def __init__(self, record: RunRecord) -> None:
+        self.record = record
 
+    @cached_property
+    def _kernels_by_key(self) -> dict[str, KernelSummary]:
+        return summarise(self.record.launched)
 
-def tables(report: Report) -> list[Table]:
-    kernels, unfused = list(map(kernel_row, report.kernels)), list(map(unfused_row, report.record.unfused))
-    both = (KERNEL_HEADINGS, kernels), (UNFUSED_HEADINGS, unfused)
-    return [Table(headings, rows[:MOST_ROWS], len(rows[MOST_ROWS:])) for headings, rows in both if rows]
+    @property
+    def kernels(self) -> list[KernelSummary]:
+        return list(self._kernels_by_key.values())
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        """What `--time` measured."""
+        return compare(self.record)
+
+    @property
+    def baseline(self) -> str:
+        """The library that would have run the cell."""
+        on_gpu = any(kernel.planned.device == "cuda" for kernel in self.kernels)
+        return "CuPy" if on_gpu and not self.record.copy_seconds else "NumPy"
+
+    @cached_property
+    def operations(self) -> int:
+        return sum(len(region.operations) for region in distinct_regions(self.record.launched))
+
+    @cached_property
+    def bytes_saved(self) -> int:
+        """An estimate of the memory traffic that running each operation separately would have added."""
+        return sum(
+            runs_of(region) * max(0, unfused_bytes(region.graph) - sum(k.bytes for k in region.kernels))
+            for region in self.record.launched
+        )
+
+    def headline(self) -> list[str]:
+        """What happened, in a few phrases. The first stands alone."""
+        record, kernels = self.record, self.kernels
+        devices = " on the GPU" if any(kernel.planned.device == "cuda" for kernel in kernels) else ""
+        fused = f"{figures.counted(self.operations, 'operation')} in {figures.counted(len(kernels), 'kernel')}{devices}"
+        phrases = [fused if kernels else "Nothing fused"]
+        if record.is_dry:
+            phrases.append("dry run")
+        else:
+            compiling = f" + {figures.duration(record.compile_seconds)} compiling" if record.compiled else ""
+            phrases.append(figures.duration(record.seconds - record.compile_seconds * bool(compiling)) + compiling)
+        if comparison := self.comparison:
+            speed = f"{figures.rounded(comparison.speedup)}x {self.baseline}'s speed"
+            phrases.append(f"an estimated {speed}" if comparison.estimated else speed)
+        if self.bytes_saved:
+            phrases.append(f"{figures.size(self.bytes_saved)} less memory traffic")
+        if ops := dict.fromkeys(op for each in record.unfused for op in each.op.split(", ")):
+            phrases.append(f"not fused: {figures.listed(ops, 3)}")
+        elif kernels and not record.note:
+            phrases.append("all fused")
+        return phrases
+
+    def tables(self) -> list[TextTable]:
+        kernels, unfused = list(map(kernel_row, self.kernels)), list(map(unfused_row, self.record.unfused))
+        both = (KERNEL_HEADINGS, kernels), (UNFUSED_HEADINGS, unfused)
+        return [TextTable(headings, rows[:MOST_ROWS], len(rows[MOST_ROWS:])) for headings, rows in both if rows]
+
+    def phases(self) -> dict[str, float]:
+        """Where the run's time went."""
+        record = self.record
+        parts = {
+            "capture": record.capture_seconds,
+            "compile": record.compile_seconds,
+            "copies": record.copy_seconds,
+            "kernels": sum(kernel.seconds for kernel in self.kernels),
+            "unfused": sum(each.seconds for each in record.unfused),
+        }
+        return parts | {"other": max(0.0, record.seconds - sum(parts.values()))}
+
+    def facts(self) -> list[tuple[str, str]]:
+        """The labelled figures below the tables."""
+        spent = ", ".join(f"{name} {figures.duration(seconds)}" for name, seconds in self.phases().items() if seconds)
+        compared = self.comparison.rows(self.baseline) if self.comparison else []
+        return [("This run", spent), *compared] if spent else compared
+
+    def remarks(self) -> list[str]:
+        """The run's note, what `--time` estimated, and why each kernel is not part of the one before."""
+        found = [self.record.note] if self.record.note else []
+        found += self.comparison.remarks() if self.comparison else []
+        for kernel in self.kernels[:MOST_ROWS]:
+            if boundary := kernel.planned.group.boundary:
+                advice = f" To avoid that, {boundary.advice}." if boundary.advice else ""
+                found.append(f"{kernel.name.capitalize()} is separate because {boundary.reason}.{advice}")
+        return found
 
 
 def kernel_row(kernel: KernelSummary) -> tuple[str, ...]:
@@ -68,34 +131,3 @@ def kernel_row(kernel: KernelSummary) -> tuple[str, ...]:
 def unfused_row(work: Unfused) -> tuple[str, ...]:
     place = figures.place([work.line], work.source.function)
     return work.op, place, work.reason, f"{work.calls:,}", figures.duration(work.seconds)
-
-
-def phases(report: Report) -> dict[str, float]:
-    """Where the run's time went."""
-    record = report.record
-    parts = {
-        "capture": record.capture_seconds,
-        "compile": record.compile_seconds,
-        "copies": record.copy_seconds,
-        "kernels": sum(kernel.seconds for kernel in report.kernels),
-        "unfused": sum(each.seconds for each in record.unfused),
-    }
-    return parts | {"other": max(0.0, record.seconds - sum(parts.values()))}
-
-
-def facts(report: Report) -> list[tuple[str, str]]:
-    """What follows the tables."""
-    spent = ", ".join(f"{name} {figures.duration(seconds)}" for name, seconds in phases(report).items() if seconds)
-    compared = report.comparison.rows(report.baseline) if report.comparison else []
-    return [("This run", spent), *compared] if spent else compared
-
-
-def remarks(report: Report) -> list[str]:
-    """The run's note, what `--time` estimated, and why each kernel is not part of the one before."""
-    found = [report.record.note] if report.record.note else []
-    found += report.comparison.remarks() if report.comparison else []
-    for kernel in report.kernels[:MOST_ROWS]:
-        if boundary := kernel.planned.group.boundary:
-            advice = f" To avoid that, {boundary.advice}." if boundary.advice else ""
-            found.append(f"{kernel.name.capitalize()} is apart because {boundary.reason}.{advice}")
-    return found

@@ -37,7 +37,7 @@ export function connect(model: Model): { ask: Ask; close: () => void } {
 export const Kernel = createContext<Ask>(() => Promise.reject(new Error("There is no kernel.")));
 
 export interface Answer<T> {
-  /** The last one that came, which stays until the next does. */
+  /** The latest answer, kept until the next arrives. */
   value?: T;
   error?: string;
   isPending: boolean;

@@ -39,7 +39,7 @@ export function Choice({ label, options, chosen, onChoose }: ChoiceProps) {
   );
 }
 
-/** The error of an answer, or a word about one that is slow to come. */
+/** Shows a request's error, or a notice while its answer is slow to arrive. */
 export function Status({ of }: { of: Answer<unknown> }) {
   const [isLate, setLate] = useState(false);
   useEffect(() => {

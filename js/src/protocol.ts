@@ -66,8 +66,8 @@ export interface Frame {
   changed: string;
   producer: Domain | null;
   consumer: Domain;
-  /** Each is an axis of the producer, then one of the consumer. */
-  links: [number, number][];
+  /** Pairs of mapped axes: the producer's, then the consumer's. */
+  mapped: [number, number][];
   forwarded: number[];
   mismatch: number | null;
   computeAt: number | null;
@@ -83,7 +83,7 @@ export interface Replay {
 
 export type Argument = number | string | boolean | number[];
 
-export interface Move {
+export interface Directive {
   tensor: string;
   method: string;
   arguments: Argument[];
@@ -102,9 +102,9 @@ export interface Attempt {
 export interface Answers {
   drawing: Drawing;
   replay: Replay;
-  first_moves: { moves: Move[]; kernels: number };
+  first_directives: { directives: Directive[]; kernels: number };
   attempt: Attempt;
-  race: [Duration, Duration];
+  time_both: [Duration, Duration];
   code: Markup;
   bandwidth: number;
   export: string;

@@ -110,7 +110,7 @@ def test_trying_a_schedule(widget_of):
     factor.fill("4")
     expect(panel.get_by_role("img")).to_have_accessible_name(re.compile(r"y is \[I512, I256, I4\]"))
     panel.get_by_role("button", name="Time it").click()
-    expect(panel.locator(".fm-race")).to_contain_text("x its speed")
+    expect(panel.locator(".fm-timings")).to_contain_text("x its speed")
     panel.get_by_role("button", name="Copy function").click()
     expect(panel.get_by_role("button", name="Copied")).to_be_visible()
     assert 's["y"].split(1, 4)' in panel.page.evaluate("navigator.clipboard.readText()")

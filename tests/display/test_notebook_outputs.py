@@ -48,7 +48,7 @@ def test_static_brief_and_progress_outputs():
     progress = (
         "from fuser_magic.display.progress import Progress\n"
         "with Progress() as quick:\n    quick('Timing', 0.1)\n"
-        "Progress(patience=0)('Timing <it>', 0.5)"
+        "Progress(delay=0)('Timing <it>', 0.5)"
     )
     heavy = "big = np.tile(x, (16, 1))\nfor _ in range(40):\n    big = np.sin(big) * 0.5 + np.cos(big)"
     notebook = executed(SETUP, f"%%fuse --static\n{SOFTMAX}", progress, "%autofuse on", heavy)
@@ -59,9 +59,9 @@ def test_static_brief_and_progress_outputs():
 
 
 def test_rerunning_a_cell_leaks_no_widgets_or_arrays():
-    watch = "import weakref\nresults = []"
+    tracking = "import weakref\nresults = []"
     cell = f"get_ipython().run_cell_magic('fuse', '-o y', {SOFTMAX!r})\nresults.append(weakref.ref(y))"
-    cells = executed(SETUP, watch, cell, CENSUS, *[cell] * 200, CENSUS, store_widget_state=False).cells
+    cells = executed(SETUP, tracking, cell, CENSUS, *[cell] * 200, CENSUS, store_widget_state=False).cells
     first, last = (ast.literal_eval(cells[place].outputs[0].data["text/plain"]) for place in (3, -1))
     assert first == last == (3, 1)  # the widget, its layout and its report; and `y` itself
     assert WIDGET in cells[-2].outputs[0].data

@@ -44,7 +44,9 @@ def test_boundaries_and_unfused_work_have_reasons(report_of):
     assert "has seen all of its data" in data["kernels"][1]["boundary"]["reason"]
     assert [(each["line"], each["op"]) for each in data["unfused"]] == [(4, "sort")]
     assert "not fused: sort" in text.splitlines()[0]
-    assert text.index("kernel 3") < text.index(data["unfused"][0]["reason"]) < text.index("Kernel 2 is apart because")
+    assert (
+        text.index("kernel 3") < text.index(data["unfused"][0]["reason"]) < text.index("Kernel 2 is separate because")
+    )
     assert "`sort` on line 4 runs first" in report.diagram.clusters[2].reason
 
 

@@ -13,7 +13,7 @@ CELLS = {
     "column reduction": "y = (x - x.mean(axis=0)) / x.std(axis=0)",
     "transpose": "y = x[:, :64] + x[:, :64].T",
     "stencil": "t = np.exp(x)\ny = t[2:] + t[1:-1] + t[:-2]",
-    "join": "y = np.concatenate([x * 2, x + 1])",
+    "concat": "y = np.concatenate([x * 2, x + 1])",
     "reshape": "y = (x * 2).reshape(64, 20, 10).max(axis=2)",
     "in place": "y = x\ny[::2] *= -1",
     "a name assigned twice": "y = x * 2\ny = y / y.sum(axis=1, keepdims=True)",
@@ -43,17 +43,17 @@ def test_every_replay_ends_with_the_real_loops(report_of, name):
 @pytest.mark.parametrize("name", CELLS)
 def test_the_copied_function_is_a_legal_schedule(notebook, report_of, name):
     report = report_of(CELLS[name], "-o y")
-    moves = json.loads(json.dumps(trial.first_moves(report, 0)["moves"]))
-    assert moves
+    directives = json.loads(json.dumps(trial.first_directives(report, 0)["directives"]))
+    assert directives
     expected = notebook["y"].copy()
     notebook.restart()
-    report_of(CELLS[name], "-o y --schedule tuned", setup=trial.attempt(report, 0, moves)["function"])
+    report_of(CELLS[name], "-o y --schedule tuned", setup=trial.attempt(report, 0, directives)["function"])
     np.testing.assert_allclose(notebook["y"], expected, rtol=1e-4, atol=1e-5)
 
 
 def test_a_trial_starts_from_the_real_schedule(notebook, report_of):
     report = report_of(SOFTMAX, "-o y")
-    notebook.run(trial.attempt(report, 0, trial.first_moves(report, 0)["moves"])["function"])
+    notebook.run(trial.attempt(report, 0, trial.first_directives(report, 0)["directives"])["function"])
     by_hand = notebook.fuse("-o y --schedule tuned", SOFTMAX)
     assert by_hand["kernels"][0]["tensors"] == report.to_dict()["kernels"][0]["tensors"]
 
@@ -86,25 +86,27 @@ def test_replay_shows_an_rfactor_making_its_producer(report_of):
 
 
 @pytest.mark.parametrize(
-    ("move", "refusal"),
+    ("directive", "refusal"),
     [
         (split("y", 0, 0), "a factor must be at least 1"),
         (split("y", 5, 4), "axis 5 is out of range"),
         (split("y", 0, 10**12), "numbers here go up to"),
         (split("nobody", 0, 4), "there is no tensor named"),
         ({"tensor": "y", "method": "reorder", "arguments": [[0, 0]]}, "names an axis twice"),
-        ({"tensor": "y", "method": "links_to", "arguments": [0]}, "a step is one of"),
+        ({"tensor": "y", "method": "operands", "arguments": [0]}, "a step is one of"),
         ({"tensor": "e", "method": "compute_at", "arguments": ["y", 2]}, "inlining stops at a reduction"),
     ],
 )
-def test_an_illegal_trial_is_refused_in_words(report_of, move, refusal):
-    assert refusal in trial.attempt(report_of(SOFTMAX, "-o y --dry-run"), 0, [move])["refusal"]
+def test_an_illegal_trial_is_refused_in_words(report_of, directive, refusal):
+    assert refusal in trial.attempt(report_of(SOFTMAX, "-o y --dry-run"), 0, [directive])["refusal"]
 
 
 def test_timing_a_trial_touches_nothing_of_the_users(notebook, report_of):
     report = report_of("x[::-2] += x[::2] * k", setup="k = 3.0")
     before, names = notebook["x"].copy(), set(notebook.names)
-    assert all(each["seconds"] > 0 for each in trial.race(report, 0, trial.first_moves(report, 0)["moves"]))
+    assert all(
+        each["seconds"] > 0 for each in trial.time_both(report, 0, trial.first_directives(report, 0)["directives"])
+    )
     np.testing.assert_array_equal(notebook["x"], before)
     assert set(notebook.names) == names and fuser_magic.last_report() is report
 
@@ -112,7 +114,7 @@ def test_timing_a_trial_touches_nothing_of_the_users(notebook, report_of):
 def test_scratch_data_has_a_limit(report_of):
     report = report_of("y = x + 1", "--dry-run", "import fuser_magic\nx = fuser_magic.meta((10**6, 10**6), 'f4')")
     with pytest.raises(fuser_magic.FuseError, match=r"would take 8\.00 TB"):
-        trial.race(report, 0, [])
+        trial.time_both(report, 0, [])
 
 
 def test_spans_count_letters_and_not_bytes(report_of):

@@ -62,8 +62,8 @@ def _cluster(cluster: Cluster) -> dict[str, Any]:
         "id": cluster.id,
         "kind": "kernel",
         "title": cluster.kernel.name,
-        "type": figures.place(cluster.lines, cluster.source.function),
-        "explanation": f"{does} It is apart because {cluster.reason}." if cluster.reason else does,
+        "type": cluster.place,
+        "explanation": f"{does} It is separate because {cluster.reason}." if cluster.reason else does,
         "advice": cluster.advice and f"To avoid that, {cluster.advice}.",
         "spans": [[run[0], 0, run[-1], _WHOLE_LINE] for run in figures.runs(cluster.lines)],
     }

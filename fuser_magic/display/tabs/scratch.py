@@ -1,4 +1,4 @@
-"""Times a graph on made-up arrays that have the shapes and strides of the user's."""
+"""Times a graph on synthetic arrays that have the shapes and strides of the user's."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from fuser_magic.backends import Placement, Program, ProgramOptions
 from fuser_magic.errors import FuseError
+from fuser_magic.graph.layout import span
 from fuser_magic.graph.nodes import Graph, Node, Shape
 from fuser_magic.report import figures
 
@@ -17,22 +18,22 @@ _MOST_BYTES = 4 * 10**9
 _MOST_ROUNDS = 100
 
 
-def time_each(graph: Graph, rivals: Sequence[ProgramOptions], budget: float = 0.6) -> list[float]:
-    """The least time of one run under each of the options. They take turns, so that noise hits them alike."""
+def time_each(graph: Graph, candidates: Sequence[ProgramOptions], budget: float = 0.6) -> list[float]:
+    """The least time of one run under each of the options. Runs alternate, so that noise affects all alike."""
     layouts: dict[Node, Shape] = {node: node.strides for node in graph.inputs}
     layouts |= {output.node: output.strides for output in graph.outputs}
-    if (needed := sum(_span(*layout) * layout[0].dtype.itemsize for layout in layouts.items())) > _MOST_BYTES:
+    if (needed := sum(span(n.shape, strides) * n.dtype.itemsize for n, strides in layouts.items())) > _MOST_BYTES:
         raise FuseError(f"scratch data would take {figures.size(needed)}, and the limit is {figures.size(_MOST_BYTES)}")
     placements = {node: Placement(number, 0) for number, node in enumerate(layouts)}
-    programs = [Program(graph, placements, options) for options in rivals]
+    programs = [Program(graph, placements, options) for options in candidates]
     for program in programs:
         program.load()
-    arrays = tuple(_made_up(*layout) for layout in layouts.items())
+    arrays = tuple(_synthetic(*layout) for layout in layouts.items())
     scalars = tuple(scalar.dtype.type(1).item() for scalar in graph.scalars)
 
     def seconds(program: Program) -> float:
         if program.run(arrays, scalars, counters := program.new_counters(), None, True):
-            raise FuseError("this code raises an error on made-up data, so it cannot be timed here")
+            raise FuseError("this code raises an error on synthetic data, so it cannot be timed here")
         return sum(seconds for _, seconds in program.read(counters))
 
     rounds: list[list[float]] = []
@@ -42,13 +43,9 @@ def time_each(graph: Graph, rivals: Sequence[ProgramOptions], budget: float = 0.
     return list(map(min, zip(*rounds)))
 
 
-def _span(node: Node, strides: Shape) -> int:
-    return 1 + sum(abs(stride) * (extent - 1) for extent, stride in zip(node.shape, strides))
-
-
-def _made_up(node: Node, strides: Shape) -> Any:
+def _synthetic(node: Node, strides: Shape) -> Any:
     """Floats lie between 0 and 1, where every function is defined. Integers are 0, which every table has."""
     values = np.random.default_rng(0).uniform(0.1, 0.9, 4099).astype(node.dtype)
     first = sum(-stride * (extent - 1) for extent, stride in zip(node.shape, strides) if stride < 0)
-    memory, itemsize = np.resize(values, _span(node, strides)), node.dtype.itemsize
+    memory, itemsize = np.resize(values, span(node.shape, strides)), node.dtype.itemsize
     return np.ndarray(node.shape, node.dtype, memory, first * itemsize, [stride * itemsize for stride in strides])

@@ -27,7 +27,7 @@ def overview(report: Report) -> dict[str, Any]:
         "omitted": len(report.kernels) + len(report.record.unfused) - len(kernels) - len(unfused),
         "phases": [
             {"name": name, "seconds": seconds, "text": figures.duration(seconds)}
-            for name, seconds in summary.phases(report).items()
+            for name, seconds in report.phases().items()
             if seconds
         ],
         "comparison": comparison.rows(report.baseline) if comparison else [],
@@ -36,7 +36,7 @@ def overview(report: Report) -> dict[str, Any]:
 
 
 def bandwidth(_: Report, device: str) -> float:
-    """The bytes that a kernel which only copies reads and writes in a second."""
+    """The bytes that a copying kernel reads and writes in a second."""
     return _copy_bandwidth(device)
 
 

@@ -1,4 +1,4 @@
-"""The Try a schedule tab. It plans just as `--schedule` would, so what it shows is what the copied function gives."""
+"""The Try a schedule tab. It schedules as `--schedule` does, so the copied function gives what the tab shows."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from fuser_magic.display.tabs import replay, scratch
 from fuser_magic.display.tabs.code import highlighted
-from fuser_magic.display.tabs.moves import Move, repeating
+from fuser_magic.display.tabs.directives import Directive, repeating
 from fuser_magic.domains import Parallel
 from fuser_magic.errors import ScheduleError
 from fuser_magic.fusion.groups import single_group
@@ -20,29 +20,29 @@ from fuser_magic.report.kernels import KernelSummary
 from fuser_magic.report.report import Report
 from fuser_magic.schedule.core.schedule import Schedule
 
-_MOST_MOVES = 120
+_MOST_DIRECTIVES = 120
 
 
-def first_moves(report: Report, kernel: int) -> dict[str, Any]:
+def first_directives(report: Report, kernel: int) -> dict[str, Any]:
     """A legal schedule to start from: as much of the real one as a function can repeat."""
     chosen = report.kernels[kernel]
-    moves = next((moves for moves in _candidates(chosen) if _is_legal(chosen, moves)), [])
-    return {"moves": [move._asdict() for move in moves], "kernels": len(chosen.region.kernels)}
+    directives = next((directives for directives in _candidates(chosen) if _is_legal(chosen, directives)), [])
+    return {"directives": [directive._asdict() for directive in directives], "kernels": len(chosen.region.kernels)}
 
 
-def attempt(report: Report, kernel: int, moves: list[dict[str, Any]], pair: int | None = None) -> dict[str, Any]:
-    """The domain after each move, then either the refusal or the replay and the function."""
-    chosen, made = report.kernels[kernel], [Move(**move) for move in moves]
+def attempt(report: Report, kernel: int, directives: list[dict[str, Any]], pair: int | None = None) -> dict[str, Any]:
+    """The domain after each directive, then either the refusal or the replay and the function."""
+    chosen, made = report.kernels[kernel], [Directive(**directive) for directive in directives]
     blank, domains = _blank(chosen), []
     try:
-        for move in made:
-            move.apply(blank)
-            domains.append(str(blank[move.tensor].domain))
+        for directive in made:
+            directive.apply(blank)
+            domains.append(str(blank[directive.tensor].domain))
         (planned,) = plan_kernels(chosen.region.graph, _by_hand(chosen, made))
     except ScheduleError as error:
         outcome: dict[str, Any] = {"refusal": str(error)}
     else:
-        body = [f"    {move}  # {domain}" for move, domain in zip(made, domains)] or ["    pass"]
+        body = [f"    {directive}  # {domain}" for directive, domain in zip(made, domains)] or ["    pass"]
         function = "\n".join(["def tuned(s):", *body])
         outcome = {"replay": replay.of_nest(planned.nest, pair), "function": function, "html": highlighted(function)}
     names = dict.fromkeys(tensor.name for tensor in blank.tensors if tensor.operands and tensor.domain.loop)
@@ -50,11 +50,11 @@ def attempt(report: Report, kernel: int, moves: list[dict[str, Any]], pair: int 
     return {"tensors": list(names), "kinds": kinds, "domains": domains, **outcome}
 
 
-def race(report: Report, kernel: int, moves: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def time_both(report: Report, kernel: int, directives: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Times the cell's own schedule and this one."""
     chosen = report.kernels[kernel]
-    rivals = chosen.planned.options, _by_hand(chosen, [Move(**move) for move in moves])
-    return [{"seconds": s, "text": figures.duration(s)} for s in scratch.time_each(chosen.region.graph, rivals)]
+    both = chosen.planned.options, _by_hand(chosen, [Directive(**directive) for directive in directives])
+    return [{"seconds": s, "text": figures.duration(s)} for s in scratch.time_each(chosen.region.graph, both)]
 
 
 def _is_for_the_gpu(kind: Parallel) -> bool:
@@ -65,26 +65,28 @@ def _blank(kernel: KernelSummary) -> Schedule:
     return Schedule(single_group(kernel.region.graph))
 
 
-def _by_hand(kernel: KernelSummary, moves: Sequence[Move]) -> ProgramOptions:
-    if len(moves) > _MOST_MOVES:
-        raise ScheduleError(f"a schedule here has at most {_MOST_MOVES} steps")
-    return replace(kernel.planned.options, schedule=lambda s: [move.apply(s) for move in moves], elsewhere=())
+def _by_hand(kernel: KernelSummary, directives: Sequence[Directive]) -> ProgramOptions:
+    if len(directives) > _MOST_DIRECTIVES:
+        raise ScheduleError(f"a schedule here has at most {_MOST_DIRECTIVES} steps")
+    return replace(
+        kernel.planned.options, schedule=lambda s: [directive.apply(s) for directive in directives], elsewhere=()
+    )
 
 
-def _candidates(kernel: KernelSummary) -> Iterator[list[Move]]:
+def _candidates(kernel: KernelSummary) -> Iterator[list[Directive]]:
     for planned in kernel.region.kernels, [kernel.planned]:
         with contextlib.suppress(ScheduleError):
             blank = _blank(kernel)
-            moves = [move for each in planned for move in repeating(each.nest.schedule, blank)]
-            if moves:
-                yield moves
-                yield [move for move in moves if Parallel.VECTOR not in move.arguments]
-    yield [Move(_blank(kernel).tensors[-1].name, "split", [-1, 16])]
+            directives = [directive for each in planned for directive in repeating(each.nest.schedule, blank)]
+            if directives:
+                yield directives
+                yield [directive for directive in directives if Parallel.VECTOR not in directive.arguments]
+    yield [Directive(_blank(kernel).tensors[-1].name, "split", [-1, 16])]
 
 
-def _is_legal(kernel: KernelSummary, moves: Sequence[Move]) -> bool:
+def _is_legal(kernel: KernelSummary, directives: Sequence[Directive]) -> bool:
     try:
-        plan_kernels(kernel.region.graph, _by_hand(kernel, moves))
+        plan_kernels(kernel.region.graph, _by_hand(kernel, directives))
     except ScheduleError:
         return False
     return True

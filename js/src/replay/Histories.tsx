@@ -24,11 +24,11 @@ function measure({ frames, axes }: Replay, place: number) {
   return { box, domains: domains[place], spots, middle, width, widest, height: TOP + (rows - 0.5) * ROW + 8, at };
 }
 
-/** Axes that are linked share a letter. */
-function letters(links: Frame["links"]) {
+/** Mapped axes share a letter. */
+function letters(mapped: Frame["mapped"]) {
   const letter = new Map<number, string>();
   let count = 0;
-  for (const [ours, theirs] of links) {
+  for (const [ours, theirs] of mapped) {
     const given = letter.get(ours) ?? String.fromCharCode(97 + (count++ % 26));
     letter.set(ours, given).set(theirs, given);
   }
@@ -44,7 +44,7 @@ export function Histories({ replay, place }: { replay: Replay; place: number }) 
   const { box, domains, spots, middle, width, widest, height, at } = measure(replay, place);
   const [hovered, hover] = useState<string>();
   const frame = replay.frames[place];
-  const letter = letters(frame.links);
+  const letter = letters(frame.mapped);
   const point = (side: number, axis: number, edge = 0) => {
     const { x, y } = at(side, spots[place][side].get(axis) ?? { column: 0, row: 0 });
     return { x: x + (side ? -edge : edge) * (box / 2), y };
@@ -56,11 +56,11 @@ export function Histories({ replay, place }: { replay: Replay; place: number }) 
       const x = side ? Math.min(...starts.map(({ x }) => x)) - REACH : Math.max(...starts.map(({ x }) => x)) + REACH;
       const knot = { x, y: starts.reduce((sum, { y }) => sum + y, 0) / starts.length };
       const ends = outputs.map((axis) => point(side, axis, -1));
-      const bends = ends.map((end) => `${curve(knot, { x: x + (side ? -REACH : REACH), y: end.y })}H${end.x}`);
+      const curves = ends.map((end) => `${curve(knot, { x: x + (side ? -REACH : REACH), y: end.y })}H${end.x}`);
       return (
         <g key={order} class={frozen ? "fm-transform fm-frozen" : "fm-transform"}>
           <title>{transform}</title>
-          <path d={[...starts.map((start) => curve(start, knot)), ...bends].join("")} />
+          <path d={[...starts.map((start) => curve(start, knot)), ...curves].join("")} />
           {transform && <circle cx={knot.x} cy={knot.y} r={2.5} />}
           <text x={knot.x + (side ? 1 : -1) * (inputs[1] === undefined ? 7 : -5)} y={knot.y + 14}>
             {transform.split("(")[0]}
@@ -106,7 +106,9 @@ export function Histories({ replay, place }: { replay: Replay; place: number }) 
     });
 
   const { producer, consumer, mismatch, computeAt } = frame;
-  const links = frame.links.filter(([ours, theirs]) => producer?.loop.includes(ours) && consumer.loop.includes(theirs));
+  const mappedLoops = frame.mapped.filter(
+    ([ours, theirs]) => producer?.loop.includes(ours) && consumer.loop.includes(theirs),
+  );
   const cut = TOP + ((computeAt ?? 0) - 0.5) * ROW + 4;
   return (
     <div class="fm-histories" style={{ flexBasis: `${Math.max(480, widest * 0.88)}px` }}>
@@ -120,8 +122,8 @@ export function Histories({ replay, place }: { replay: Replay; place: number }) 
         <text class="fm-tag" x={middle} y={37}>
           loop axes, outermost first
         </text>
-        {links.map(([ours, theirs]) => (
-          <path key={theirs} class="fm-link" d={curve(point(0, ours, 1), point(1, theirs, 1))} />
+        {mappedLoops.map(([ours, theirs]) => (
+          <path key={theirs} class="fm-mapping" d={curve(point(0, ours, 1), point(1, theirs, 1))} />
         ))}
         {ROLES.map((role, side) => {
           const domain = domains[side];

@@ -37,7 +37,7 @@ export function place(domain: Domain | null): Map<number, Spot> {
   const spots = new Map(domain.loop.map((axis, row) => [axis, { column: last, row }]));
   const rowOf = (axis: number) => spots.get(axis)?.row ?? 0;
   for (let column = last - 1; column >= 0; column--) {
-    // Each axis wants to be level with what is made from it, and moves down if that place is taken.
+    // Each axis is placed level with its outputs, and moves down if that place is taken.
     const wishes = domain.history.flatMap(({ inputs, outputs }) => {
       const level = outputs.reduce((sum, axis) => sum + rowOf(axis), 0) / outputs.length;
       const spread = inputs.map((axis, order) => ({ axis, row: level + order - (inputs.length - 1) / 2 }));

@@ -2,53 +2,53 @@ import type { ComponentChild } from "preact";
 import { useState } from "preact/hooks";
 import { useAnswer } from "../kernel";
 import { Alert, Bar, Listing, Prose, Status } from "../parts";
-import type { Duration, Move } from "../protocol";
+import type { Directive, Duration } from "../protocol";
 import { PairChoice, Player } from "../replay/Player";
-import { MoveList } from "./MoveList";
+import { DirectiveList } from "./DirectiveList";
 
 export function TrialTab({ kernel, picker }: { kernel: number; picker: ComponentChild }) {
-  const first = useAnswer("first_moves", { kernel });
+  const first = useAnswer("first_directives", { kernel });
   return (
     <>
       <div class="fm-controls">
         {picker}
         <span class="fm-quiet">
           {first.value && first.value.kernels > 1
-            ? `By hand, the ${first.value.kernels} kernels of this stretch of code become one.`
+            ? `By hand, the ${first.value.kernels} kernels of this region become one.`
             : "Edit the steps. Your variables are never touched."}
         </span>
       </div>
       <Status of={first} />
-      {first.value && !first.isPending && <Trial key={kernel} kernel={kernel} start={first.value.moves} />}
+      {first.value && !first.isPending && <Trial key={kernel} kernel={kernel} start={first.value.directives} />}
     </>
   );
 }
 
-function Trial({ kernel, start }: { kernel: number; start: Move[] }) {
-  const [moves, setMoves] = useState(start);
+function Trial({ kernel, start }: { kernel: number; start: Directive[] }) {
+  const [directives, setDirectives] = useState(start);
   const [pair, setPair] = useState<number>();
-  const [raced, setRaced] = useState<{ moves: Move[]; round: number }>();
-  const attempt = useAnswer("attempt", { kernel, moves, pair }, 150);
+  const [timed, setTimed] = useState<{ directives: Directive[]; round: number }>();
+  const attempt = useAnswer("attempt", { kernel, directives, pair }, 150);
   const { tensors = [], kinds = [], domains = [], refusal, replay, html, function: text } = attempt.value ?? {};
   const isLegal = Boolean(text) && !attempt.isPending;
   return (
     <>
-      <MoveList moves={moves} tensors={tensors} kinds={kinds} domains={domains} onChange={setMoves}>
-        <button type="button" disabled={moves === start} onClick={() => setMoves(start)}>
+      <DirectiveList directives={directives} tensors={tensors} kinds={kinds} domains={domains} onChange={setDirectives}>
+        <button type="button" disabled={directives === start} onClick={() => setDirectives(start)}>
           Reset
         </button>
         <button
           type="button"
           class="fm-primary"
           disabled={!isLegal}
-          onClick={() => setRaced({ moves, round: (raced?.round ?? 0) + 1 })}
+          onClick={() => setTimed({ directives, round: (timed?.round ?? 0) + 1 })}
         >
           Time it
         </button>
-      </MoveList>
+      </DirectiveList>
       <Status of={attempt} />
       {refusal && <Alert text={`Refused: ${refusal}`} />}
-      {raced?.moves === moves && <Race key={raced.round} kernel={kernel} moves={moves} />}
+      {timed?.directives === directives && <Timings key={timed.round} kernel={kernel} directives={directives} />}
       {replay && html && text && (
         <div aria-busy={attempt.isPending}>
           <div class="fm-controls fm-ruled">
@@ -68,11 +68,11 @@ function Trial({ kernel, start }: { kernel: number; start: Move[] }) {
   );
 }
 
-function Race({ kernel, moves }: { kernel: number; moves: Move[] }) {
-  const race = useAnswer("race", { kernel, moves });
-  if (race.isPending) return <p class="fm-notice">Compiling, and timing on scratch data…</p>;
-  if (!race.value) return <Status of={race} />;
-  const [theirs, ours] = race.value;
+function Timings({ kernel, directives }: { kernel: number; directives: Directive[] }) {
+  const timings = useAnswer("time_both", { kernel, directives });
+  if (timings.isPending) return <p class="fm-notice">Compiling, and timing on scratch data…</p>;
+  if (!timings.value) return <Status of={timings} />;
+  const [theirs, ours] = timings.value;
   const longest = Math.max(theirs.seconds, ours.seconds);
   const row = (label: string, { seconds, text }: Duration, tone: string) => (
     <>
@@ -82,7 +82,7 @@ function Race({ kernel, moves }: { kernel: number; moves: Move[] }) {
     </>
   );
   return (
-    <div class="fm-race" role="status">
+    <div class="fm-timings" role="status">
       {row("The cell's schedule", theirs, "other")}
       {row(`This one, at ${(theirs.seconds / ours.seconds).toFixed(2)}x its speed`, ours, "kernels")}
     </div>

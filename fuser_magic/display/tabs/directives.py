@@ -1,4 +1,4 @@
-"""A schedule as a list of calls that a form can edit, and the calls that repeat a recorded schedule."""
+"""A schedule as a list of directives that a form can edit, and the directives that reproduce a recorded one."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _METHODS = "split", "merge", "reorder", "resize", "parallelize", "rfactor", *_AN
 _LARGEST = 1 << 24
 
 
-class Move(NamedTuple):
+class Directive(NamedTuple):
     """A call of a tensor's method. Tensors go by name, and `reorder` takes the old positions in their new order."""
 
     tensor: str
@@ -56,12 +56,10 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def repeating(recorded: Schedule, blank: Schedule) -> Iterator[Move]:
-    """Makes on `blank`, and yields, the moves that give its tensors the loops that they have in `recorded`."""
+def repeating(recorded: Schedule, blank: Schedule) -> Iterator[Directive]:
+    """Applies to `blank`, and yields, the directives that give its tensors the loops that they have in `recorded`."""
     owners = {id(step): tensor for tensor in recorded.tensors for step in lineage(tensor) if step.tensor == tensor.name}
-    twins: dict[Tensor | None, Tensor | None] = {
-        tensor: blank.by_node.get(node) for node, tensor in recorded.by_node.items()
-    }
+    copies: dict[Tensor | None, Tensor | None] = {t: blank.by_node.get(node) for node, t in recorded.by_node.items()}
     by_name = {tensor.name: tensor for tensor in recorded.tensors}
     partial: Tensor | None = None
     for step in recorded.record:
@@ -69,19 +67,19 @@ def repeating(recorded: Schedule, blank: Schedule) -> Iterator[Move]:
         if method == "rfactor" and partial is None:  # recorded twice: for the new stage, then for what it came from
             partial = owner
             continue
-        twin, made = twins.get(owner), None
-        if method in _METHODS and twin and blank[twin.name] is twin:
+        copy, made = copies.get(owner), None
+        if method in _METHODS and copy and blank[copy.name] is copy:
             if anchor := re.fullmatch(r"(?:compute|store)_at\((.*), (\d+)\)", step.action):
-                consumer = twins.get(by_name[anchor[1]])
-                moves = [Move(twin.name, method, [consumer.name, int(anchor[2])])] if consumer else []
+                consumer = copies.get(by_name[anchor[1]])
+                directives = [Directive(copy.name, method, [consumer.name, int(anchor[2])])] if consumer else []
             else:
-                caught_up = [] if twin.transformed else _reaching(twin.name, step.before)
-                moves = [*caught_up, Move(twin.name, method, _arguments_of(step))]
-            for move in moves:
-                made = move.apply(blank)
-                yield move
+                caught_up = [] if copy.transformed else _reaching(copy.name, step.before)
+                directives = [*caught_up, Directive(copy.name, method, _arguments_of(step))]
+            for directive in directives:
+                made = directive.apply(blank)
+                yield directive
         if partial:
-            twins[partial], partial = made, None
+            copies[partial], partial = made, None
 
 
 def _arguments_of(step: ScheduleStep) -> list[Any]:
@@ -92,15 +90,15 @@ def _arguments_of(step: ScheduleStep) -> list[Any]:
     return [arguments[0], arguments[0] + 1] if step.action.startswith("merge") and not arguments[1:] else arguments
 
 
-def _reaching(name: str, domain: TensorDomain) -> Iterator[Move]:
-    """The moves that do by hand what replay did to a tensor."""
+def _reaching(name: str, domain: TensorDomain) -> Iterator[Directive]:
+    """The directives that do by hand what replay did to a tensor."""
     loop = list(domain.logical)
     for step in domain.transforms:
         settings = step.settings[:1] if isinstance(step, Split) and step.inner else step.settings
-        yield Move(name, type(step).__name__.lower(), [*map(loop.index, step.inputs), *settings])
+        yield Directive(name, type(step).__name__.lower(), [*map(loop.index, step.inputs), *settings])
         loop = leaves_after(loop, [step])
     if tuple(loop) != domain.loop:
-        yield Move(name, "reorder", [list(map(loop.index, domain.loop))])
+        yield Directive(name, "reorder", [list(map(loop.index, domain.loop))])
     for place, axis in enumerate(domain.loop):
         if (parallel := domain.parallel_type(axis)) is not Parallel.SERIAL:
-            yield Move(name, "parallelize", [place, parallel.value])
+            yield Directive(name, "parallelize", [place, parallel.value])

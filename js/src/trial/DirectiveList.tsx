@@ -1,7 +1,7 @@
 // A schedule as a form: one row for each call.
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import type { Argument, Move } from "../protocol";
+import type { Argument, Directive } from "../protocol";
 
 /** Each method's parameters, with the values that a new step starts from. */
 const METHODS: Record<string, Record<string, Argument>> = {
@@ -16,49 +16,52 @@ const METHODS: Record<string, Record<string, Argument>> = {
 };
 
 interface Props {
-  moves: Move[];
+  directives: Directive[];
   tensors: string[];
   /** The parallel types that the device has. */
   kinds: string[];
-  /** After each move, as far as they were legal. */
+  /** After each directive, as far as they were legal. */
   domains: string[];
-  onChange: (moves: Move[]) => void;
+  onChange: (directives: Directive[]) => void;
   children: ComponentChildren;
 }
 
-export function MoveList({ moves, tensors, kinds, domains, onChange, children }: Props) {
+export function DirectiveList({ directives, tensors, kinds, domains, onChange, children }: Props) {
   const result = tensors.at(-1) ?? "";
   const fresh = (tensor: string, method: string) => ({
     tensor,
     method,
     arguments: Object.values(METHODS[method]).map((value) => (value === "" ? result : value)),
   });
-  const splice = (place: number, count: number, ...added: Move[]) =>
-    onChange([...moves.slice(0, place), ...added, ...moves.slice(place + count)]);
+  const splice = (place: number, count: number, ...added: Directive[]) =>
+    onChange([...directives.slice(0, place), ...added, ...directives.slice(place + count)]);
   return (
     <>
-      <ol class="fm-moves">
-        {moves.map((move, place) => {
+      <ol class="fm-directives">
+        {directives.map((directive, place) => {
           const set = (number: number, value: Argument) =>
-            splice(place, 1, { ...move, arguments: move.arguments.map((old, at) => (at === number ? value : old)) });
+            splice(place, 1, {
+              ...directive,
+              arguments: directive.arguments.map((old, at) => (at === number ? value : old)),
+            });
           const field = (name: string) => `${name} of step ${place + 1}`;
           return (
             <li key={place}>
               <Word
                 label={field("tensor")}
-                value={move.tensor}
+                value={directive.tensor}
                 options={tensors}
-                onChange={(tensor) => splice(place, 1, { ...move, tensor })}
+                onChange={(tensor) => splice(place, 1, { ...directive, tensor })}
               />
               <Word
                 label={field("transform")}
-                value={move.method}
+                value={directive.method}
                 options={Object.keys(METHODS)}
-                onChange={(method) => splice(place, 1, fresh(move.tensor, method))}
+                onChange={(method) => splice(place, 1, fresh(directive.tensor, method))}
               />
               <span class="fm-arguments">
-                {Object.keys(METHODS[move.method]).map((name, number) => {
-                  const value = move.arguments[number];
+                {Object.keys(METHODS[directive.method]).map((name, number) => {
+                  const value = directive.arguments[number];
                   const props = { label: field(name), onChange: (changed: Argument) => set(number, changed) };
                   return (
                     <span key={name}>
@@ -71,7 +74,7 @@ export function MoveList({ moves, tensors, kinds, domains, onChange, children }:
                     </span>
                   );
                 })}
-                {move.arguments[2] === false && "(outer)"}
+                {directive.arguments[2] === false && "(outer)"}
               </span>
               <code class="fm-domain">{domains[place] ?? (place === domains.length && tensors[0] && "✗")}</code>
               <span class="fm-segments">
@@ -79,7 +82,7 @@ export function MoveList({ moves, tensors, kinds, domains, onChange, children }:
                   type="button"
                   aria-label={`Move step ${place + 1} up`}
                   disabled={place === 0}
-                  onClick={() => splice(place - 1, 2, move, moves[place - 1])}
+                  onClick={() => splice(place - 1, 2, directive, directives[place - 1])}
                 >
                   ↑
                 </button>
@@ -92,7 +95,10 @@ export function MoveList({ moves, tensors, kinds, domains, onChange, children }:
         })}
       </ol>
       <div class="fm-controls">
-        <button type="button" onClick={() => splice(moves.length, 0, fresh(moves.at(-1)?.tensor ?? result, "split"))}>
+        <button
+          type="button"
+          onClick={() => splice(directives.length, 0, fresh(directives.at(-1)?.tensor ?? result, "split"))}
+        >
           Add a step
         </button>
         {children}
