@@ -47,12 +47,12 @@ def clocks(client):
     return np.array([time.perf_counter(), time.process_time() + sum(client.run(time.process_time).values())])
 
 
-def race(client, formula, x):
+def compare(client, formula, x):
     """The least of a few rounds, each of which builds its graph too. Only the first compiles."""
-    contestants = {"plain": formula, "fused": fuser_magic.fuse(formula, strict=True)}
-    seconds, results = dict.fromkeys(contestants, np.inf), set()
+    variants = {"plain": formula, "fused": fuser_magic.fuse(formula, strict=True)}
+    seconds, results = dict.fromkeys(variants, np.inf), set()
     for _ in range(ROUNDS):
-        for name, function in contestants.items():
+        for name, function in variants.items():
             started = clocks(client)
             results.add(function(x).compute())
             seconds[name] = np.minimum(seconds[name], clocks(client) - started)
@@ -68,8 +68,8 @@ def main():
         options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": folder}
         cluster = LocalCluster(n_workers=WORKERS, threads_per_worker=1, memory_limit=MEMORY_LIMIT, **options)
         with cluster, Client(cluster) as client:
-            race(client, heat_index, x)
-            race(client, five_operations, x)
+            compare(client, heat_index, x)
+            compare(client, five_operations, x)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,13 @@
-"""How each engine runs a cell. Each builder returns a call that runs it once and gives the kept values."""
+"""How each engine runs a cell. Each builder returns a call that runs it once and gives the kept values.
+
+A case's setup decides the device: the arrays that it makes are NumPy's or CuPy's.
+"""
 
 import ast
 import textwrap
 from types import FunctionType
+
+import numpy as np
 
 PRELUDE = "import numpy as np\nrng = np.random.default_rng(0)\n"
 
@@ -16,12 +21,12 @@ def shell_with(setup):
     return shell
 
 
-def fuse(case):
+def fuse(case, options=""):
     shell = shell_with(case["setup"])
     space, inputs = shell.user_ns, set(shell.user_ns)
 
     def run():
-        shell.run_cell_magic("fuse", "-q -o " + ",".join(case["keep"]), case["cell"])
+        shell.run_cell_magic("fuse", f"-q {options} -o {','.join(case['keep'])}", case["cell"])
         # New results leave the namespace, as they leave a peer's function.
         return [space[name] if name in inputs else space.pop(name) for name in case["keep"]]
 
@@ -39,6 +44,10 @@ class Peer:
         lines = textwrap.indent(f"{body}\nreturn {', '.join(self.keep)},", "    ")
         exec(f"def work({', '.join(self.inputs)}):\n{lines}", self.space)
         self.work = self.space["work"]
+
+    @property
+    def is_on_gpu(self):
+        return any(hasattr(array, "__cuda_array_interface__") for array in self.inputs.values())
 
     def runner(self, work, steps=1):
         def run():
@@ -72,24 +81,31 @@ def numba(case):
     return peer.runner(njit(parallel=True, error_model="numpy")(peer.work))
 
 
-def jax(case):
+def jax(case, waits=True):
     import jax.scipy.special
 
     jax.config.update("jax_enable_x64", True)
     peer = Peer(case, case.get("jax", case["cell"]))
     peer.space.update(np=jax.numpy, jax=jax, erf=jax.scipy.special.erf)
-    peer.inputs = jax.block_until_ready({name: jax.numpy.asarray(array) for name, array in peer.inputs.items()})
+    convert = (lambda array: jax.numpy.from_dlpack(array.copy())) if peer.is_on_gpu else jax.numpy.asarray
+    peer.inputs = jax.block_until_ready({name: convert(array) for name, array in peer.inputs.items()})
     run = peer.runner(jax.jit(peer.work))
-    return lambda: jax.block_until_ready(run())
+    return (lambda: jax.block_until_ready(run())) if waits else run
 
 
 def torch(case):
+    """Dynamo traces the NumPy code. On a GPU, the compiled function takes and gives tensors."""
     import torch
 
     loop = ast.parse(case["cell"]).body[0]
     peer = Peer(case, "\n".join(map(ast.unparse, loop.body)) if "steps" in case else case["cell"])
-    peer.space["erf"] = lambda values: torch.erf(torch.from_numpy(values)).numpy()
-    return peer.runner(torch.compile(peer.work), case.get("steps", 1))
+    peer.space.update(np=np, erf=lambda values: torch.erf(torch.from_numpy(values)).numpy())
+    work, on_gpu = peer.work, peer.is_on_gpu
+    if on_gpu:
+        torch.compiler.reset()  # all the cells share one process
+        peer.inputs = {name: torch.from_dlpack(array).clone() for name, array in peer.inputs.items()}
+        work = torch.compiler.wrap_numpy(work)
+    return peer.runner(torch.compile(work, fullgraph=on_gpu), case.get("steps", 1))
 
 
 ENGINES = {engine.__name__: engine for engine in (numpy, numexpr, numba, jax, torch, fuse)}

@@ -8,7 +8,6 @@ The last column compares `%%fuse` with a device-to-device copy that moves as man
 """
 
 import argparse
-import ast
 import gc
 import os
 import re
@@ -18,8 +17,8 @@ import time
 import tomllib
 from pathlib import Path
 
+import engines
 import numpy as np
-from engines import Peer, shell_with
 
 from fuser_magic import last_report
 from fuser_magic.backends.cuda import toolkit
@@ -61,54 +60,25 @@ def scaled(name, scale):
     return {**CASES[name], "setup": ON_THE_DEVICE + setup.replace("from scipy", "from cupyx.scipy")}
 
 
-def cupy(case):
-    peer = Peer(case, case["cell"])
-    return peer.runner(peer.work)
-
-
 def cupy_fuse(case):
-    peer = Peer(case, case["cell"])
+    peer = engines.Peer(case, case["cell"])
     return peer.runner(toolkit.cupy().fuse(peer.work))
 
 
-def torch(case):
-    """Dynamo traces the NumPy code, and takes and gives tensors."""
-    import torch
-
-    torch.compiler.reset()
-    loop = ast.parse(case["cell"]).body[0]
-    peer = Peer(case, "\n".join(map(ast.unparse, loop.body)) if "steps" in case else case["cell"])
-    peer.space.update(np=np, erf=lambda values: torch.erf(torch.from_numpy(values)).numpy())
-    peer.inputs = {name: torch.from_dlpack(array).clone() for name, array in peer.inputs.items()}
-    return peer.runner(torch.compile(torch.compiler.wrap_numpy(peer.work), fullgraph=True), case.get("steps", 1))
-
-
 def jax(case):
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the others need memory too
-    import jax.scipy.special
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the other engines need memory too
+    from jax import default_backend
 
-    jax.config.update("jax_enable_x64", True)
-    assert jax.default_backend() == "gpu"
-    peer = Peer(case, case.get("jax", case["cell"]))
-    peer.space.update(np=jax.numpy, jax=jax, erf=jax.scipy.special.erf)
-    peer.inputs = {name: jax.numpy.from_dlpack(array.copy()) for name, array in peer.inputs.items()}
-    return peer.runner(jax.jit(peer.work))
+    assert default_backend() == "gpu"
+    return engines.jax(case, waits=False)
 
 
 def fuse(case):
-    shell = shell_with("")
-    shell.reset(new_session=False)
-    shell.run_cell(case["setup"], store_history=True).raise_error()
-    space, inputs = shell.user_ns, set(shell.user_ns)
-
-    def run():
-        shell.run_cell_magic("fuse", "-q --strict -o " + ",".join(case["keep"]), case["cell"])
-        return [space[name] if name in inputs else space.pop(name) for name in case["keep"]]
-
-    return run
+    engines.shell_with("").reset(new_session=False)  # frees the previous cell's arrays
+    return engines.fuse(case, "--strict")
 
 
-ENGINES = {engine.__name__: engine for engine in (cupy, cupy_fuse, torch, jax, fuse)}
+ENGINES = {"cupy": engines.numpy, "cupy_fuse": cupy_fuse, "torch": engines.torch, "jax": jax, "fuse": fuse}
 
 
 def finish(values):
@@ -168,18 +138,18 @@ def main():
         toolkit.require_gpu()
     except DeviceError as error:
         sys.exit(str(error))
-    engines = [engine for engine in ENGINES if engine in ("cupy", "fuse", *options.engines.split(","))]
+    chosen = [engine for engine in ENGINES if engine in ("cupy", "fuse", *options.engines.split(","))]
     print(toolkit.cupy().cuda.runtime.getDeviceProperties(0)["name"].decode())
-    print(f"\n| ms | {' | '.join(engines)} | Of copy bandwidth |\n|---|{'--:|' * (len(engines) + 1)}")
+    print(f"\n| ms | {' | '.join(chosen)} | Of copy bandwidth |\n|---|{'--:|' * (len(chosen) + 1)}")
     rows = []
     for name in options.only.split(","):
         case = scaled(name, options.scale)
-        expected = cupy(case)()
-        rows.append(row := {engine: measure(engine, case, expected) for engine in engines})
+        expected = ENGINES["cupy"](case)()
+        rows.append(row := {engine: measure(engine, case, expected) for engine in chosen})
         cells = " | ".join(f"{seconds * 1e3:.3f}" if seconds else "-" for seconds in row.values())
         print(f"| {name} | {cells} | {seconds_to_copy_as_much() / row['fuse']:.0%} |", flush=True)
     print()
-    for engine in engines[:-1]:
+    for engine in chosen[:-1]:
         if ratios := [row[engine] / row["fuse"] for row in rows if row[engine]]:
             print(f"fuse is {statistics.geometric_mean(ratios):.2f}x {engine}, which ran {len(ratios)}/{len(rows)}")
 

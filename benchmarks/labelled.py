@@ -19,11 +19,11 @@ def formula(table):
     return (table["a"] * table["b"] + table["c"]) / (table["a"] - table["d"]) * 2.5
 
 
-def fastest(contestants):
-    """The least wall and processor time of each. They take turns, so that a busy spell slows all alike."""
-    seconds = dict.fromkeys(contestants, np.inf)
+def fastest(variants):
+    """The least wall and processor time of each. Runs alternate, so that noise affects all alike."""
+    seconds = dict.fromkeys(variants, np.inf)
     for _ in range(ROUNDS):
-        for name, run in contestants.items():
+        for name, run in variants.items():
             started = clocks()
             run()
             seconds[name] = np.minimum(seconds[name], clocks() - started)
@@ -39,8 +39,8 @@ def without_numexpr(frame):
         return formula(frame)
 
 
-def report(title, contestants):
-    seconds = fastest(contestants)
+def report(title, variants):
+    seconds = fastest(variants)
     print(title)
     for name, taken in seconds.items():
         (wall, cpu), (wall_ratio, cpu_ratio) = taken * 1e3, taken / seconds["fused"]
@@ -54,12 +54,12 @@ def main():
     pd.testing.assert_series_equal(fused(frame), formula(frame), check_exact=True)
     xr.testing.assert_identical(fused(dataset), formula(dataset))
 
-    rivals = {
+    baselines = {
         "pandas": lambda: formula(frame),
         "pandas without numexpr": lambda: without_numexpr(frame),
         "DataFrame.eval": lambda: frame.eval(FORMULA),
     }
-    report(f"pandas {pd.__version__}", {"fused": lambda: fused(frame), **rivals})
+    report(f"pandas {pd.__version__}", {"fused": lambda: fused(frame), **baselines})
     report(f"xarray {xr.__version__}", {"fused": lambda: fused(dataset), "xarray": lambda: formula(dataset)})
 
 

@@ -1,7 +1,14 @@
-"""Prints what the report costs in a real JupyterLab. Run it as a script."""
+"""Prints what the report costs in a real JupyterLab. It needs Chromium and the `notebooks` extra.
 
+python benchmarks/report_cost.py
+"""
+
+import sys
 import tempfile
 import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "display"))
 
 from lab import running_lab
 from samples import SETUP, SOFTMAX, THOUSAND_OPERATIONS

@@ -28,7 +28,7 @@ def one_addition(x):
 
 
 def speed_up(function, x):
-    """The two take turns, so that a busy moment slows both."""
+    """Plain and fused runs alternate, so that noise affects both alike."""
     number, both = max(3, 200_000 // x.size), (function, fuse(function, force=True))
     plain, fused = np.min([[timeit.timeit(partial(each, x), number=number) for each in both] for _ in range(9)], axis=0)
     return plain / fused
