@@ -22,7 +22,7 @@ _GATHER_COST = 16
 _NANOSECONDS_PER_INSTRUCTION = 0.3  # on one vector register
 
 # In seconds.
-PLAN_SECONDS = 2.5e-6  # entering a compiled region
+ENTRY_SECONDS = 2.5e-6  # entering a compiled region
 REFUSAL_SECONDS = 5e-6  # checking the guards of a region that stays with NumPy, and timing it
 VIEW_SECONDS = 0.15e-6  # a NumPy call that only makes a view
 _UFUNC, _OTHER_CALL, _GPU_LAUNCH = 0.6e-6, 2.5e-6, 10e-6
@@ -85,7 +85,7 @@ def numpy_math_seconds(graph: Graph) -> float:
 def estimate_fused(graph: Graph) -> float:
     arrays = [*graph.inputs, *(output.node for output in graph.outputs)]
     draws = sum(node.label == "multiply_high" for node in graph.nodes)
-    return PLAN_SECONDS + _PER_DRAW * draws + sum(_PER_ARGUMENT + _KERNEL_PER_BYTE * node.nbytes for node in arrays)
+    return ENTRY_SECONDS + _PER_DRAW * draws + sum(_PER_ARGUMENT + _KERNEL_PER_BYTE * node.nbytes for node in arrays)
 
 
 def estimate_compiling(graph: Graph) -> float:

@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Hashable, Sequence
 
-from fuser_magic.fusion.costs import PLAN_SECONDS, REFUSAL_SECONDS, estimate_compiling
+from fuser_magic.fusion.costs import ENTRY_SECONDS, REFUSAL_SECONDS, estimate_compiling
 from fuser_magic.jit.batches import LoopBatches
 from fuser_magic.jit.inline_cache import CompiledRegion
 from fuser_magic.jit.recorder import Recorder
@@ -42,7 +42,7 @@ class Policy:
         if not region.graph or self._options.forces or (is_asked_for and not candidate.source.function):
             return ""
         unfused_seconds, gain, has_variable_views = region.estimate
-        gain += PLAN_SECONDS * bool(region.program.recurrence)  # native iterations skip the guards too
+        gain += ENTRY_SECONDS * bool(region.program.recurrence)  # native iterations skip the guards too
         if loops and loops[-1].has_launched:  # the loop is instrumented anyway, so to refuse costs time as well
             gain += REFUSAL_SECONDS
         if gain <= 0:

@@ -27,7 +27,6 @@ _MAKERS = "zeros", "ones", "empty", "full", "arange", "linspace", "eye", "identi
 _CHOOSE_AN_ORDER = *_CONVERSIONS, "astype", "copy", "zeros", "ones", "empty", "full"  # CuPy's other results are in C's
 _TAKE_SEQUENCES = operator.getitem, operator.setitem
 _NOT_IN_CUPY = "where", "initial", "mean"  # keywords
-_LAUNCH_SECONDS = 10e-6
 
 
 def is_gpu_array(kind: type) -> bool:
@@ -155,11 +154,6 @@ def _check_result_types(
         theirs = function(*map(probe, args), **{keyword: probe(value) for keyword, value in kwargs.items()})
     if [array.dtype for array in leaves(theirs)] != ours:
         raise GraphBreak("CuPy gives its result another dtype than NumPy does")
-
-
-def launches_saved(operations: int) -> float:
-    """A guess, in seconds. CuPy launches a kernel for each operation, and a plan costs about as much as three."""
-    return _LAUNCH_SECONDS * (operations - 3)
 
 
 def strided_like(array: Any, span: int, start: int) -> Any:
