@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 
 def dump(stage: str, value: Callable[[], object] | object) -> None:
-    """A value that is costly to make comes as a function."""
+    """A value that is costly to make comes as a function. Empty text is not printed."""
     if (wanted := os.environ.get("FUSER_MAGIC_DUMP")) and {stage, "all", "1"} & {*wanted.replace(",", " ").split()}:
-        print(f"--- {stage}\n{value() if callable(value) else value}", file=sys.stderr)
+        text = str(value() if callable(value) else value)
+        sys.stderr.write(f"--- {stage}\n{text}\n" if text else "")

@@ -1,11 +1,13 @@
 import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from running import output_of, python, traced
 
+from fuser_magic.backends.cpu import codegen
 from fuser_magic.runtime import disk_cache, kernel_cache
 
 SCRIPT = """
@@ -102,6 +104,12 @@ def test_another_version_of_the_compiler_finds_nothing(monkeypatch):
     compiles()
     monkeypatch.setattr(disk_cache, "_compiler_digest", lambda: b"another")
     assert compiles()
+
+
+def test_the_version_covers_the_code_generator(monkeypatch):
+    before, read = disk_cache._compiler_digest(), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * (path == Path(codegen.__file__)))
+    assert disk_cache._compiler_digest.__wrapped__() != before
 
 
 def test_the_folder_is_bounded(monkeypatch):

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuser_magic.backends.cpu.diagnosis import status_bit
+from fuser_magic.backends.cpu.arguments import status_bit
 from fuser_magic.backends.cpu.launch_table import LaunchTable
 from fuser_magic.backends.cpu.native.pool import MOST_THREADS
 from fuser_magic.backends.cpu.native.records import Account, Request

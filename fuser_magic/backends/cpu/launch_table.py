@@ -8,9 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fuser_magic.backends.cpu.arguments import Limit, frame_layout
+from fuser_magic.backends.cpu.arguments import Limit, frame_layout, status_bit
 from fuser_magic.backends.cpu.codegen import phase_symbol
-from fuser_magic.backends.cpu.diagnosis import status_bit
 from fuser_magic.backends.cpu.estimate import nanoseconds
 from fuser_magic.backends.cpu.machine_code import driver, library_of
 from fuser_magic.backends.cpu.native.records import (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 
 from fuser_magic.dump import dump
 from fuser_magic.program.ir import Program
@@ -17,11 +18,14 @@ PASSES = [fuse, loop_natively, double_buffer, interchange_loops]
 
 
 def optimised(program: Program) -> Program:
-    dump("program", lambda: text_of(program))
+    dump("program", partial(text_of, program))
     for each in PASSES:
         before, program = program, each(program)
-        if program.body != before.body:
-            dump(each.__name__, lambda after=program: text_of(after))  # type: ignore[misc]
+        dump(each.__name__, partial(_text_if_changed, before, program))
         if os.environ.get("FUSER_MAGIC_RAISE"):
             verify(program)
     return program
+
+
+def _text_if_changed(before: Program, after: Program) -> str:
+    return "" if (text := text_of(after)) == text_of(before) else text
