@@ -11,7 +11,7 @@ import pytest
 from differential import assert_same, function_of
 
 from fuser_magic import fuse, last_report
-from fuser_magic.frontend.ops import complex_formulas, complex_loops
+from fuser_magic.frontend.ops.complex_numbers import formulas, probes
 
 both_dtypes = pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 
@@ -132,7 +132,7 @@ def test_a_warm_plan_notices_operands_that_interleave():
 
 @both_dtypes
 def test_the_samples_tell_every_formula_apart(dtype):
-    z, w = complex_formulas.samples(np.dtype(dtype))
+    z, w = probes.samples(np.dtype(dtype))
 
     def rounded_product(z, w):
         return z.real * w.real - z.imag * w.imag + 1j * (z.real * w.imag + z.imag * w.real)
@@ -141,16 +141,16 @@ def test_the_samples_tell_every_formula_apart(dtype):
         small, large = np.sort([abs(z.real), abs(z.imag)], 0)
         return np.sqrt((small / large) ** 2 + 1) * large
 
-    products = [complex_formulas.matching([p], rounded_product, z, w) for p in complex_formulas.PRODUCTS]
-    assert [p.args for p in products if p] == [complex_formulas.PLAIN_PRODUCT.args]
-    magnitudes = complex_loops._candidates(np.absolute, z.dtype)
-    assert complex_formulas.matching(magnitudes, rounded_magnitude, z).args == (False,)
+    products = [probes.matching([p], rounded_product, z, w) for p in formulas.PRODUCTS]
+    assert [p.args for p in products if p] == [formulas.PLAIN_PRODUCT.args]
+    magnitudes = probes.simd_candidates(np.absolute, z.dtype)
+    assert probes.matching(magnitudes, rounded_magnitude, z).args == (False,)
 
 
 def test_an_unknown_formula_is_left_to_numpy(monkeypatch):
-    monkeypatch.setattr(complex_loops, "simd_formula", lambda ufunc, dtype: None)
+    monkeypatch.setattr(probes, "simd_formula", lambda ufunc, dtype: None)
     check_bits("z * w + 1", np.complex128)
-    assert unfused() == [complex_loops.UNKNOWN_FORMULA]
+    assert unfused() == [probes.UNKNOWN_FORMULA]
 
 
 @pytest.mark.parametrize("without", ["NumPy", "kernels"])

@@ -1,7 +1,6 @@
 """Fills the table of operations: importing a module declares its entries."""
 
 from fuser_magic.frontend.ops import (  # noqa: F401
-    complex_numbers,
     concatenation,
     copies,
     creation,
@@ -17,3 +16,4 @@ from fuser_magic.frontend.ops import (  # noqa: F401
     shifts,
     views,
 )
+from fuser_magic.frontend.ops.complex_numbers import rules  # noqa: F401

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.frontend.ops.complex_operators import updated_selection
+from fuser_magic.frontend.ops.complex_numbers.rules import updated_selection
 from fuser_magic.frontend.ops.powers import power_operator
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.classes import NUMBERS

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.frontend.ops.complex_formulas import PLAIN_PRODUCT
+from fuser_magic.frontend.ops.complex_numbers.formulas import PLAIN_PRODUCT
 from fuser_magic.frontend.ops.operands import (
     as_axis,
     common_shape,

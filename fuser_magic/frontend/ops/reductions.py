@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.frontend.ops.complex_formulas import PLAIN_PRODUCT
-from fuser_magic.frontend.ops.complex_loops import simd_formula
+from fuser_magic.frontend.ops.complex_numbers.formulas import PLAIN_PRODUCT
+from fuser_magic.frontend.ops.complex_numbers.probes import simd_formula
 from fuser_magic.frontend.ops.folding import Folding, folding
 from fuser_magic.frontend.ops.operands import as_axis, as_dtype, is_integer, part_dtype, quietly, remasked
 from fuser_magic.frontend.ops.products import dot_warns

@@ -35,7 +35,7 @@ ComplexLowering: TypeAlias = Callable[..., Parts]
 """From the builder and the parts of each operand, to the parts of the result."""
 
 
-class Call(NamedTuple):
+class UfuncCall(NamedTuple):
     """What NumPy's choice of an inner loop depends on."""
 
     dtype: DType
@@ -48,7 +48,7 @@ class Call(NamedTuple):
 class Probed:
     """A complex lowering that depends on NumPy's build and on the call."""
 
-    choose: Callable[[Trace, Call], ComplexLowering]
+    choose: Callable[[Trace, UfuncCall], ComplexLowering]
 
 
 COMPLEX_LOWERINGS: dict[np.ufunc, ComplexLowering | Probed] = {}
@@ -178,14 +178,14 @@ def _call(
     operands: Iterable[tuple[Value, Value]],
     targets: Sequence[Array],
     selection: Selection | None,
-) -> Call:
+) -> UfuncCall:
     """Each operand comes as it was given, and unmasked."""
     whole = [value for given, value in operands if isinstance(value, Array) and not isinstance(given, Selection)]
     if selection is None:
-        return Call(dtype, math.prod(shape) == 1, whole, targets)
+        return UfuncCall(dtype, math.prod(shape) == 1, whole, targets)
     # Vectors and numbers bypass NumPy's iterator, so that even a selection of one element keeps its stride.
     trailing = shape[len(selection.mask.shape) :]
-    return Call(dtype, bool(trailing) and math.prod(trailing) == 1, whole, targets)
+    return UfuncCall(dtype, bool(trailing) and math.prod(trailing) == 1, whole, targets)
 
 
 def _warns_at_infinite_pole(dtype: DType, arrays: Sequence[Array]) -> bool:

@@ -1,0 +1,1 @@
+"""Complex arithmetic on pairs of real nodes: the `formulas`, `probes` for those that NumPy uses, and the `rules`."""
