@@ -1,4 +1,4 @@
-"""`rand_like`."""
+"""Random numbers that are the same on the CPU and on a GPU."""
 
 from __future__ import annotations
 

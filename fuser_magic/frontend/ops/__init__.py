@@ -10,7 +10,6 @@ from fuser_magic.frontend.ops import (  # noqa: F401
     matrices,
     operators,
     products,
-    python,
     reductions,
     selecting,
     shifts,

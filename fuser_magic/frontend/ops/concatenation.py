@@ -1,4 +1,4 @@
-"""Joins of arrays, and of copies of one array."""
+"""Concatenation, stacking and repetition."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ from fuser_magic.frontend.trace.values import Array, Parts, Symbolic, Value, kin
 from fuser_magic.graph.layout import kept_order
 from fuser_magic.graph.nodes import DType, Shape
 
-FAMILY = "Splits and joins"
+FAMILY = "Splitting and concatenating"
 
 
 def concatenated(t: Trace, arrays: Sequence[Array], axis: Any, dtype: DType | None, order: str = "C") -> Array:
     if not arrays:
-        raise GraphBreak("there is nothing to join")
+        raise GraphBreak("there is nothing to concatenate")
     axis = as_axis(axis, arrays[0].ndim)
     dtype = np.result_type(*(array.dtype for array in arrays)) if dtype is None else dtype
     if len({(array.ndim, array.shape[:axis], array.shape[axis + 1 :]) for array in arrays}) > 1:
         raise GraphBreak("the pieces do not fit together")
-    pieces = [converted(t, array, dtype) for array in arrays if array.size]  # an empty one has still been promoted
+    pieces = [converted(t, array, dtype) for array in arrays if array.size]  # empty arrays affect only the dtype
     if not pieces:
         raise GraphBreak("the result is empty")
     parts = tuple(t.builder.concat(parts, axis) for parts in zip(*pieces))
@@ -40,7 +40,7 @@ def _shared_order(arrays: Sequence[Array]) -> list[int]:
     longest, rank = max(abs(stride) for array in arrays for stride in array.meta.strides), arrays[0].ndim
     mirrored = [
         (tuple(extent or 2 for extent in a.shape[::-1]), tuple(longest + 1 - abs(s) for s in a.meta.strides[::-1]))
-        for a in arrays  # the empty ones have a say too
+        for a in arrays  # empty arrays affect the order too
     ]
     return [rank - 1 - axis for axis in reversed(kept_order(rank, mirrored))]
 
@@ -52,9 +52,8 @@ def concatenate(t: Trace, arrays: list[Array], /, axis: int | None = 0) -> Array
     return concatenated(t, arrays, axis, None, "K")
 
 
-def _expanded(t: Trace, array: Array, function: Any, *args: Any) -> Array:
-    expanded: Array = t.apply(function, t.new(array.parts, counts=False) if array.is_scalar else array, *args)
-    return expanded
+def _expanded(t: Trace, array: Array, function: Any, *args: Any) -> Value:
+    return t.apply(function, t.new(array.parts, counts=False) if array.is_scalar else array, *args)
 
 
 @operation(FAMILY, np.stack)
@@ -94,7 +93,8 @@ def array(t: Trace, object: Value, dtype: Any = None) -> Array:
     rows = [t.array(item) for item in object]
     if len({row.shape for row in rows}) != 1 or (dtype is not None and dtype.kind in "iu"):
         raise GraphBreak("the rows differ in shape, or NumPy checks that each number fits")
-    dtype = functools.reduce(np.promote_types, (row.dtype for row in rows)) if dtype is None else dtype  # two at a time
+    if dtype is None:  # `np.array` promotes pairwise, which can differ from `np.result_type`
+        dtype = functools.reduce(np.promote_types, (row.dtype for row in rows))
     return concatenated(t, [_expanded(t, row, np.expand_dims, 0) for row in rows], 0, dtype)
 
 
@@ -104,7 +104,7 @@ def append(t: Trace, arr: Array, values: Array, axis: int | None = None) -> Arra
     return concatenate(t, pieces, 0 if axis is None else axis)
 
 
-def _spread(t: Trace, a: Array, own: Shape, repeated: Shape, shape: Shape) -> Parts:
+def _repeated(t: Trace, a: Array, own: Shape, repeated: Shape, shape: Shape) -> Parts:
     """Reshapes to `own`, broadcasts to `repeated`, and reshapes to `shape`."""
     builder = t.builder
     return tuple(builder.reshape(builder.broadcast(builder.reshape(part, own), repeated), shape) for part in a.parts)
@@ -118,7 +118,7 @@ def repeat(t: Trace, a: Array, repeats: int, axis: int | None = None) -> Array:
     along, times = 0 if axis is None else as_axis(axis, a.ndim), int(repeats)
     before, extent, after = shape[:along], shape[along], shape[along + 1 :]
     own, repeated = (*before, extent, 1, *after), (*before, extent, times, *after)
-    return t.new(_spread(t, a, own, repeated, (*before, extent * times, *after)))
+    return t.new(_repeated(t, a, own, repeated, (*before, extent * times, *after)))
 
 
 @operation(FAMILY, np.tile)
@@ -130,5 +130,5 @@ def tile(t: Trace, A: Array, reps: Any) -> Value:
         raise GraphBreak("it repeats nothing")
     own = tuple(number for _, extent in pairs for number in (1, extent))
     shape = tuple(count * extent for count, extent in pairs)
-    whole = t.new(_spread(t, A, own, tuple(number for pair in pairs for number in pair), shape))
+    whole = t.new(_repeated(t, A, own, tuple(number for pair in pairs for number in pair), shape))
     return whole[...]  # NumPy's result does not own its memory

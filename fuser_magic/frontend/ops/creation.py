@@ -1,4 +1,4 @@
-"""Arrays that need no storage unless they are results."""
+"""Constant arrays, ranges and grids. Kernels compute them from the index, so only results are stored."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from fuser_magic.frontend.ops.operands import (
     laid_out,
     part_dtype,
     positions_along,
+    shape_along,
 )
 from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.table import operation
@@ -77,7 +78,7 @@ def _is_moderate(number: float) -> bool:
 
 
 @operation(FAMILY, np.arange)
-def arange(t: Trace, start: Any, stop: Any = None, /, step: Any = 1, dtype: Any = None) -> Array:
+def arange(t: Trace, start: Any, stop: Any = None, /, step: Any = 1, dtype: Any = None) -> Value:
     start, stop = (0, start) if stop is None else (start, stop)
     _check_plain(start, stop, step)
     natural = FLOAT64 if any(isinstance(number, float) for number in (start, stop, step)) else INT64
@@ -89,13 +90,12 @@ def arange(t: Trace, start: Any, stop: Any = None, /, step: Any = 1, dtype: Any 
     positions, number = t.new(t.builder.iota(count)), t.guards.fixed
     if (start, step) == (0, 1) and natural == INT64:
         values = positions
-    else:  # NumPy sets the first two, and steps on by their difference
+    else:  # NumPy sets the first two elements, and takes their difference as the step
         values = positions.astype(natural, copy=False) * number((start + step) - start) + number(start)
         if natural == FLOAT64:
             first_two = t.apply(np.where, positions == 0, number(float(start)), number(start + step))
             values = t.apply(np.where, positions > 1, values, first_two)
-    result: Array = values.astype(dtype, copy=False)
-    return result
+    return values.astype(dtype, copy=False)
 
 
 def _holds_exactly(dtype: DType, *integers: int) -> bool:
@@ -105,23 +105,21 @@ def _holds_exactly(dtype: DType, *integers: int) -> bool:
 
 
 @operation(FAMILY, np.linspace)
-def linspace(t: Trace, start: Value, stop: Value, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Array:
+def linspace(t: Trace, start: Value, stop: Value, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Value:
     if not all(kind_of(bound) in _BOUNDS and t.guards.ask(_is_moderate, bound) for bound in (start, stop)):
         raise GraphBreak(_NOT_PLAIN)
     if not isinstance(num, int | np.integer) or num < 2 or as_dtype(dtype).kind != "f":
         raise GraphBreak("it has fewer than two points, or an integer dtype")
     guards, positions = t.guards, t.new(t.builder.iota(int(num)))
     start, stop = guards.call(float, start), guards.call(float, stop)
-    step = guards.call(
-        operator.truediv, guards.call(operator.sub, stop, start), guards.fixed(int(num) - bool(endpoint))
-    )
+    intervals = guards.fixed(int(num) - bool(endpoint))
+    step = guards.call(operator.truediv, guards.call(operator.sub, stop, start), intervals)
     if not (guards.truth(step) and guards.truth(guards.call(math.isfinite, step))):
         raise GraphBreak("its step is zero or not finite")
     values = positions.astype(FLOAT64) * step + start
     if endpoint:
         values = t.apply(np.where, positions == guards.fixed(int(num) - 1), stop, values)
-    result: Array = values.astype(as_dtype(dtype), copy=False)
-    return result
+    return values.astype(as_dtype(dtype), copy=False)
 
 
 @operation(FAMILY, np.meshgrid)
@@ -134,7 +132,7 @@ def meshgrid(t: Trace, *vectors: Value, indexing: str = "xy", sparse: bool = Fal
     shape = tuple(arrays[axis].size for axis in axes)
     grids = []
     for array, axis in zip(arrays, axes):
-        own = tuple(extent if other == axis else 1 for other, extent in enumerate(shape))
+        own = shape_along(shape, axis)
         lined_up = (t.builder.reshape(part, own) for part in array.parts)
         grids.append(t.new(tuple(t.builder.broadcast(part, own if sparse else shape) for part in lined_up)))
     return tuple(grids)

@@ -1,4 +1,4 @@
-"""Random numbers in the kernel. They are NumPy's own, and the generator moves on once the kernels have succeeded."""
+"""Draws NumPy's own random stream inside kernels. The generator advances only after the kernels have succeeded."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from fuser_magic.program.ir import Call
 
 FAMILY = "Random numbers"
 UINT32, UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
-_MOST_DRAWS = 1 << 32  # in one call, since the host works out a state for each block
+_MOST_DRAWS = 1 << 32  # in one call, since each block needs a start state computed in Python
 
 
 @operation(FAMILY, Method(np.random.Generator, "random"))
@@ -64,7 +64,7 @@ def like(t: Trace, x: Value, rng: Value) -> Array:
 
 
 def _stream_of(t: Trace, generator: Value) -> tuple[Guarded, Guarded]:
-    """The bit generator, under the name that the region first knew it by, and its state after the draws so far."""
+    """The region's first guarded value for this bit generator, and its state after the draws so far."""
     if kind_of(generator) is not np.random.Generator:
         raise GraphBreak("it does not draw from a Generator")
     source = t.guards.load(getattr, generator, "bit_generator")
@@ -73,9 +73,7 @@ def _stream_of(t: Trace, generator: Value) -> tuple[Guarded, Guarded]:
     for known, draw in t.log.latest(Action.DRAW).items():
         if t.guards.same(source, known):
             return known, draw.value
-    t.guards.hold(
-        t.guards.load(getattr, source, "lock")
-    )  # as NumPy does, so that no other thread gets the same numbers
+    t.guards.hold(t.guards.load(getattr, source, "lock"))  # so that no other thread gets the same numbers
     return source, t.guards.call(pcg64.read_state, source)
 
 
@@ -89,17 +87,12 @@ def _drawn(t: Trace, generator: Value, shape: Shape, dtype: DType) -> Node:
 
     bits = _halves(t, state, blocks) if halves else _outputs(builder, _starts(t, state, blocks), _steps(t, blocks))
     precision = np.finfo(dtype).nmant + 1
-    whole = builder.cast(
-        builder.apply("right_shift", bits, 8 * dtype.itemsize - precision), np.dtype(f"i{dtype.itemsize}")
-    )
+    top_bits = builder.apply("right_shift", bits, 8 * dtype.itemsize - precision)
+    whole = builder.cast(top_bits, np.dtype(f"i{dtype.itemsize}"))
     fractions = builder.apply("multiply", builder.cast(whole, dtype), 2.0**-precision)
     axis = len(blocks.outer) - 1
     padded = (*shape[:axis], blocks.outer[-1] * blocks.inner[0], *shape[axis + 1 :])
     return slice_along(builder, builder.reshape(fractions, padded), axis, 0, shape[axis])
-
-
-def _rows(t: Trace, array: Array, shape: Shape) -> list[Node]:
-    return [t.builder.reshape(array[row].node, shape) for row in range(array.shape[0])]
 
 
 def _per_block(blocks: pcg64.Blocks) -> Shape:
@@ -109,7 +102,7 @@ def _per_block(blocks: pcg64.Blocks) -> Shape:
 def _starts(t: Trace, state: Guarded, blocks: pcg64.Blocks) -> list[Node]:
     starts = t.made_on_host(pcg64.block_starts, state, t.guards.fixed(blocks))
     starts.label = "stream"
-    return _rows(t, starts, _per_block(blocks))
+    return [t.builder.reshape(starts[row].node, _per_block(blocks)) for row in range(4)]
 
 
 def _steps(t: Trace, blocks: pcg64.Blocks, offset: int = 0) -> list[Node]:
@@ -120,7 +113,7 @@ def _steps(t: Trace, blocks: pcg64.Blocks, offset: int = 0) -> list[Node]:
 
 
 def _outputs(b: GraphBuilder, starts: list[Node], steps: list[Node]) -> Node:
-    """The 64 bits that the generator gives in the state s + g*d."""
+    """PCG64's output function (xor the halves, then rotate) of the 128-bit state s + g*d."""
     (s_low, s_high, d_low, d_high), (g_low, g_high) = starts, steps
     low = b.apply("add", b.apply("multiply", g_low, d_low), s_low)
     carry = b.cast(b.apply("less", low, s_low), UINT64)
@@ -130,13 +123,13 @@ def _outputs(b: GraphBuilder, starts: list[Node], steps: list[Node]) -> Node:
         b.apply("multiply", g_high, d_low),
     )
     high = functools.reduce(functools.partial(b.apply, "add"), (*products, s_high, carry))
-    mixed, turn = b.apply("bitwise_xor", high, low), b.apply("right_shift", high, 58)
-    back = b.apply("bitwise_and", b.apply("negative", turn), 63)
-    return b.apply("bitwise_or", b.apply("right_shift", mixed, turn), b.apply("left_shift", mixed, back))
+    mixed, rotation = b.apply("bitwise_xor", high, low), b.apply("right_shift", high, 58)
+    back = b.apply("bitwise_and", b.apply("negative", rotation), 63)
+    return b.apply("bitwise_or", b.apply("right_shift", mixed, rotation), b.apply("left_shift", mixed, back))
 
 
 def _halves(t: Trace, state: Guarded, blocks: pcg64.Blocks) -> Node:
-    """The lower half of each output comes first."""
+    """The 32 bits of each float32 draw. NumPy takes the lower half of each output first."""
     b, steps = t.builder, _steps(t, blocks)
     place = position = b.reshape(b.iota(math.prod(blocks.inner)), blocks.inner)
     if blocks.has_half or blocks.row % 2 or (math.prod(blocks.inner) % 2 and blocks.outer[-1] > 1):

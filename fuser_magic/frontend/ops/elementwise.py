@@ -23,19 +23,15 @@ def _of_floats(op: str, otherwise: Lowering) -> Lowering:
     return lambda b, x: b.apply(op, x) if x.dtype.kind == "f" else otherwise(b, x)
 
 
-def _same(b: GraphBuilder, x: Node) -> Node:
+def _copy(b: GraphBuilder, x: Node) -> Node:
     return b.apply("copy", x)
 
 
-def _absolute(b: GraphBuilder, x: Node) -> Node:
-    return b.apply("absolute" if x.dtype.kind in "if" else "copy", x)
-
-
-def _everywhere(truth: bool) -> Lowering:
+def _constant(truth: bool) -> Lowering:
     return lambda b, x: b.constant(truth, BOOL)
 
 
-def _on_truths(op: str) -> Lowering:
+def _on_bools(op: str) -> Lowering:
     return lambda b, *operands: b.apply(op, *(b.cast(operand, BOOL) for operand in operands))
 
 
@@ -66,16 +62,16 @@ def _logaddexp(b: GraphBuilder, x: Node, y: Node) -> Node:
     if warns_of("invalid", np.logaddexp, *np.full((2, 2), np.nan, x.dtype)):
         has_nan = b.apply("bitwise_or", b.apply("isnan", x), b.apply("isnan", y))
         otherwise = b.apply("where", has_nan, np.inf, otherwise)
-    gap = b.apply("subtract", *(b.apply("where", are_finite, operand, otherwise) for operand in (x, y)))
-    return b.apply("where", b.apply("isnan", gap), gap, b.apply("logaddexp", x, y))
+    difference = b.apply("subtract", *(b.apply("where", are_finite, operand, otherwise) for operand in (x, y)))
+    return b.apply("where", b.apply("isnan", difference), difference, b.apply("logaddexp", x, y))
 
 
 _primitives("Arithmetic", "add subtract multiply divide floor_divide remainder fmod negative copysign")
 _primitives("Arithmetic", "minimum maximum fmin fmax")
-declare_ufunc("Arithmetic", np.absolute, _absolute)
-declare_ufunc("Arithmetic", np.fabs, _absolute)
-declare_ufunc("Arithmetic", np.positive, _same)
-declare_ufunc("Arithmetic", np.conjugate, _same)
+for _ufunc in np.absolute, np.fabs:
+    declare_ufunc("Arithmetic", _ufunc, lambda b, x: b.apply("absolute" if x.dtype.kind in "if" else "copy", x))
+declare_ufunc("Arithmetic", np.positive, _copy)
+declare_ufunc("Arithmetic", np.conjugate, _copy)
 declare_ufunc("Arithmetic", np.square, lambda b, x: b.apply("multiply", x, x))
 declare_ufunc("Arithmetic", np.reciprocal, lambda b, x: b.apply("divide", 1, x), kinds="f")
 declare_ufunc("Arithmetic", np.divmod, lambda b, x, y: (b.apply("floor_divide", x, y), b.apply("remainder", x, y)))
@@ -84,19 +80,19 @@ declare_ufunc("Arithmetic", np.heaviside, _heaviside)
 
 _primitives("Rounding", "rint")
 for _name in "floor", "ceil", "trunc":
-    declare_ufunc("Rounding", getattr(np, _name), _of_floats(_name, _same))
+    declare_ufunc("Rounding", getattr(np, _name), _of_floats(_name, _copy))
 declare_ufunc("Rounding", np.modf, _modf)
 
 _primitives("Comparisons", "less less_equal equal not_equal signbit")
 declare_ufunc("Comparisons", np.greater, lambda b, x, y: b.apply("less", y, x))
 declare_ufunc("Comparisons", np.greater_equal, lambda b, x, y: b.apply("less_equal", y, x))
 for _name in "isnan", "isinf", "isfinite":
-    declare_ufunc("Comparisons", getattr(np, _name), _of_floats(_name, _everywhere(_name == "isfinite")))
+    declare_ufunc("Comparisons", getattr(np, _name), _of_floats(_name, _constant(_name == "isfinite")))
 
 _primitives("Logic and bits", "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift")
 for _name in "and", "or", "xor":
-    declare_ufunc("Logic and bits", getattr(np, f"logical_{_name}"), _on_truths(f"bitwise_{_name}"))
-declare_ufunc("Logic and bits", np.logical_not, _on_truths("invert"))
+    declare_ufunc("Logic and bits", getattr(np, f"logical_{_name}"), _on_bools(f"bitwise_{_name}"))
+declare_ufunc("Logic and bits", np.logical_not, _on_bools("invert"))
 
 _primitives("Powers and logarithms", "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p")
 declare_ufunc("Powers and logarithms", np.logaddexp, _logaddexp)
@@ -106,7 +102,7 @@ for _name in "degrees", "radians", "rad2deg", "deg2rad":
 
 
 def declare_scipy() -> None:
-    """SciPy is optional and slow to import, so its functions join the table only once the user has loaded it."""
+    """SciPy is optional and slow to import, so its functions are declared only once the user has loaded it."""
     special = sys.modules.get("scipy.special")
     for name in ("erf", "erfc", "expit", "gammaln") if special else ():
         if isinstance(ufunc := getattr(special, name, None), np.ufunc) and ufunc not in TABLE:

@@ -11,7 +11,7 @@ import numpy as np
 from fuser_magic.frontend.ops.creation import grid
 from fuser_magic.frontend.ops.operands import (
     as_axis,
-    blended,
+    assign,
     common_dtype,
     common_shape,
     converted,
@@ -37,8 +37,8 @@ def _is_integer(value: Value) -> bool:
     return kind_of(value) in INTEGERS
 
 
-def _parts_of(t: Trace, key: Value) -> list[Value]:
-    """The index for each axis. Lists become arrays, and whatever is neither an array nor a basic index stops."""
+def _key_parts(t: Trace, key: Value) -> list[Value]:
+    """One index per axis. A list becomes an array; anything but an array or a basic index is a graph break."""
     parts = key if isinstance(key, tuple) else [key]
     parts = [t.array(part) if isinstance(part, list | tuple) else part for part in parts]
     parts = [t.guards.known(part) if isinstance(part, Guarded) and not _is_integer(part) else part for part in parts]
@@ -58,26 +58,26 @@ def _is_in_memory(a: Array) -> bool:
 
 
 def _sliced(t: Trace, a: Array, key: list[Value]) -> Array:
-    """An index that is a variable stays one where the array exists: the plan then makes the view on each run."""
+    """A variable index into an existing array is not specialised on: the program makes the view on each run."""
     if _is_in_memory(a) and any(isinstance(leaf, Guarded) and not leaf.fixed for leaf in leaves(key)):
         shared = t.adopt(t.guards.load(operator.getitem, t.on_host(a), tuple(key)))
-        return t.view(shared, operator.itemgetter(...))  # each indexing gives an object of its own
+        return t.view(shared, operator.itemgetter(...))  # NumPy returns a new object for each indexing
     return t.view(a, operator.itemgetter(t.guards.known(tuple(key))))
 
 
 @operation(FAMILY, operator.getitem)
 def getitem(t: Trace, a: Value, key: Value) -> Value:
     if isinstance(a, Selection):
-        return _within_selection(t, a, _parts_of(t, key))
+        return _within_selection(t, a, _key_parts(t, key))
     if kind_of(a) in (type(np.mgrid), type(np.ogrid)):
         return grid(t, key, sparse=t.guards.ask(getattr, a, "sparse"))
     if not isinstance(a, Array):
         raise GraphBreak(f"it indexes a {kind_of(a).__name__}")
-    parts = _parts_of(t, key)
+    parts = _key_parts(t, key)
     if arrays := [part for part in parts if isinstance(part, Array)]:
         if any(part is ... for part in parts) and not any(array.ndim for array in arrays):
             raise GraphBreak("the index is computed from an array")  # and the result may be a view
-        return _advanced(t, _fronted(t, a, parts))
+        return _advanced_item(t, _advanced_key(t, a, parts))
     if not _is_element(a, parts):
         return _sliced(t, a, parts)
     if t.location.on_gpu:  # CuPy's element is a view
@@ -89,19 +89,19 @@ def getitem(t: Trace, a: Value, key: Value) -> Value:
 
 
 def _within_selection(t: Trace, a: Selection, key: list[Value]) -> Selection:
-    """Such as `x[mask][:, None]`, which leaves the selected axis alone."""
+    """Indexes the other axes of a selection, as in `x[mask][:, None]`."""
     is_whole = len(key) > 1 and isinstance(key[0], slice) and key[0] == _WHOLE
     if not is_whole or any(isinstance(part, Array) for part in key):
         raise GraphBreak(a.why)
     return Selection(t, _sliced(t, a.values, [*[_WHOLE] * len(a.mask.shape), *key[1:]]), a.mask, a.step)
 
 
-class _Fronted(NamedTuple):
-    """A key with index arrays in it, after its slices and integers are applied."""
+class _AdvancedKey(NamedTuple):
+    """A key for advanced indexing, after its slices and integers are applied."""
 
-    view: Array  # with the axes that the arrays index in front
+    view: Array  # the axes that the arrays index come first
     arrays: list[Array]
-    axis: int  # where NumPy puts the axes that the arrays make
+    axis: int  # where NumPy puts the arrays' broadcast axes in the result
 
     @property
     def mask(self) -> Node | None:
@@ -113,17 +113,16 @@ class _Fronted(NamedTuple):
         return first.node
 
 
-def _fronted(t: Trace, a: Array, key: list[Value]) -> _Fronted:
+def _advanced_key(t: Trace, a: Array, key: list[Value]) -> _AdvancedKey:
     def width(part: Value) -> int:
-        return (
-            part.ndim if isinstance(part, Array) and part.dtype == BOOL else int(part is not None and part is not ...)
-        )
+        is_mask = isinstance(part, Array) and part.dtype == BOOL
+        return part.ndim if is_mask else int(part is not None and part is not ...)
 
-    spare = a.ndim - sum(map(width, key))
-    if spare < 0 or a.is_scalar or sum(part is ... for part in key) > 1:
+    unindexed = a.ndim - sum(map(width, key))
+    if unindexed < 0 or a.is_scalar or sum(part is ... for part in key) > 1:
         raise GraphBreak("it has too many indices")
     basic: list[Value] = []
-    axes: list[int] = []  # of the view, that the arrays index
+    axes: list[int] = []  # the axes of the view that the arrays index
     starts: dict[int, int] = {}  # for each array or integer in the key, the view's axes before it
     for place, part in enumerate(key):
         before = sum(not _is_integer(earlier) for earlier in basic)
@@ -131,24 +130,24 @@ def _fronted(t: Trace, a: Array, key: list[Value]) -> _Fronted:
             starts[place] = before
         if isinstance(part, Array):
             axes += range(before, before + width(part))
-        basic += (
-            [_WHOLE] * (spare if part is ... else width(part)) if part is ... or isinstance(part, Array) else [part]
-        )
+            basic += [_WHOLE] * width(part)
+        else:
+            basic += [_WHOLE] * unindexed if part is ... else [part]
     view = a if all(isinstance(part, slice) and part == _WHOLE for part in basic) else _sliced(t, a, basic)
     if axes != list(range(len(axes))):
         view = t.apply(np.moveaxis, view, axes, range(len(axes)))
     are_together = max(starts) - min(starts) < len(starts)
-    return _Fronted(view, [part for part in key if isinstance(part, Array)], starts[min(starts)] * are_together)
+    return _AdvancedKey(view, [part for part in key if isinstance(part, Array)], starts[min(starts)] * are_together)
 
 
-def _advanced(t: Trace, fronted: _Fronted) -> Value:
-    view, arrays, axis = fronted
-    rest = view.meta.strides[arrays[0].ndim if fronted.mask else len(arrays) :]
-    if fronted.mask:
+def _advanced_item(t: Trace, key: _AdvancedKey) -> Value:
+    view, arrays, axis = key
+    rest = view.meta.strides[arrays[0].ndim if key.mask else len(arrays) :]
+    if key.mask:
         if axis:
             raise GraphBreak("a selection fuses only over the leading axes")
         order = [*range(arrays[0].ndim), *(arrays[0].ndim + other for other in memory_order(rest))]
-        return Selection(t, t.new(view.parts, order=order), fronted.mask, t.step)
+        return Selection(t, t.new(view.parts, order=order), key.mask, t.step)
     if not all(array.ndim < 2 or _is_in_c_order(array) for array in arrays):
         raise GraphBreak("the indices are not in C order")
     rank = len(common_shape(*(array.shape for array in arrays)))
@@ -167,7 +166,7 @@ def _is_in_c_order(array: Array) -> bool:
 def _gathered(t: Trace, table: Array, arrays: list[Array]) -> Parts:
     if any(array.dtype == BOOL or not np.can_cast(array.dtype, INT64) for array in arrays):
         raise GraphBreak("an index array does not hold signed integers, or small unsigned ones")
-    common_shape(*(array.shape for array in arrays))
+    common_shape(*(array.shape for array in arrays))  # refuses indices that do not broadcast
     indices = [t.builder.cast(array.node, INT64) for array in arrays]
     return tuple(t.may_fail(t.builder.gather(part, indices)) for part in table.parts)
 
@@ -194,25 +193,25 @@ def take_along_axis(t: Trace, arr: Array, indices: Array, axis: int) -> Array:
 def setitem(t: Trace, a: Value, key: Value, value: Value) -> None:
     if not isinstance(a, Array):
         raise GraphBreak(a.why if isinstance(a, Selection) else f"it assigns into a {kind_of(a).__name__}")
-    parts = _parts_of(t, key)
+    parts = _key_parts(t, key)
     if _is_element(a, parts):
         raise ScalarBreak("it assigns a single element")
     if any(isinstance(part, Array) for part in parts):
-        _refuse_masks_within(a, parts)
-        _assign_under_mask(t, _fronted(t, a, parts), value)
+        _refuse_overlapping_masks(a, parts)
+        _assign_under_mask(t, _advanced_key(t, a, parts), value)
         return
     target = _sliced(t, a, parts)
     target.label = target.label or a.label
-    _refuse_crossed_vectors(target, value)
-    t.write(target, blended(t, None, assigned(t, value, target, target.shape), target))
+    _refuse_overlapping_vectors(target, value)
+    assign(t, target, fitted(t, value, target, target.shape))
 
 
-def _refuse_masks_within(target: Array, masks: list[Value]) -> None:
+def _refuse_overlapping_masks(target: Array, masks: list[Value]) -> None:
     if any(isinstance(mask, Array) and overlap_between(mask, target) is Overlap.PARTIAL for mask in masks):
         raise GraphBreak("the mask lies in the target, and the result depends on the order in which NumPy writes")
 
 
-def _refuse_crossed_vectors(target: Array, source: Value) -> None:
+def _refuse_overlapping_vectors(target: Array, source: Value) -> None:
     """NumPy assigns to a vector with no temporary, so in `a[2] = a[:, 3]` it may read what it has just written."""
     if target.ndim != 1 or not isinstance(source, Array) or source.meta.strides[-1:] in ((), target.meta.strides):
         return
@@ -221,22 +220,22 @@ def _refuse_crossed_vectors(target: Array, source: Value) -> None:
         raise GraphBreak("the two vectors cross in memory, and the result depends on the order in which NumPy copies")
 
 
-def _assign_under_mask(t: Trace, fronted: _Fronted, value: Value) -> None:
-    if fronted.mask is None:
+def _assign_under_mask(t: Trace, key: _AdvancedKey, value: Value) -> None:
+    if key.mask is None:
         raise GraphBreak("assignment through integer arrays does not fuse")
-    target = fronted.view
-    selected = Selection(t, target, fronted.mask, t.step)
+    target = key.view
+    selected = Selection(t, target, key.mask, t.step)
     if not isinstance(value, Selection):
-        new = assigned(t, value, target, () if fronted.axis else selected.trailing, strict=True)
-    elif value.mask is selected.mask and value.values.shape == target.shape and not fronted.axis:
+        new = fitted(t, value, target, () if key.axis else selected.trailing, strict=True)
+    elif value.mask is selected.mask and value.values.shape == target.shape and not key.axis:
         new = converted(t, value.values, target.dtype, selected.chosen)
     else:
         raise GraphBreak("it assigns a selection by one mask to a selection by another")
-    t.write(target, blended(t, selected.chosen, new, target))
+    assign(t, target, new, selected.chosen)
 
 
-def assigned(t: Trace, value: Value, target: Array, shape: Shape, *, strict: bool = False) -> Parts:
-    """`value` in the target's dtype, fit to be broadcast to `shape`. Unless `strict`, an array's spare unit axes go."""
+def fitted(t: Trace, value: Value, target: Array, shape: Shape, *, strict: bool = False) -> Parts:
+    """`value` cast to the target's dtype, to be broadcast to `shape`. Unless `strict`, extra leading unit axes go."""
     if isinstance(value, tuple | list | Selection):
         value, strict = t.array(value), True
         if not np.can_cast(value.dtype, target.dtype) and target.dtype.kind != "f":
@@ -247,15 +246,15 @@ def assigned(t: Trace, value: Value, target: Array, shape: Shape, *, strict: boo
         raise GraphBreak("NumPy checks that the number fits the target")
     parts = converted(t, value, target.dtype)
     own = parts[0].shape
-    spare = 0 if strict else max(len(own) - len(shape), 0)
-    if set(own[:spare]) - {1} or common_shape(own[spare:], shape) != shape:
+    extra = 0 if strict else max(len(own) - len(shape), 0)
+    if set(own[:extra]) - {1} or common_shape(own[extra:], shape) != shape:
         raise GraphBreak("the value does not fit the target")
-    return tuple(t.builder.reshape(part, own[spare:]) for part in parts)
+    return tuple(t.builder.reshape(part, own[extra:]) for part in parts)
 
 
 @operation(FAMILY, "fill")
 def fill(t: Trace, a: Array, value: Value) -> None:
-    t.write(a, blended(t, None, assigned(t, value, a, (), strict=True), a))
+    assign(t, a, fitted(t, value, a, (), strict=True))
 
 
 @operation(FAMILY, np.copyto)
@@ -267,6 +266,6 @@ def copyto(t: Trace, dst: Value, src: Value, casting: Any = "same_kind", where: 
     is_weak = kind_of(src) in (int, float, complex)
     if shape != dst.shape or not np.can_cast(common_dtype(t, [src, dst][: 1 + is_weak]), dst.dtype, "same_kind"):
         raise GraphBreak("the values do not fit the target")
-    _refuse_crossed_vectors(dst, src)
-    _refuse_masks_within(dst, [where])
-    t.write(dst, blended(t, mask, converted(t, src, dst.dtype, mask), dst))
+    _refuse_overlapping_vectors(dst, src)
+    _refuse_overlapping_masks(dst, [where])
+    assign(t, dst, converted(t, src, dst.dtype, mask), mask)

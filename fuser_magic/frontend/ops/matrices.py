@@ -1,4 +1,4 @@
-"""Diagonals and triangles, which are choices made by comparing a row's number with a column's."""
+"""Diagonals and triangles, as selections that compare the row index with the column index."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.frontend.ops.indexing import assigned
-from fuser_magic.frontend.ops.operands import as_dtype, as_shape, blended, is_integer, positions_along
+from fuser_magic.frontend.ops.indexing import fitted
+from fuser_magic.frontend.ops.operands import as_dtype, as_shape, assign, is_integer, positions_along
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
@@ -18,32 +18,31 @@ from fuser_magic.graph.nodes import Shape
 FAMILY = "Diagonals and triangles"
 
 
-def _compared(t: Trace, comparison: np.ufunc, shape: Shape, k: int) -> Array:
+def _diagonal_mask(t: Trace, comparison: np.ufunc, shape: Shape, k: int) -> Value:
     """Compares the number of each element's diagonal with `k`."""
     if not is_integer(k) or isinstance(k, np.unsignedinteger) or abs(int(k)) >= 1 << 31:
         raise GraphBreak("the diagonal is not given by a signed integer of 32 bits")
     rows, columns = (t.new(positions_along(t.builder, shape, axis)) for axis in range(2))
-    result: Array = t.apply(comparison, columns, rows + int(k) if k else rows)
-    return result
+    return t.apply(comparison, columns, rows + int(k) if k else rows)
 
 
-def _marked(comparison: np.ufunc, t: Trace, N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Value:
-    return _compared(t, comparison, as_shape((N, N if M is None else M)), k).astype(as_dtype(dtype), copy=False)
+def _ones_where(comparison: np.ufunc, t: Trace, N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Value:
+    return _diagonal_mask(t, comparison, as_shape((N, N if M is None else M)), k).astype(as_dtype(dtype), copy=False)
 
 
-operation(FAMILY, np.eye)(partial(_marked, np.equal))
-operation(FAMILY, np.tri)(partial(_marked, np.less_equal))
+operation(FAMILY, np.eye)(partial(_ones_where, np.equal))
+operation(FAMILY, np.tri)(partial(_ones_where, np.less_equal))
 
 
 @operation(FAMILY, np.identity)
 def identity(t: Trace, n: int, dtype: Any = None) -> Value:
-    return _marked(np.equal, t, n, dtype=dtype)
+    return _ones_where(np.equal, t, n, dtype=dtype)
 
 
 def _triangle(comparison: np.ufunc, t: Trace, m: Array, k: int = 0) -> Value:
     if m.ndim < 2 or not m.size:
         raise GraphBreak("the array is not a matrix")
-    return t.apply(np.where, _compared(t, comparison, m.shape[-2:], k), m, m.dtype.type(0))
+    return t.apply(np.where, _diagonal_mask(t, comparison, m.shape[-2:], k), m, m.dtype.type(0))
 
 
 operation(FAMILY, np.triu)(partial(_triangle, np.greater_equal))
@@ -54,7 +53,8 @@ operation(FAMILY, np.tril)(partial(_triangle, np.less_equal))
 def fill_diagonal(t: Trace, a: Array, val: Value) -> None:
     if a.ndim != 2 or not a.size or isinstance(a.memory, Existing):
         raise GraphBreak("it fuses into a matrix that is being computed; one that exists is quicker to patch")
-    t.write(a, blended(t, _compared(t, np.equal, a.shape, 0).node, assigned(t, val, a, (), strict=True), a))
+    on_diagonal = _diagonal_mask(t, np.equal, a.shape, 0).node
+    assign(t, a, fitted(t, val, a, (), strict=True), on_diagonal)
 
 
 @operation(FAMILY, np.trace, "trace")

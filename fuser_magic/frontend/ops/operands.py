@@ -1,8 +1,9 @@
-"""What rules do to their operands and results: promoting, casting, masking and laying out."""
+"""Helpers that rules apply to operands and results: validation, promotion, casts, masks and memory layout."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -38,7 +39,7 @@ def as_axis(axis: Any, rank: int) -> int:
 
 
 def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
-    """None stands for all of them."""
+    """An `axis` of None means every axis."""
     if axis is None:
         return tuple(range(rank))
     if not all(map(is_integer, axis if isinstance(axis, tuple) else [axis])):
@@ -60,12 +61,12 @@ def common_shape(*shapes: Shape) -> Shape:
 
 
 def part_dtype(dtype: DType) -> DType:
-    """That of the nodes which hold an array of `dtype`."""
+    """The dtype of an array's nodes. A complex array has two real nodes, its parts."""
     return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
 
 
 def promotion_key(t: Trace, value: Value) -> Any:
-    """A dtype, or the type of a Python number, which is weak."""
+    """The value's dtype or, for a Python number, its type, which NumPy promotes weakly."""
     if isinstance(value, Array | Selection):
         return value.dtype
     return kind_of(value) if kind_of(value) in (int, float, complex) else dtype_of(value)
@@ -86,30 +87,35 @@ def converted(t: Trace, value: Value, dtype: DType, mask: Node | None = None) ->
     if dtype.kind != "c" and len(parts) == 2:
         raise GraphBreak("complex values would lose their imaginary parts")
     if mask is not None and not np.can_cast(value.dtype, dtype):
-        parts = harmless(t, parts, mask, 1)
+        parts = with_safe_values(t, parts, mask, 1)
     if dtype.kind == "c" and len(parts) == 1:
         parts = *parts, builder.broadcast(builder.constant(0, part_dtype(dtype)), value.shape)
     return tuple(builder.cast(part, part_dtype(dtype)) for part in parts)
 
 
-def harmless(t: Trace, parts: Parts, mask: Node, value: int) -> Parts:
-    """Puts a value that no operation objects to where the mask is off. Tame literals stay, for their fast paths."""
-    return tuple(part if _is_tame(part, value) else t.builder.apply("where", mask, part, value) for part in parts)
+def with_safe_values(t: Trace, parts: Parts, mask: Node, value: int) -> Parts:
+    """Substitutes `value` where the mask is off, so that masked-out elements raise no floating-point warning."""
+    return tuple(p if value and _is_safe_literal(p) else t.builder.apply("where", mask, p, value) for p in parts)
 
 
-def _is_tame(node: Node, value: int) -> bool:
-    return bool(value) and node.label == "constant" and 1e-4 < abs(float(node.value)) < 1e4  # type: ignore[attr-defined]
+def _is_safe_literal(node: Node) -> bool:
+    """Such a literal needs no mask, and so keeps the fast paths for constant operands."""
+    return node.label == "constant" and 1e-4 < abs(float(node.value)) < 1e4  # type: ignore[attr-defined]
 
 
-def blended(t: Trace, mask: Node | None, new: Parts, old: Array) -> Parts:
-    """What `old` holds after `new` is assigned to it under the mask."""
+def assign(t: Trace, target: Array, new: Parts, mask: Node | None = None) -> None:
+    """Broadcasts `new` into the target. A masked assignment is a blend with the old contents."""
     if mask is not None:
-        new = tuple(t.builder.apply("where", mask, *pair) for pair in zip(new, old.parts))
-    return tuple(t.builder.broadcast(part, old.shape) for part in new)
+        new = tuple(t.builder.apply("where", mask, *pair) for pair in zip(new, target.parts))
+    t.write(target, tuple(t.builder.broadcast(part, target.shape) for part in new))
+
+
+def array_or_selection(t: Trace, value: Value) -> Array | Selection:
+    return value if isinstance(value, Selection) else t.array(value)
 
 
 def unmasked(t: Trace, operands: Sequence[Value]) -> tuple[list[Value], Selection | None]:
-    """Arrays and numbers to work on in place of `operands`, and the selection that the result then is, if any."""
+    """Replaces each masked selection by its whole array. Also returns the earliest selection, for `remasked`."""
     values = [t.array(value) if isinstance(value, tuple | list) else value for value in operands]
     first = min((v for v in values if isinstance(v, Selection)), key=lambda v: v.step, default=None)
     if first is None:
@@ -127,7 +133,7 @@ def remasked(result: Array, selection: Selection | None) -> Array | Selection:
 
 
 def laid_out(t: Trace, parts: Parts, model: Array, order: str, *, scalar: bool = False) -> Array:
-    """A new array in one of NumPy's four orders, of which two follow `model`."""
+    """A new array in one of NumPy's four orders. Orders A and K follow the layout of `model`."""
     if order not in ("C", "F", "A", "K"):
         raise GraphBreak(f"the order is {order!r}")
     flags, axes = model.meta.flags, list(range(model.ndim))
@@ -145,10 +151,15 @@ def copy_of(t: Trace, a: Array, dtype: DType, order: str, *, scalar: bool = Fals
     return laid_out(t, parts, a, order, scalar=scalar)
 
 
-def positions_along(builder: GraphBuilder, shape: Shape, axis: int) -> Node:
-    """The index along one axis of `shape`, ready to be broadcast along the others."""
-    own = tuple(extent if other == axis else 1 for other, extent in enumerate(shape))
-    return builder.reshape(builder.iota(shape[axis]), own)
+def shape_along(shape: Shape, *axes: int) -> Shape:
+    """`shape` with extent 1 on every other axis."""
+    return tuple(extent if axis in axes else 1 for axis, extent in enumerate(shape))
+
+
+def positions_along(builder: GraphBuilder, shape: Shape, *axes: int) -> Node:
+    """The flat index over some axes of `shape`, ready to be broadcast along the others."""
+    own = shape_along(shape, *axes)
+    return builder.reshape(builder.iota(math.prod(own)), own)
 
 
 def warns_of(kind: str, function: Callable[..., Any], *operands: Any) -> bool:
@@ -164,7 +175,7 @@ def warns_of(kind: str, function: Callable[..., Any], *operands: Any) -> bool:
 
 @contextlib.contextmanager
 def quietly(builder: GraphBuilder, applies: bool = True) -> Iterator[None]:
-    """The nodes made meanwhile give no floating-point warnings."""
+    """The nodes built inside this block give no floating-point warnings."""
     origin = builder.origin
     builder.origin = origin._replace(is_quiet=origin.is_quiet or applies)
     try:

@@ -1,8 +1,8 @@
-"""NumPy's default bit generator on the host: jumping ahead, and the tables from which a kernel does the same.
+"""NumPy's default bit generator in Python: jump-ahead, and the tables from which a kernel jumps ahead.
 
 Each step takes the state s to A*s + c, modulo 2**128. So k steps after a state s whose next step adds d, the state
 is s + g(k)*d with g(k) = 1 + A + ... + A**(k - 1), and its own next step adds A**k * d. An array of draws is cut
-into blocks. The host finds s and d for each block, and the kernel needs one product with a table of g for each draw.
+into blocks. Python finds s and d for each block, and the kernel needs one product with a table of g for each draw.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from fuser_magic.graph.nodes import Shape
 MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 _MODULUS = 1 << 128
 _WORD = (1 << 64) - 1
-_BLOCK = 2048  # draws; the table for one should stay in the fastest caches
+_BLOCK = 2048  # draws; a block's table should stay in the fastest caches
 
 
 @dataclass(frozen=True)
@@ -56,23 +56,23 @@ def _jump(steps: int) -> tuple[int, int]:
 
 
 def advanced(state: State, count: int, halves: bool) -> State:
-    """After `count` draws, of whole outputs or of halves."""
+    """The state after `count` draws, of whole outputs or of halves."""
     fresh = count - state.has_half if halves else 2 * count
     value = (state.value + _jump((fresh + 1) // 2)[0] * state.difference) % _MODULUS
     if not halves:
         return State(value, state.increment, state.has_half, state.half)
-    mixed, turn = (value >> 64) ^ (value & _WORD), value >> 122
-    output = (mixed >> turn | mixed << (64 - turn)) & _WORD
+    mixed, rotation = (value >> 64) ^ (value & _WORD), value >> 122
+    output = (mixed >> rotation | mixed << (64 - rotation)) & _WORD
     return State(value, state.increment, bool(fresh % 2), output >> 32 if fresh else state.half)
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """How the draws for one array are cut: along one axis, so that no block straddles two of its rows."""
+    """The split of an array's draws into blocks along one axis, so that no block straddles two rows."""
 
-    outer: Shape  # the axes before that one, and then the blocks along it
-    inner: Shape  # of one block
-    row: int  # the draws along that axis and those after it
+    outer: Shape  # the axes before the split axis, and then the number of blocks along it
+    inner: Shape  # the shape of one block
+    row: int  # the draws along the split axis and the axes after it
     halves: bool
     has_half: bool  # the first draw is a half that was left over
 

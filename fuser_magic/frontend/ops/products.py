@@ -1,4 +1,4 @@
-"""Sums of products: `einsum`, and the matrix products that are too thin for BLAS to gain on."""
+"""Sums of products: `einsum`, and matrix products that are too thin for BLAS to be faster."""
 
 from __future__ import annotations
 
@@ -12,13 +12,7 @@ from typing import Any
 import numpy as np
 
 from fuser_magic.frontend.ops.complex_numbers.formulas import PLAIN_PRODUCT
-from fuser_magic.frontend.ops.operands import (
-    as_axis,
-    common_shape,
-    converted,
-    quietly,
-    warns_of,
-)
+from fuser_magic.frontend.ops.operands import as_axis, common_shape, converted, quietly, warns_of
 from fuser_magic.frontend.ops.ufuncs import Ufunc
 from fuser_magic.frontend.trace.breaks import GraphBreak, ResumableBreak
 from fuser_magic.frontend.trace.table import operation
@@ -49,18 +43,15 @@ def _contracted(t: Trace, arrays: Sequence[Array], labels: Sequence[str], kept: 
             raise GraphBreak("a repeated label names axes of different lengths")
         if len(extents) < len(own) and t.fallible:
             raise ResumableBreak("all of a result is checked for errors before its diagonal is taken")
-        shape, view_map = (
-            tuple(extents.get(label, 1) for label in space),
-            [ViewIndex(space.index(label)) for label in own],
-        )
-        view_map = [view_index if extent > 1 else ViewIndex(None) for view_index, extent in zip(view_map, array.shape)]
+        shape = tuple(extents.get(label, 1) for label in space)
+        view_map = [ViewIndex(space.index(label) if extents[label] > 1 else None) for label in own]
         factors.append(t.new(tuple(t.builder.view(part, shape, view_map) for part in converted(t, array, dtype))))
         layouts.append((shape, tuple(strides.get(label, 0) for label in space)))
     total: Any = functools.reduce(functools.partial(_MULTIPLY, t), factors)
     if space != kept:
         total = t.apply(np.sum, total, tuple(range(len(kept), len(space))), dtype)
     elif dtype.kind in "fc":
-        total = total + 0  # as a sum starts from zero, which turns -0.0 into 0.0
+        total = total + 0  # a sum starts from zero, so -0.0 becomes 0.0
     order = None if in_c_order else [axis for axis in kept_order(len(space), layouts) if axis < len(kept)]
     parts = total.parts
     if dtype.kind == "c":  # BLAS sums the four real products in orders of its own, which decide between inf and NaN
@@ -76,9 +67,9 @@ def einsum(t: Trace, subscripts: str, /, *operands: Value) -> Array:
     given = terms.split(",")
     if len(given) != len(arrays) or not all(map(_SUBSCRIPTS.fullmatch, (*given, kept))):
         raise GraphBreak("the subscripts do not fit the operands")
-    spare = [array.ndim - len(own.replace("...", "")) for array, own in zip(arrays, given)]
-    labels = [own.replace("...", _HIDDEN[len(_HIDDEN) - max(count, 0) :]) for own, count in zip(given, spare)]
-    hidden, used = _HIDDEN[len(_HIDDEN) - max(0, *spare) :], "".join(labels)
+    elided = [array.ndim - len(own.replace("...", "")) for array, own in zip(arrays, given)]
+    labels = [own.replace("...", _HIDDEN[len(_HIDDEN) - max(count, 0) :]) for own, count in zip(given, elided)]
+    hidden, used = _HIDDEN[len(_HIDDEN) - max(0, *elided) :], "".join(labels)
     once = "".join(sorted(label for label in used if label.isalpha() and used.count(label) == 1))
     kept = kept.replace("...", hidden) if arrow else hidden + once
     is_sound = len(set(kept)) == len(kept) and set(hidden) <= set(kept) <= set(used)
@@ -96,7 +87,7 @@ def matmul(t: Trace, a: Value, b: Value, /) -> Array:
         raise GraphBreak(FOR_BLAS)
     a, b = t.array(a), t.array(b)
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
-        raise GraphBreak("NumPy or Python has a complaint of its own here (ValueError)")
+        raise GraphBreak("the shapes do not fit a matrix product, and NumPy raises ValueError")
     rows, columns = "i" * (a.ndim > 1), "j" * (b.ndim > 1)
     height, depth, width = a.shape[-2] if rows else 1, a.shape[-1], b.shape[-1] if columns else 1
     stack = common_shape(a.shape[:-2], b.shape[:-2])

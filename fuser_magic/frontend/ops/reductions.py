@@ -1,11 +1,11 @@
-"""Reductions."""
+"""NumPy's reductions, each composed of `Reduction.reduce`: one reduce node, under an optional mask."""
 
 from __future__ import annotations
 
 import functools
 import math
 import operator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,17 +13,31 @@ import numpy as np
 
 from fuser_magic.frontend.ops.complex_numbers.formulas import PLAIN_PRODUCT
 from fuser_magic.frontend.ops.complex_numbers.probes import simd_formula
-from fuser_magic.frontend.ops.folding import Folding, folding
-from fuser_magic.frontend.ops.operands import as_axis, as_dtype, is_integer, part_dtype, quietly, remasked
+from fuser_magic.frontend.ops.operands import (
+    array_or_selection,
+    as_axes,
+    as_axis,
+    as_dtype,
+    converted,
+    is_integer,
+    laid_out,
+    part_dtype,
+    positions_along,
+    quietly,
+    remasked,
+)
 from fuser_magic.frontend.ops.products import dot_warns
 from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import Array, Method, Selection, Value, is_none
-from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
+from fuser_magic.graph.layout import kept_order
+from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, TINY, DType, Node, Shape
+from fuser_magic.graph.primitives import identity
 
 FAMILY = "Reductions"
 
+_ON_BOOLS = {"minimum": "bitwise_and", "maximum": "bitwise_or"}
 _WITHOUT_NAN = {"fmin": "minimum", "fmax": "maximum"}
 _UFUNC_REDUCTIONS: dict[np.ufunc, Any] = {
     np.add: np.sum,
@@ -35,14 +49,110 @@ _UFUNC_REDUCTIONS: dict[np.ufunc, Any] = {
 }
 
 
-def _result_dtype(function: Any, over: Folding, dtype: Any) -> DType:
+@dataclass(frozen=True)
+class Reduction:
+    """What is reduced, along which axes, and which elements take part."""
+
+    t: Trace
+    array: Array
+    axes: tuple[int, ...]
+    keepdims: bool
+    mask: Node | None = None
+    selection: Selection | None = None  # set if the masked axes are kept, so that the result is a selection too
+    skips_nan: bool = False
+
+    def reduce(self, op: str, dtype: DType, terms: Array | None = None) -> Array:
+        """The totals, with the reduced axes kept at extent 1."""
+        builder, totals = self.t.builder, []
+        if dtype.kind == "c" and op != "add":
+            raise GraphBreak("of the reductions, only sums and averages fuse for complex numbers")
+        op, mask = _ON_BOOLS.get(op, op) if dtype == BOOL else op, self.active
+        for node in converted(self.t, self.array if terms is None else terms, dtype, mask):
+            wide = builder.cast(node, FLOAT32) if dtype == FLOAT16 else node
+            if mask is not None:
+                wide = builder.apply("where", mask, wide, builder.constant(identity(op, wide.dtype), wide.dtype))
+            if self.axes:
+                wide = builder.restore_axes(builder.reduce(op, wide, self.axes), self.axes)
+            elif op == "add" and dtype.kind in "fc":  # even a sum of one term starts from zero, so -0.0 becomes 0.0
+                wide = builder.apply("add", wide, 0)
+            totals.append(builder.cast(wide, node.dtype))
+        return self.t.new(tuple(totals))
+
+    @property
+    def active(self) -> Node | None:
+        """The mask of the elements that NumPy would see. The others must give no warning."""
+        return self.mask if self.selection is None else self.selection.chosen
+
+    def count(self, less: Any = 0) -> Value:
+        """How many terms each total has. NumPy warns of too few, so the kernel checks the count."""
+        if self.mask is None:
+            count = math.prod(self.array.shape[axis] for axis in self.axes) - less
+            if count <= 0:
+                raise GraphBreak("there are too few elements")
+            return count if count <= TINY else self.t.guards.fixed(count)
+        axes = tuple(axis for axis in self.axes if self.mask.shape[axis] > 1)
+        repeats = math.prod(self.array.shape[axis] for axis in self.axes if axis not in axes)
+        counts = Reduction(self.t, self.t.new(self.mask), axes, True).reduce("add", INT64)
+        counts = counts if (repeats, less) == (1, 0) else counts * self.t.guards.fixed(repeats) - less
+        return self.t.new(self.t.checked(self.t.builder.apply("less", 0, counts.node), counts.node))
+
+    def average(self, dtype: DType, terms: Array | None = None, less: Any = 0) -> Array:
+        total, count = self.reduce("add", dtype, terms), self.count(less)
+        with quietly(self.t.builder, self.skips_nan):  # NumPy's `nan` functions divide with the warnings off
+            quotient: Array = self.t.apply(np.divide, total, count, dtype=np.promote_types(dtype, FLOAT32))
+        return quotient if quotient.dtype == dtype else self.t.new(converted(self.t, quotient, dtype))
+
+    def result(self, totals: Array) -> Value:
+        kept = [axis for axis in range(self.array.ndim) if self.keepdims or axis not in self.axes]
+        shape = tuple(totals.shape[axis] for axis in kept)
+        parts = tuple(_without_unit_axes(self.t, part, shape) for part in totals.parts)
+        loop_order = kept_order(self.array.ndim, [(self.array.shape, self.array.meta.strides)])
+        order = [kept.index(axis) for axis in loop_order if axis in kept]
+        return remasked(self.t.new(parts, order=order, scalar=True), self.selection)
+
+    def skipping_nan(self, applies: bool) -> Reduction:
+        if not applies or self.array.dtype.kind not in "fc":
+            return self
+        if self.active is not None:
+            raise GraphBreak("it skips NaN in a masked selection")
+        # NumPy reduces a copy, whose order differs from the original's where that has a stride of zero.
+        copy = laid_out(self.t, self.array.parts, self.array, "K")
+        return replace(self, array=copy, mask=(~self.t.apply(np.isnan, self.array)).node, skips_nan=True)
+
+
+def _without_unit_axes(t: Trace, node: Node, shape: Shape) -> Node:
+    """Drops the axes before the last operations rather than after, so that the result needs no copy."""
+    if node.label in ("cast", "divide", "sqrt", "checked") and node.shape != shape:
+        operands = [_without_unit_axes(t, o, shape) if o.shape == node.shape else o for o in node.operands]
+        if all(operand.shape in (shape, ()) for operand in operands):
+            return t.replace(node, t.builder.apply(node.label, *operands, dtype=node.dtype))
+    return t.builder.reshape(node, shape)
+
+
+def _reduction(t: Trace, a: Value, axis: Any, keepdims: bool) -> Reduction:
+    if not isinstance(keepdims, bool):
+        raise GraphBreak("`keepdims` is not True or False")
+    if not isinstance(a, Selection):
+        array = t.array(a)
+        return Reduction(t, array, tuple(sorted(as_axes(axis, array.ndim))), keepdims)
+    masked = len(a.mask.shape)  # NumPy sees these axes as one
+    axes = sorted(as_axes(axis, 1 + len(a.trailing)))
+    trailing = tuple(axis + masked - 1 for axis in axes if axis)
+    if 0 not in axes:
+        return Reduction(t, a.values, trailing, keepdims, selection=a)
+    if keepdims and masked > 1:
+        raise GraphBreak("it keeps the axis of a masked selection")
+    return Reduction(t, a.values, (*range(masked), *trailing), keepdims, a.chosen)
+
+
+def _result_dtype(function: Any, over: Reduction, dtype: Any) -> DType:
     if dtype is not None and over.array.dtype.kind == "c" and as_dtype(dtype).kind != "c":
         raise GraphBreak("complex values would lose their imaginary parts")
     with expecting_errors():
         return as_dtype(function(np.ones(2, over.array.dtype), dtype=dtype).dtype)
 
 
-def _floating(function: Any, over: Folding, dtype: Any) -> DType:
+def _floating(function: Any, over: Reduction, dtype: Any) -> DType:
     if (result := _result_dtype(function, over, dtype)).kind not in "fc":
         raise GraphBreak("it averages in an integer dtype")
     return result
@@ -51,15 +161,14 @@ def _floating(function: Any, over: Folding, dtype: Any) -> DType:
 def _total(
     op: str, skip_nan: bool, t: Trace, a: Value, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
 ) -> Value:
-    over = folding(t, a, axis, keepdims)
-    over = over.without_nan() if skip_nan else over
-    return over.result(over.fold(op, _result_dtype(np.sum, over, dtype)))
+    over = _reduction(t, a, axis, keepdims).skipping_nan(skip_nan)
+    return over.result(over.reduce(op, _result_dtype(np.sum, over, dtype)))
 
 
 def _extreme(op: str, t: Trace, a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
-    over, builder = folding(t, a, axis, keepdims), t.builder
+    over, builder = _reduction(t, a, axis, keepdims), t.builder
     op = op if over.array.dtype.kind == "f" else _WITHOUT_NAN.get(op, op)
-    total = over.fold(op, over.array.dtype).node
+    total = over.reduce(op, over.array.dtype).node
     if over.mask is not None:
         total = t.checked(builder.apply("less", 0, over.count().node), total)
     if op in _WITHOUT_NAN:  # NumPy warns of a slice that is all NaN
@@ -67,19 +176,19 @@ def _extreme(op: str, t: Trace, a: Value, axis: Any = None, *, keepdims: bool = 
     return over.result(t.new(total))
 
 
-def _truth(op: str, t: Trace, a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
-    over = folding(t, a, axis, keepdims)
-    return over.result(over.fold(op, BOOL))
+def _logical(op: str, t: Trace, a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
+    over = _reduction(t, a, axis, keepdims)
+    return over.result(over.reduce(op, BOOL))
 
 
 def _mean(skip_nan: bool, t: Trace, a: Value, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
-    over = folding(t, a, axis, keepdims)
-    over, result = over.without_nan() if skip_nan else over, _floating(np.mean, over, dtype)
+    over = _reduction(t, a, axis, keepdims).skipping_nan(skip_nan)
+    result = _floating(np.mean, over, dtype)
     wide = FLOAT32 if result == FLOAT16 and dtype is None and not skip_nan else result
     return over.result(over.average(wide).astype(result, copy=False))
 
 
-def _spread(
+def _variance(
     root: bool,
     skip_nan: bool,
     t: Trace,
@@ -90,12 +199,12 @@ def _spread(
     ddof: float = 0,
     keepdims: bool = False,
 ) -> Value:
-    over = folding(t, a, axis, keepdims)
-    over, of_mean = over.without_nan() if skip_nan else over, _floating(np.mean, over, dtype)
+    over = _reduction(t, a, axis, keepdims).skipping_nan(skip_nan)
+    of_mean = _floating(np.mean, over, dtype)
     if type(ddof) not in (int, float) or (dtype is not None and of_mean.kind == "c"):
         raise GraphBreak("`ddof` is not a plain number, or `dtype` is complex")
     mean, values = over.average(of_mean), over.array
-    if (mask := over.taking_part) is not None:  # what is left out must not overflow
+    if (mask := over.active) is not None:  # masked-out elements must not overflow
         values = t.apply(np.where, t.new(mask), values, mean)
     variance = over.average(part_dtype(of_mean), _squared_magnitude(t, values - mean, by_conjugate=skip_nan), ddof)
     return over.result(t.apply(np.sqrt, variance) if root else variance)
@@ -114,17 +223,16 @@ def _squared_magnitude(t: Trace, x: Array | Selection, *, by_conjugate: bool) ->
     return functools.reduce(operator.add, (t.new(b.apply("multiply", p, p), [x]) for p in x.parts))
 
 
-def _position(op: str, t: Trace, a: Array, axis: int | None = None, *, keepdims: bool = False) -> Value:
-    """The least position that holds the extreme, or a NaN."""
-    over, builder = folding(t, a, None if axis is None else as_axis(axis, a.ndim), keepdims), t.builder
-    found = builder.apply("equal", a.node, over.fold(op, a.dtype).node)
+def _arg_extreme(op: str, t: Trace, a: Array, axis: int | None = None, *, keepdims: bool = False) -> Value:
+    """`argmin` and `argmax` as two reductions: the extreme, and then the least index that holds it or a NaN."""
+    over, builder = _reduction(t, a, None if axis is None else as_axis(axis, a.ndim), keepdims), t.builder
+    found = builder.apply("equal", a.node, over.reduce(op, a.dtype).node)
     if a.dtype.kind == "f":
         found = builder.apply("bitwise_or", found, builder.apply("isnan", a.node))
-    shape = tuple(extent if axis in over.axes else 1 for axis, extent in enumerate(a.shape))
-    positions = builder.reshape(builder.iota(math.prod(shape)), shape)
-    narrow = np.dtype(np.int32) if a.dtype.itemsize <= 4 and math.prod(shape) < 1 << 31 else INT64
+    positions = positions_along(builder, a.shape, *over.axes)
+    narrow = np.dtype(np.int32) if a.dtype.itemsize <= 4 and math.prod(positions.shape) < 1 << 31 else INT64
     candidates = t.new(builder.apply("where", found, builder.cast(positions, narrow), np.iinfo(narrow).max))
-    return replace(over, array=candidates).result(over.fold("minimum", narrow, candidates).astype(INT64, copy=False))
+    return replace(over, array=candidates).result(over.reduce("minimum", narrow, candidates).astype(INT64, copy=False))
 
 
 for _rule, _spellings in {
@@ -136,16 +244,16 @@ for _rule, _spellings in {
     partial(_extreme, "maximum"): (np.max, np.amax, "max"),
     partial(_extreme, "fmin"): (np.nanmin,),
     partial(_extreme, "fmax"): (np.nanmax,),
-    partial(_truth, "bitwise_or"): (np.any, "any"),
-    partial(_truth, "bitwise_and"): (np.all, "all"),
+    partial(_logical, "bitwise_or"): (np.any, "any"),
+    partial(_logical, "bitwise_and"): (np.all, "all"),
     partial(_mean, False): (np.mean, "mean"),
     partial(_mean, True): (np.nanmean,),
-    partial(_spread, False, False): (np.var, "var"),
-    partial(_spread, True, False): (np.std, "std"),
-    partial(_spread, False, True): (np.nanvar,),
-    partial(_spread, True, True): (np.nanstd,),
-    partial(_position, "minimum"): (np.argmin, "argmin"),
-    partial(_position, "maximum"): (np.argmax, "argmax"),
+    partial(_variance, False, False): (np.var, "var"),
+    partial(_variance, True, False): (np.std, "std"),
+    partial(_variance, False, True): (np.nanvar,),
+    partial(_variance, True, True): (np.nanstd,),
+    partial(_arg_extreme, "minimum"): (np.argmin, "argmin"),
+    partial(_arg_extreme, "maximum"): (np.argmax, "argmax"),
 }.items():
     operation(FAMILY, *_spellings)(_rule)
 
@@ -164,8 +272,7 @@ def ptp(t: Trace, a: Array, axis: Any = None, *, keepdims: bool = False) -> Valu
 
 @operation(FAMILY, np.count_nonzero)
 def count_nonzero(t: Trace, a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
-    a = a if isinstance(a, Selection) else t.array(a)
-    count = t.apply(np.sum, a.astype(BOOL, copy=False), axis, keepdims=keepdims)
+    count = t.apply(np.sum, array_or_selection(t, a).astype(BOOL, copy=False), axis, keepdims=keepdims)
     if axis is None and not keepdims and isinstance(np.count_nonzero(np.ones(1)), int):  # as before NumPy 2.3
         count.as_python = True
     return count
@@ -188,11 +295,11 @@ def average(t: Trace, a: Array, axis: Any = None, weights: Value = None, *, keep
 
 @operation(FAMILY, np.linalg.norm)
 def norm(t: Trace, x: Value, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Value:
-    x = x if isinstance(x, Selection) else t.array(x)
+    x = array_or_selection(t, x)
     x = x if x.dtype.kind in "fc" else x.astype(FLOAT64)
     if x.dtype == FLOAT16 or isinstance(ord, list) or (isinstance(x, Selection) and axis is None):
         raise GraphBreak("this norm does not fuse")
-    rank = len(folding(t, x, axis, keepdims).axes) if axis is None else np.size(axis)
+    rank = len(_reduction(t, x, axis, keepdims).axes) if axis is None else np.size(axis)
     if (ord is None and (axis is None or 0 < rank <= 2)) or (ord, rank) in ((2, 1), ("fro", 2)):
         with quietly(t.builder, axis is None and not dot_warns()):  # without an axis, NumPy calls `dot`
             total = t.apply(np.sum, _squared_magnitude(t, x, by_conjugate=axis is not None), axis, keepdims=keepdims)

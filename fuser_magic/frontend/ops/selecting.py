@@ -8,6 +8,7 @@ import operator
 import numpy as np
 
 from fuser_magic.frontend.ops.operands import (
+    array_or_selection,
     common_dtype,
     common_shape,
     converted,
@@ -19,7 +20,7 @@ from fuser_magic.frontend.ops.operands import (
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.table import operation
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Selection, Value, is_none, kind_of
+from fuser_magic.frontend.trace.values import Array, Value, is_none, kind_of
 from fuser_magic.graph.nodes import BOOL, FLOAT16
 
 FAMILY = "Selecting"
@@ -53,7 +54,7 @@ def select(t: Trace, condlist: list[Array], choicelist: Value, default: Value = 
 
 @operation(FAMILY, "clip")
 def clip_method(t: Trace, a: Value, min: Value = None, max: Value = None, out: Value = None) -> Value:
-    a = a if isinstance(a, Selection) else t.array(a)
+    a = array_or_selection(t, a)
     steps = [(ufunc, bound) for ufunc, bound in ((np.maximum, min), (np.minimum, max)) if not is_none(bound)]
     if not steps:
         raise GraphBreak("it has no bounds")
@@ -113,7 +114,7 @@ def isclose(t: Trace, a: Array, b: Value, rtol: Value = 1e-5, atol: Value = 1e-8
             raise GraphBreak("a tolerance is not a plain, finite number")
     if not a.ndim:
         raise GraphBreak("its first operand has no axes")
-    if kind_of(b) in (int, float):  # it stays a weak Python number, and so does the bound
+    if kind_of(b) in (int, float):  # `b` and the bound stay Python numbers, which NumPy promotes weakly
         b = t.guards.call(float, b)
         is_finite = t.guards.truth(t.guards.call(math.isfinite, b))
         finite = b if is_finite else 0.0

@@ -1,4 +1,4 @@
-"""What is made of shifted slices and joins: rolls, differences and padding."""
+"""Rolls, differences and padding, composed of shifted slices and concatenations."""
 
 from __future__ import annotations
 
@@ -22,10 +22,9 @@ _MOST_DIFFERENCES = 8
 
 
 @operation(FAMILY, np.roll)
-def roll(t: Trace, a: Array, shift: Any, axis: Any = None) -> Array:
+def roll(t: Trace, a: Array, shift: Any, axis: Any = None) -> Value:
     if axis is None:
-        rolled: Array = t.apply(np.reshape, roll(t, t.apply(np.ravel, a), shift, 0), a.shape)
-        return rolled
+        return t.apply(np.reshape, roll(t, t.apply(np.ravel, a), shift, 0), a.shape)
     axes = [as_axis(one, a.ndim) for one in (axis if isinstance(axis, tuple | list) else [axis])]
     with expecting_errors():
         moves = np.broadcast(shift, axes)
@@ -38,9 +37,8 @@ def roll(t: Trace, a: Array, shift: Any, axis: Any = None) -> Array:
     return laid_out(t, parts, a, "K")
 
 
-def _along(a: Array, axis: int, start: int | None, stop: int | None) -> Array:
-    view: Array = a[(slice(None),) * axis + (slice(start, stop),)]
-    return view
+def _along(a: Array, axis: int, start: int | None, stop: int | None) -> Value:
+    return a[(slice(None),) * axis + (slice(start, stop),)]
 
 
 @operation(FAMILY, np.diff)
@@ -62,7 +60,7 @@ def pad(t: Trace, array: Array, pad_width: Any, mode: str = "constant", *, const
         raise GraphBreak(f"padding fuses in the modes {', '.join(_MODES)}")
     is_constant = constant_values is not ...
     if widths.dtype.kind != "i" or (widths < 0).any() or (is_constant and mode != "constant") or not array.ndim:
-        raise GraphBreak("NumPy has a complaint about the widths or the mode")
+        raise GraphBreak("NumPy refuses these widths or this mode")
     if is_constant and array.dtype.kind in "iu" and kind_of(constant_values) is not int:
         raise GraphBreak("NumPy checks that the constant fits")
     parts = []
@@ -75,7 +73,7 @@ def pad(t: Trace, array: Array, pad_width: Any, mode: str = "constant", *, const
 
 
 def _margin(t: Trace, node: Node, axis: int, signed_width: int, mode: str, filler: Node) -> Node:
-    """What pads `node` in front, for a negative width, or else behind."""
+    """The padding before `node` for a negative width, and after it for a positive one."""
     width, extent, in_front = abs(signed_width), node.shape[axis], signed_width < 0
     shape = (*node.shape[:axis], width, *node.shape[axis + 1 :])
     if mode == "constant":
@@ -90,9 +88,8 @@ def _margin(t: Trace, node: Node, axis: int, signed_width: int, mode: str, fille
     else:
         skipped = mode == "reflect"
         view_index = ViewIndex(axis, width - 1 + skipped if in_front else extent - 1 - skipped, -1)
-    return t.builder.view(
-        node, shape, [view_index if other == axis else ViewIndex(other) for other in range(len(shape))]
-    )
+    view_map = [view_index if other == axis else ViewIndex(other) for other in range(len(shape))]
+    return t.builder.view(node, shape, view_map)
 
 
 @operation(FAMILY, np.gradient)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fuser_magic.frontend.ops.operands import (
-    blended,
+    assign,
     common_shape,
     converted,
-    harmless,
     promotion_key,
     remasked,
     unmasked,
     warns_of,
+    with_safe_values,
 )
 from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.meta_arrays import Overlap
@@ -29,10 +29,10 @@ from fuser_magic.graph.nodes import BOOL, FLOAT16, FLOAT32, Constant, DType, Nod
 from fuser_magic.graph.primitives import PRIMITIVES
 
 Lowering: TypeAlias = Callable[..., Node | tuple[Node, ...]]
-"""From the builder and one node for each operand, to a node for each result."""
+"""A function from the builder and one node per operand to one node per result."""
 
 ComplexLowering: TypeAlias = Callable[..., Parts]
-"""From the builder and the parts of each operand, to the parts of the result."""
+"""A function from the builder and each operand's parts to the result's parts."""
 
 
 class UfuncCall(NamedTuple):
@@ -40,7 +40,7 @@ class UfuncCall(NamedTuple):
 
     dtype: DType
     may_be_single: bool  # NumPy may see one element, with a stride of zero
-    operands: Sequence[Array]  # apart from numbers and masked selections, which are contiguous
+    operands: Sequence[Array]  # without numbers and masked selections, which are contiguous
     targets: Sequence[Array]
 
 
@@ -58,7 +58,7 @@ _COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, n
 
 
 def declare_ufunc(family: str, ufunc: np.ufunc, lowering: Lowering | None = None, kinds: str = "biuf") -> None:
-    """Without a lowering it is the primitive of the same name. `kinds` are those of the real loops that it serves."""
+    """The default lowering is the primitive of the same name. `kinds` lists the real dtype kinds that fuse."""
     TABLE[ufunc] = Operation(family, Ufunc(ufunc, lowering, kinds))
     PURE.add(ufunc)
 
@@ -68,7 +68,7 @@ class Ufunc:
     ufunc: np.ufunc
     lowering: Lowering | None = None
     kinds: str = "biuf"
-    complex_lowering: ComplexLowering | Probed | None = None  # in place of the one in `COMPLEX_LOWERINGS`
+    complex_lowering: ComplexLowering | Probed | None = None  # overrides `COMPLEX_LOWERINGS`
 
     def __call__(
         self,
@@ -86,7 +86,7 @@ class Ufunc:
             raise GraphBreak("`where` needs an `out` array, and neither goes with a masked selection")
         mask = mask if selection is None else selection.chosen
 
-        dtypes = self._loop(t, values, targets, dtype, casting)
+        dtypes = self._loop_dtypes(t, values, targets, dtype, casting)
         arrays = [value for value in values if isinstance(value, Array)]
         if mask is not None and not arrays:
             raise GraphBreak("it works on numbers alone, under a mask")
@@ -96,7 +96,8 @@ class Ufunc:
         inputs = [converted(t, value, loop, mask) for value, loop in zip(values, dtypes)]
         on_complex = self._on_complex if dtypes[0].kind == "c" else None
         if isinstance(on_complex, Probed):
-            on_complex = on_complex.choose(t, _call(dtypes[0], shape, zip(operands, values), targets, selection))
+            whole = [a for given, a in zip(operands, values) if isinstance(a, Array) and type(given) is not Selection]
+            on_complex = on_complex.choose(t, UfuncCall(dtypes[0], _may_be_single(shape, selection), whole, targets))
         if self.ufunc is np.power and _warns_at_infinite_pole(dtypes[0], arrays):
             inputs[1] = (_finite_at_pole(t, inputs[0][0], inputs[1][0]),)
         outputs = dtypes[self.ufunc.nin :]
@@ -105,7 +106,7 @@ class Ufunc:
             for parts in self._lower(t, inputs, outputs, mask, on_complex)
         ]
         for target, result in zip(targets, made):
-            t.write(target, blended(t, mask, converted(t, result, target.dtype, mask), target))
+            assign(t, target, converted(t, result, target.dtype, mask), mask)
         results: tuple[Value, ...] = targets or tuple(remasked(result, selection) for result in made)
         return results if self.ufunc.nout > 1 else results[0]
 
@@ -125,22 +126,22 @@ class Ufunc:
             raise GraphBreak("NumPy warns that `out` should be a keyword here")
         return targets
 
-    def _loop(
+    def _loop_dtypes(
         self, t: Trace, values: Sequence[Value], targets: Sequence[Array], dtype: Any, casting: Any
     ) -> Sequence[DType]:
         """The dtypes that NumPy would compute in."""
-        if casting == "equiv":  # `resolve_dtypes` crashes on it, given a Python number
+        if casting == "equiv":  # `resolve_dtypes` crashes on this casting with a Python number
             raise GraphBreak("NumPy checks that the dtypes are equivalent")
         ufunc, given = self.ufunc, [promotion_key(t, value) for value in values]
         integers = [key for key in given if isinstance(key, np.dtype) and key.kind in "iu"]
-        if ufunc in _COMPARISONS and integers:  # NumPy compares with a Python integer of any size, by a loop apart
+        if ufunc in _COMPARISONS and integers:  # NumPy compares with a Python integer of any size, in a special loop
             given = [integers[0] if key is int else key for key in given]
         outputs: list[Any] = [target.dtype for target in targets] or [None] * ufunc.nout
         options: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
         with expecting_errors():
             dtypes = ufunc.resolve_dtypes((*given, *outputs), casting=casting, **options)
-        is_served = self._on_complex is not None if dtypes[0].kind == "c" else dtypes[0].kind in self.kinds
-        if not is_served or any(loop != dtypes[0] or loop.char in "gG" for loop in dtypes[: ufunc.nin]):
+        is_supported = self._on_complex is not None if dtypes[0].kind == "c" else dtypes[0].kind in self.kinds
+        if not is_supported or any(loop != dtypes[0] or loop.char in "gG" for loop in dtypes[: ufunc.nin]):
             raise GraphBreak(f"`{ufunc.__name__}` does not fuse for {' and '.join(map(str, dtypes[: ufunc.nin]))}")
         for value in values if dtypes[0] == BOOL else ():
             if kind_of(value) is int and not t.guards.ask(_fits_default_integer, value):
@@ -161,7 +162,7 @@ class Ufunc:
     ) -> list[Parts]:
         builder, name = t.builder, self.ufunc.__name__
         if mask is not None and (name not in PRIMITIVES or PRIMITIVES[name].warns):
-            inputs = [harmless(t, parts, mask, 0 if name == "arctanh" else 1) for parts in inputs]
+            inputs = [with_safe_values(t, parts, mask, 0 if name == "arctanh" else 1) for parts in inputs]
         if on_complex:
             return [on_complex(builder, *inputs)]
         nodes = [parts[0] for parts in inputs]
@@ -172,20 +173,12 @@ class Ufunc:
         return [(builder.cast(n, d),) for n, d in zip(results if isinstance(results, tuple) else [results], dtypes)]
 
 
-def _call(
-    dtype: DType,
-    shape: Shape,
-    operands: Iterable[tuple[Value, Value]],
-    targets: Sequence[Array],
-    selection: Selection | None,
-) -> UfuncCall:
-    """Each operand comes as it was given, and unmasked."""
-    whole = [value for given, value in operands if isinstance(value, Array) and not isinstance(given, Selection)]
+def _may_be_single(shape: Shape, selection: Selection | None) -> bool:
     if selection is None:
-        return UfuncCall(dtype, math.prod(shape) == 1, whole, targets)
+        return math.prod(shape) == 1
     # Vectors and numbers bypass NumPy's iterator, so that even a selection of one element keeps its stride.
     trailing = shape[len(selection.mask.shape) :]
-    return UfuncCall(dtype, bool(trailing) and math.prod(trailing) == 1, whole, targets)
+    return bool(trailing) and math.prod(trailing) == 1
 
 
 def _warns_at_infinite_pole(dtype: DType, arrays: Sequence[Array]) -> bool:

@@ -1,4 +1,4 @@
-"""Views, and what an array says of itself. NumPy works each view out on an array with no memory."""
+"""Views, and queries of shape and dtype. NumPy itself computes each view's layout, on a meta array."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ for _function in (
 ):
     operation(FAMILY, _function)(partial(_viewing, _function))
 for _function in np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit:
-    operation("Splits and joins", _function)(partial(_splitting, _function))
+    operation("Splitting and concatenating", _function)(partial(_splitting, _function))
 
 
 def _at_least(function: Any, t: Trace, a: Array, /) -> Array:
@@ -101,7 +101,7 @@ operation("Complex numbers", np.real, Property("real"))(partial(_component, 0))
 operation("Complex numbers", np.imag, Property("imag"))(partial(_component, 1))
 
 
-def _asking(name: str, t: Trace, a: Array) -> Value:
+def _attribute(name: str, t: Trace, a: Array) -> Value:
     answer = getattr(a.meta, name)
     if name == "shape":
         return tuple(map(t.guards.fixed, answer))
@@ -109,6 +109,6 @@ def _asking(name: str, t: Trace, a: Array) -> Value:
 
 
 for _name in "shape", "ndim", "size", "dtype", "itemsize", "nbytes":
-    operation("", Property(_name))(partial(_asking, _name))
+    operation("", Property(_name))(partial(_attribute, _name))
 for _name in "shape", "ndim", "size":
-    operation("", getattr(np, _name))(partial(_asking, _name))
+    operation("", getattr(np, _name))(partial(_attribute, _name))
