@@ -1,7 +1,7 @@
-"""Fused work as a value that can be sent to another process, and that is called there on one block at a time.
+"""The fused function that Dask sends to its workers and calls on one block at a time.
 
-What travels is a list of NumPy calls. Each worker captures it against the blocks that it meets, since only it knows
-their strides and its own processor. This module does not import Dask.
+It is pickled as a tape: a list of NumPy calls. Each worker captures and compiles the tape for the blocks that it gets,
+since only the worker knows their strides and its own processor. This module does not import Dask.
 """
 
 from __future__ import annotations
@@ -27,35 +27,35 @@ from fuser_magic.program.kernels import Executable
 from fuser_magic.program.passes import optimised
 from fuser_magic.program.python import CompiledProgram
 
-_MOST_RECIPES, _MOST_PROGRAMS = 128, 16  # blocks at the edges have shapes of their own
+_MOST_TAPES, _MOST_PROGRAMS = 128, 16  # blocks at the edges have shapes of their own
 _RESULT = -1
-_WARNED: dict[str, Any] = {"__name__": __name__}
+_NAMESPACE: dict[str, Any] = {"__name__": __name__}  # holds the registry of warnings already shown
 
 OBSERVERS: list[Callable[..., Any]] = []
-"""The last one, if there is any, runs each task. `--time` logs them so."""
+"""The last observer, if there is one, runs each task. `--time` uses this to log tasks."""
 
 
 class Slot(NamedTuple):
-    """The operands come first, and then the result of each call."""
+    """An index into a tape's values: first the operands, and then the result of each call."""
 
     place: int
 
 
-class Call(NamedTuple):
+class TapeEntry(NamedTuple):
     function: Any
     args: tuple[Any, ...]  # slots and constants
     origin: Origin
     names: tuple[str, ...] = ()
 
 
-class Recipe(NamedTuple):
+class Tape(NamedTuple):
     operands: tuple[str, ...]  # as the user spells them
-    calls: tuple[Call, ...]
+    calls: tuple[TapeEntry, ...]
 
     def by_numpy(self, operands: Sequence[Any]) -> Any:
         slots = list(operands)
         for call in self.calls:
-            slots.append(call.function(*_looked_up(call.args, slots)))
+            slots.append(call.function(*_resolved(call.args, slots)))
         return slots[-1]
 
     def captured(self, operands: Sequence[Any], dry: bool = False) -> Region:
@@ -68,19 +68,19 @@ class Recipe(NamedTuple):
             places.release()
 
     def _traced(self, t: Trace, operands: Sequence[Any]) -> Value:
-        values, warned = t.guards.parameter(VALUES, operands), t.guards.parameter(NAMESPACE, _WARNED)
+        values, namespace = t.guards.parameter(VALUES, operands), t.guards.parameter(NAMESPACE, _NAMESPACE)
         slots: list[Value] = [t.guards.load(operator.getitem, values, place) for place in range(len(operands))]
         t.guards.labels.update(zip(slots, self.operands))
         for call in self.calls:
-            site = t.site_of(WarningSite("", call.origin.line, warned), call.origin)
+            site = t.site_of(WarningSite("", call.origin.line, namespace), call.origin)
             t.builder.origin = call.origin._replace(site=site)
-            slots.append(t.perform(call.function, *_looked_up(call.args, slots)))
+            slots.append(t.perform(call.function, *_resolved(call.args, slots)))
             for name in call.names:
                 t.name(slots[-1], name)
         return slots[-1]
 
 
-def _looked_up(args: Sequence[Any], slots: Sequence[Any]) -> list[Any]:
+def _resolved(args: Sequence[Any], slots: Sequence[Any]) -> list[Any]:
     return [slots[arg.place] if isinstance(arg, Slot) else arg for arg in args]
 
 
@@ -89,31 +89,31 @@ class Fused:
 
     __name__ = "fused"
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.description = pickle.dumps(recipe)
+    def __init__(self, tape: Tape) -> None:
+        self.description = pickle.dumps(tape)
 
     def __dask_tokenize__(self) -> bytes:
         return self.description
 
     def __call__(self, *operands: Any) -> Any:
         if observer := next(reversed(OBSERVERS), None):
-            return observer(self.description, self._run, _known(self.description)[0].by_numpy, operands)
+            return observer(self.description, self._run, _unpickled(self.description)[0].by_numpy, operands)
         return self._run(operands)
 
     def _run(self, operands: Sequence[Any]) -> Any:
-        recipe, programs = _known(self.description)
+        tape, programs = _unpickled(self.description)
         values = dict(enumerate(operands))
-        outcomes = (program.run(_WARNED, (), values, _TASK) for program in programs[:])
-        if not (outcome := next(filter(None, outcomes), False)) and (new := _compiled(recipe, operands)):
+        outcomes = (program.run(_NAMESPACE, (), values, _TASK) for program in programs[:])
+        if not (outcome := next(filter(None, outcomes), False)) and (new := _compiled(tape, operands)):
             programs[:] = [new, *programs[: _MOST_PROGRAMS - 1]]
-            outcome = new.run(_WARNED, (), values, _TASK)
-        return values[_RESULT] if outcome is True else recipe.by_numpy(operands)
+            outcome = new.run(_NAMESPACE, (), values, _TASK)
+        return values[_RESULT] if outcome is True else tape.by_numpy(operands)
 
 
 class _Task:
     """The caller of a block's program."""
 
-    threads: int | None = 1  # the others are Dask's to use
+    threads: int | None = 1  # Dask already runs blocks in parallel
     filename = "<fused block>"
 
     def counters_for(self, executable: Executable) -> Any:
@@ -123,16 +123,16 @@ class _Task:
 _TASK = _Task()
 
 
-@functools.lru_cache(_MOST_RECIPES)
-def _known(description: bytes) -> tuple[Recipe, list[CompiledProgram]]:
+@functools.lru_cache(_MOST_TAPES)
+def _unpickled(description: bytes) -> tuple[Tape, list[CompiledProgram]]:
     return pickle.loads(description), []
 
 
-def _compiled(recipe: Recipe, operands: Sequence[Any]) -> CompiledProgram | None:
+def _compiled(tape: Tape, operands: Sequence[Any]) -> CompiledProgram | None:
     try:
-        compiled = CompiledProgram(optimised(recipe.captured(operands).program))
+        compiled = CompiledProgram(optimised(tape.captured(operands).program))
         compiled.load()
-    except Exception as error:  # a graph break is for an empty block, say, or a masked array
+    except Exception as error:  # a graph break is expected, as for an empty block or a masked array
         if not isinstance(error, GraphBreak) and os.environ.get("FUSER_MAGIC_RAISE"):
             raise
         return None

@@ -1,4 +1,4 @@
-"""Dask arrays. Elementwise work is gathered until a result is needed, and then becomes one blockwise layer."""
+"""Dask arrays. Elementwise work is recorded until a result is needed, and then becomes one blockwise layer."""
 
 from __future__ import annotations
 
@@ -11,28 +11,35 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from fuser_magic.frontend.interop.blocks import Call, Fused, Recipe, Slot
-from fuser_magic.frontend.interop.wrapper import Wrapper, is_measure, measured, member_name
+from fuser_magic.frontend.interop.blocks import Fused, Slot, Tape, TapeEntry
+from fuser_magic.frontend.interop.wrapper import (
+    REDUCTION_NAMES,
+    Wrapper,
+    is_shape_query,
+    member_name,
+    reductions_in,
+    shape_query,
+)
 from fuser_magic.frontend.ops.operators import IN_PLACE, UFUNCS
 from fuser_magic.frontend.trace.breaks import GraphBreak, ResumableBreak, expecting_errors
 from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.dry_arrays import meta
 from fuser_magic.frontend.trace.effects import Action
 from fuser_magic.frontend.trace.foreign import Realise
+from fuser_magic.frontend.trace.region import Region
 from fuser_magic.frontend.trace.table import TABLE, operation
 from fuser_magic.frontend.trace.trace import Performed, Trace
 from fuser_magic.frontend.trace.values import Array, Existing, Guarded, Method, Symbolic, Value, kind_of, leaves
 from fuser_magic.graph.nodes import Shape
-from fuser_magic.program import ir
+from fuser_magic.program.ir import CALLER, Call
 from fuser_magic.program.passes import optimised
 from fuser_magic.report.records import Launched
 
 _MOST_CALLS = 500  # in one layer
-_REDUCTIONS = "sum", "prod", "mean", "var", "std", "min", "max", "any", "all"
-_LEFT_TO_DASK = {  # they only add to its graph
-    *(getattr(module, prefix + name, None) for module in (np, da) for prefix in ("", "nan") for name in _REDUCTIONS),
-    *(np.transpose, da.transpose, operator.getitem, *_REDUCTIONS, "T", "transpose"),
-} - {None}
+_LEFT_TO_DASK = {  # these only add to Dask's graph
+    *(*reductions_in(np), *reductions_in(da), *REDUCTION_NAMES),
+    *(np.transpose, da.transpose, operator.getitem, "T", "transpose"),
+}
 _AS_NUMPY: dict[Any, Any] = {
     **{function: function._ufunc for function in vars(da).values() if type(function) is type(da.exp)},
     **{function: getattr(operator, f"__{function.__name__[1:]}__") for function in IN_PLACE},  # Dask rebinds
@@ -41,16 +48,16 @@ _AS_NUMPY: dict[Any, Any] = {
 _ELEMENTWISE = np.where, np.clip, np.round, *(Method(np.ndarray, name) for name in ("astype", "clip", "round"))
 
 
-class Lazy(Wrapper):
+class DaskArray(Wrapper):
     """A Dask array that exists, or one that `call` makes of other values."""
 
     kind, rank, is_lazy = da.Array, 1, True
-    call: Call
-    serial = 0  # later calls have larger ones
+    call: TapeEntry
+    serial = 0  # orders the calls as they were made
 
     @cached_property
     def model(self) -> Any:
-        """What Dask itself makes of the work, on this run. No plan keeps it."""
+        """The array that Dask itself builds for this work during capture. Compiled regions do not keep it."""
         assert self.host
         if not self.trace.guards.ask(_layout, self.host):
             raise GraphBreak("the Dask array has chunks of unknown size, or blocks that are not plain NumPy arrays")
@@ -63,8 +70,8 @@ class Lazy(Wrapper):
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         name = member_name(function)
-        if is_measure(function):
-            return measured(self.trace, function, self)
+        if is_shape_query(function):
+            return shape_query(self.trace, function, self)
         if (name or function) in _LEFT_TO_DASK and args and args[0] is self:
             if any(isinstance(leaf, Symbolic) for leaf in leaves((args[1:], tuple(kwargs.values())))):
                 self.refuse(function)
@@ -82,24 +89,22 @@ class Lazy(Wrapper):
         return super().ask(function, *args, of=self.host or self.layer, **kwargs)
 
     def _operand(self, value: Value) -> Value:
-        """A `Lazy`, a host value that holds an ndarray or a number, or a constant."""
+        """A `DaskArray`, a guarded ndarray or number, or a constant."""
         t = self.trace
         if isinstance(value, Array):
             if not isinstance(value.memory, Existing) or t.accesses.writes:
                 raise ResumableBreak("Dask takes a NumPy array only once that has been computed")
-            t.guards.labels[host := t.on_host(value)] = value.label
-            return host
-        if isinstance(value, Lazy) or kind_of(value) in NUMBERS:
+            t.guards.labels[guarded := t.on_host(value)] = value.label
+            return guarded
+        if isinstance(value, DaskArray) or kind_of(value) in NUMBERS:
             return value
         if isinstance(value, Symbolic | tuple | list):
-            raise GraphBreak(
-                "it combines a Dask array with something other than a Dask array, a NumPy array or a number"
-            )
+            raise GraphBreak("a Dask array fuses only with Dask arrays, NumPy arrays and numbers")
         return t.guards.known(value)
 
     def _sample(self, operand: Value) -> Any:
-        """Only its type and layout, which are guarded, decide what Dask makes of it."""
-        return operand.model if isinstance(operand, Lazy) else self.trace.guards.sample(operand)
+        """The operand's value during capture. Dask's result depends only on its type and layout, which are guarded."""
+        return operand.model if isinstance(operand, DaskArray) else self.trace.guards.sample(operand)
 
     def _elementwise(self, function: Any, by_numpy: Any, args: Sequence[Value]) -> Value:
         t, real = self.trace, list(map(self._sample, args))
@@ -113,47 +118,47 @@ class Lazy(Wrapper):
         if any(isinstance(arg, Guarded) and issubclass(arg.kind, int | np.integer) for arg in args):
             samples = (np.ones(1, own.dtype) if isinstance(own, np.ndarray | da.Array) else None for own in real)
             t.guards.call(_attempt, by_numpy, *(a if s is None else t.guards.fixed(s) for a, s in zip(args, samples)))
-        result = Lazy(t)
-        result.call, result.model = Call(by_numpy, tuple(args), t.builder.origin), model
+        result = DaskArray(t)
+        result.call, result.model = TapeEntry(by_numpy, tuple(args), t.builder.origin), model
         result.serial = len(t.performed)
-        recipe, operands = result._recipe(depth=1)
-        recipe.captured(
-            [_block_of(self._sample(operand), model) for operand in operands], dry=True
-        )  # stops unless it fuses
+        result._dry_run(*result._tape(depth=1))  # a graph break unless the call fuses
         t.performed.append(Performed(tuple, (), {}, None, t.builder.origin, is_work=True))
         return result
 
-    def _recipe(self, depth: float = math.inf) -> tuple[Recipe, list[Value]]:
+    def _tape(self, depth: float = math.inf) -> tuple[Tape, list[Value]]:
         """The calls that lead to this array, and their operands."""
         steps, pending = {self: None}, [self]
         operands: dict[Value, None] = {}
         while pending:
             for arg in pending.pop().call.args:
-                if isinstance(arg, Lazy) and not arg.host and len(steps) < min(depth, _MOST_CALLS):
+                if isinstance(arg, DaskArray) and not arg.host and len(steps) < min(depth, _MOST_CALLS):
                     pending += [] if arg in steps else [arg]
                     steps[arg] = None
-                elif isinstance(arg, Guarded) or (isinstance(arg, Lazy) and arg not in steps):
+                elif isinstance(arg, Guarded) or (isinstance(arg, DaskArray) and arg not in steps):
                     operands[arg] = None
         ordered = sorted(steps, key=lambda step: step.serial)
         slots = {id(value): Slot(place) for place, value in enumerate([*operands, *ordered])}
         calls = [step.call._replace(args=tuple(slots.get(id(arg), arg) for arg in step.call.args)) for step in ordered]
-        labels = [arg.label if isinstance(arg, Lazy) else self.trace.guards.labels.get(arg, "") for arg in operands]
-        return Recipe(tuple(labels), tuple(calls)), list(operands)
+        labels = [x.label if isinstance(x, DaskArray) else self.trace.guards.labels.get(x, "") for x in operands]
+        return Tape(tuple(labels), tuple(calls)), list(operands)
+
+    def _dry_run(self, tape: Tape, operands: Sequence[Value]) -> Region:
+        return tape.captured([_block_of(self._sample(operand), self.model) for operand in operands], dry=True)
 
     @cached_property
     def layer(self) -> Guarded:
-        """The Dask array, which the plan makes on each run. Each layer starts from arrays that exist."""
-        t, (recipe, operands) = self.trace, self._recipe()
-        region = recipe.captured([_block_of(self._sample(operand), self.model) for operand in operands], dry=True)
+        """The Dask array, which the program makes on each run. Each layer starts from arrays that exist."""
+        t, (tape, operands) = self.trace, self._tape()
+        region = self._dry_run(tape, operands)
         if region.graph:
             kernels = optimised(region.program).kernels
             counters = [(0, 0.0)] * len(kernels)
             deferred = partial(
                 Launched, graph=region.graph, kernels=kernels, counters=counters, operations=region.work, timing=None
             )
-            t.log.record(Action.CALL, self, ir.Call(_report, (ir.CALLER, deferred)))
-        given = [(operand.host or operand.layer) if isinstance(operand, Lazy) else operand for operand in operands]
-        layer: Guarded = t.guards.call(partial(_mapped, Fused(recipe), self.dtype), *given)
+            t.log.record(Action.CALL, self, Call(_report, (CALLER, deferred)))
+        given = [(arg.host or arg.layer) if isinstance(arg, DaskArray) else arg for arg in operands]
+        layer: Guarded = t.guards.call(partial(_blockwise, Fused(tape), self.dtype), *given)
         return layer
 
     def take_name(self, name: str, is_inner: bool) -> None:
@@ -177,14 +182,14 @@ def _layout(array: Any) -> tuple[Any, ...]:
 
 
 def _block_of(value: Any, result: Any) -> Any:
-    """An operand as the largest block of the result meets it."""
+    """A meta array for the part of an operand that the result's largest block reads."""
     if type(value) in NUMBERS:
         return value
     extents: Shape = result.chunksize[result.ndim - value.ndim :]
     return meta(map(min, value.shape, extents), value.dtype)
 
 
-def _mapped(fused: Fused, dtype: Any, *operands: Any) -> Any:
+def _blockwise(fused: Fused, dtype: Any, *operands: Any) -> Any:
     rank = max(map(np.ndim, operands))
     indexed = [
         (value, tuple(range(rank - value.ndim, rank)) if isinstance(value, da.Array) or np.ndim(value) else None)
@@ -204,4 +209,4 @@ def _without_dask_operands(t: Trace, *operands: Value, **options: Value) -> None
     raise GraphBreak("Dask's functions fuse only on Dask arrays")
 
 
-WRAPPERS = {da.Array: Lazy}
+WRAPPERS = {da.Array: DaskArray}

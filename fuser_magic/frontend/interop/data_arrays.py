@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,8 @@ import xarray as xr
 from xarray.core.options import OPTIONS
 
 from fuser_magic.frontend.interop import data_array_values as values
-from fuser_magic.frontend.interop.labels import Labelled, data_of, rehearse
-from fuser_magic.frontend.interop.placeholder import Placeholder
-from fuser_magic.frontend.interop.wrapper import INDICES, Wrapper, is_measure, measured, member_name
+from fuser_magic.frontend.interop.labels import Labelled, Placeholder, call_on_templates, data_of
+from fuser_magic.frontend.interop.wrapper import INDICES, Wrapper, is_shape_query, member_name, shape_query
 from fuser_magic.frontend.ops.operands import quietly
 from fuser_magic.frontend.ops.operators import IN_PLACE
 from fuser_magic.frontend.trace.breaks import GraphBreak, ResumableBreak
@@ -26,7 +26,7 @@ from fuser_magic.program.ir import Call
 
 
 class _Labels(NamedTuple):
-    """What capture uses of a shadow."""
+    """The parts of a label template that capture specialises on."""
 
     dims: tuple[Hashable, ...]
     shape: Shape
@@ -37,26 +37,27 @@ class _Labels(NamedTuple):
 
 
 class DataArray(Labelled):
-    """Its label template has the real labels around a `Placeholder`. Given the data, that is the real result."""
+    """The label template has the real labels around a `Placeholder`. Filling in the data gives the real result."""
 
     kind, rank = xr.DataArray, 3
 
     def existing_data(self) -> Value:
         guards = self.trace.guards
-        if not guards.ask(_is_at_hand, self.host):
+        if not guards.ask(_is_loaded_or_chunked, self.host):
             raise GraphBreak("xarray has yet to load the data, or keeps it in neither a NumPy nor a Dask array")
         data = self.trace.lift(guards.load(getattr, self.host, "data"))
         if not isinstance(data, Array) and not _is_lazy(data):
             raise GraphBreak("xarray keeps the data in neither a plain NumPy array nor a Dask array")
         return data
 
-    def existing_template(self) -> Guarded:
+    @cached_property
+    def template(self) -> Guarded:
         guards = self.trace.guards
-        guards.ask(dict, guards.load(_options))
-        _ = self.data  # refuses what a Hollow cannot stand for
+        guards.ask(dict, guards.load(_options))  # guards xarray's options
+        _ = self.data  # refuses data that a placeholder cannot represent
         assert self.host
-        apart = guards.with_sample(self.host, _shallow_copy)  # xarray may edit an operand's coordinates
-        return rehearse(self.trace, _with_placeholder, apart)
+        copied = guards.with_sample(self.host, _shallow_copy)  # xarray may edit an operand's coordinates
+        return call_on_templates(self.trace, _with_placeholder, copied)
 
     def filled(self, data: Value) -> Call:
         return Call(_filled, (self.template, data))
@@ -67,14 +68,14 @@ class DataArray(Labelled):
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         name = member_name(function)
-        if is_measure(function):
-            return measured(self.trace, function, self.data)
+        if is_shape_query(function):
+            return shape_query(self.trace, function, self.data)
         if (name in ("values", "data", "to_numpy") or function is np.asarray) and len(args) + len(kwargs) == 1:
             return self.data if name == "data" else self._in_memory()
         if function is np.where and not kwargs:  # NumPy sees only arrays here, and aligns nothing
             return self.trace.perform(function, *(a._in_memory() if isinstance(a, DataArray) else a for a in args))
-        if (picked := _picked(self, function, args, kwargs)) is not None:
-            return picked
+        if (view := _indexed(self, function, args, kwargs)) is not None:
+            return view
         if name in ("T", "transpose"):
             return self._transposed(function, *args[1:], **kwargs)
         if name in values.REDUCTIONS:
@@ -97,14 +98,14 @@ class DataArray(Labelled):
         result.data, result.template = data, template
         return result
 
-    def _rehearsed(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Guarded:
+    def _result_template(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Guarded:
         labelled = [value.labels for value in (*args, *kwargs.values()) if isinstance(value, DataArray)]
         if self.trace.accesses.writes and sum(bool({*x.coords} - {*x.indexes}) for x in labelled) > 1:
             raise ResumableBreak("xarray compares coordinates, which the work before it may write")
-        stand_ins = {key: self._stand_in_for(value) for key, value in kwargs.items()}
-        return rehearse(self.trace, function, *map(self._stand_in_for, args), **stand_ins)
+        templates = {key: self._template_of(value) for key, value in kwargs.items()}
+        return call_on_templates(self.trace, function, *map(self._template_of, args), **templates)
 
-    def _stand_in_for(self, operand: Value) -> Value:
+    def _template_of(self, operand: Value) -> Value:
         if isinstance(operand, DataArray):
             return operand.template
         if isinstance(operand, Array) and operand.is_scalar:
@@ -118,15 +119,13 @@ class DataArray(Labelled):
         return operand if kind_of(operand) in NUMBERS else self.trace.guards.known(operand)
 
     def _elementwise(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> DataArray:
-        t, rule = self.trace, values.rule_for(function)
+        t, rule = self.trace, values.rule_for(function) or self.refuse(function)
         self.refuse_positional_out(function, args)
         self.check_arguments(rule, function, None, *args, **kwargs)
-        assert rule
-        if member_name(function) != "astype" and any(
-            defines(kind_of(v), "__call__") for v in (*args, *kwargs.values())
-        ):
+        has_callable = any(defines(kind_of(value), "__call__") for value in (*args, *kwargs.values()))
+        if has_callable and member_name(function) != "astype":
             self.refuse(function)
-        template = self._rehearsed(function, args, kwargs)
+        template = self._result_template(function, args, kwargs)
         if template.kind is not xr.DataArray or (labels := _labels(t, template)).is_silent is None:
             self.refuse(function)
         operands = [self._lined_up(value, labels.dims) for value in args]
@@ -149,7 +148,7 @@ class DataArray(Labelled):
     def _transposed(self, function: Any, *dims: Value, **options: Value) -> Value:
         guards = self.trace.guards
         dims, options = guards.known(dims), {key: guards.known(value) for key, value in options.items()}
-        template = rehearse(self.trace, function, self.template, *dims, **options)
+        template = call_on_templates(self.trace, function, self.template, *dims, **options)
         if self.host:
             return self.ask(function, *dims, **options)
         return self._result(self._lined_up(self, _labels(self.trace, template).dims), template)
@@ -159,12 +158,12 @@ class DataArray(Labelled):
         args, kwargs = t.guards.known(args), {key: t.guards.known(value) for key, value in kwargs.items()}
         if len(args) > 1 or kwargs.keys() - {"dim", "skipna", "ddof", "keep_attrs"}:
             self.refuse(function)
-        template, dims = rehearse(t, function, self.template, *args, **kwargs), self.labels.dims
+        template, dims = call_on_templates(t, function, self.template, *args, **kwargs), self.labels.dims
         options = {key: value for key, value in kwargs.items() if key in ("skipna", "ddof")}
-        folded = tuple(dim for dim in dims if dim not in _labels(t, template).dims)
-        if not folded:
+        reduced_dims = tuple(dim for dim in dims if dim not in _labels(t, template).dims)
+        if not reduced_dims:
             raise GraphBreak("it reduces along no dimension")
-        return self._result(values.reduced(t, function.name, self.data, dims, folded, options), template)
+        return self._result(values.reduced(t, function.name, self.data, dims, reduced_dims, options), template)
 
     def _updated(self, function: Any, target: Value, operand: Value) -> DataArray:
         t = self.trace
@@ -173,7 +172,7 @@ class DataArray(Labelled):
         if target.host and not t.guards.ask(_holds_its_array, target.host):
             raise GraphBreak("xarray updates a coordinate, or data from a file, itself")
         before = target.labels
-        template = self._rehearsed(function, (target, operand), {})
+        template = self._result_template(function, (target, operand), {})
         if target.host and _labels(t, template)[:5] != before[:5]:
             raise GraphBreak("the update adds coordinates")
         with quietly(t.builder):
@@ -185,29 +184,27 @@ class Dataset(Wrapper):
     kind, rank = xr.Dataset, 4
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
-        if (picked := _picked(self, function, args, kwargs)) is not None:
-            return picked
+        if (view := _indexed(self, function, args, kwargs)) is not None:
+            return view
         if function is operator.setitem:
             raise GraphBreak("xarray assigns into a Dataset itself")
         raise GraphBreak("work on a whole Dataset is left to xarray; work on its variables fuses")
 
 
-def _picked(holder: Wrapper, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
-    """The view that the operation takes, by name or by position. None if it is another kind of operation."""
+def _indexed(holder: Wrapper, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    """The view that the operation selects, by name or by position. None for any other kind of operation."""
     t, is_indexed = holder.trace, function is operator.getitem and args[0] is holder
     is_attribute = isinstance(function, Property) and not hasattr(holder.kind, function.name)
     if is_attribute or (is_indexed and kind_of(args[1]) is str):
-        source = holder.host
-        if not source and isinstance(holder, DataArray):
-            source = holder.template
+        source = holder.template if isinstance(holder, DataArray) and not holder.host else holder.host
         if not t.guards.ask(_has_variable, source, function.name if is_attribute else args[1]):
             raise GraphBreak("the name is not that of a variable or a coordinate")
         return holder.ask(function, *args[1:], of=source)
     if not is_indexed and member_name(function) != "isel":
         return None
-    if any(isinstance(key, list) or (isinstance(key, tuple) and not is_indexed) for key in (*args, *kwargs.values())):
-        raise GraphBreak("an index is not an integer or a slice")
-    if not all(kind_of(leaf) in INDICES for leaf in leaves((args[1:], tuple(kwargs.values())))):
+    sequences = list if is_indexed else (list, tuple)
+    has_sequence = any(isinstance(key, sequences) for key in (*args, *kwargs.values()))
+    if has_sequence or not all(kind_of(leaf) in INDICES for leaf in leaves((args[1:], tuple(kwargs.values())))):
         raise GraphBreak("an index is not an integer or a slice")
     if not holder.host:
         raise ResumableBreak("it takes part of a DataArray that is still being computed")
@@ -222,7 +219,7 @@ def _has_variable(holder: Any, name: str) -> bool:
     return name in (holder.variables if isinstance(holder, xr.Dataset) else holder._coords)
 
 
-def _is_at_hand(array: Any) -> bool:
+def _is_loaded_or_chunked(array: Any) -> bool:
     return bool(array.variable._in_memory or array.chunks is not None)
 
 
@@ -231,7 +228,7 @@ def _holds_its_array(array: Any) -> bool:
 
 
 def _with_placeholder(array: Any) -> Any:
-    """`copy` would give it coordinates of its own, and results must share those of `array`."""
+    """Uses `_replace`, since results must share the coordinates of `array`, and `copy` would copy them."""
     own = array.variable
     return array._replace(xr.Variable(own.dims, Placeholder(own.shape, own.dtype), own.attrs, own.encoding))
 

@@ -1,34 +1,36 @@
-"""Labels are never worked out here. On each run the library does the operation itself, on stand-ins with no data."""
+"""Labelled arrays. On each run the library computes a result's labels itself, on label templates with no data."""
 
 from __future__ import annotations
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from fuser_magic.frontend.interop.wrapper import Wrapper, check_is_settled
+from fuser_magic.frontend.interop.wrapper import Wrapper, check_no_pending_stores, reductions_in
 from fuser_magic.frontend.trace.breaks import ExpectedError, GraphBreak, ResumableBreak
 from fuser_magic.frontend.trace.classes import class_of, is_plain
 from fuser_magic.frontend.trace.foreign import Realise
 from fuser_magic.frontend.trace.table import name_of, operation
 from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import Array, Guarded, Value
+from fuser_magic.graph.nodes import DType, Shape
 from fuser_magic.program.ir import Call
 
-
-class NeedsAligning(Exception):
-    """The library wants to move a stand-in's elements."""
-
-
 ALIGNING = "the operands' labels differ, and the library must align them"
+_ELEMENTWISE = np.where, np.clip, np.round, np.around, np.astype, np.zeros_like, np.ones_like, np.full_like
+_VIEWS = np.transpose, np.moveaxis, np.broadcast_to
+_REDUCTIONS = reductions_in(np)
+_WHOLE = slice(None)
 
 
 class Labelled(Wrapper):
-    """An array with labels. `data` has its values, and `template` is the library's object that has everything else."""
+    """An array with labels. `data` has its values, and `template` is a library object with everything else."""
 
     @cached_property
     def data(self) -> Any:
@@ -39,16 +41,13 @@ class Labelled(Wrapper):
 
     @cached_property
     def template(self) -> Guarded:
-        return self.existing_template()
+        raise NotImplementedError
 
     def existing_data(self) -> Any:
         raise NotImplementedError
 
-    def existing_template(self) -> Guarded:
-        raise NotImplementedError
-
     def filled(self, data: Value) -> Call:
-        """An operand for the real object, given one for its data."""
+        """The call that builds the library's object around `data`."""
         raise NotImplementedError
 
     def rebuild(self, real: Realise) -> Value:
@@ -60,12 +59,10 @@ class Labelled(Wrapper):
         if not self.host:
             self.trace.name(self.data, name, is_inner=is_inner)
 
-    def check_arguments(
-        self, rule: Callable[..., Value] | None, function: Any, /, *args: Value, **kwargs: Value
-    ) -> None:
-        """Refuses a function that has no rule, and an argument that its rule has no parameter for."""
+    def check_arguments(self, rule: Callable[..., Value], function: Any, /, *args: Value, **kwargs: Value) -> None:
+        """Refuses an argument that the function's rule has no parameter for."""
         try:
-            inspect.signature(rule or self.refuse(function)).bind(self.trace, *args, **kwargs)
+            inspect.signature(rule).bind(self.trace, *args, **kwargs)
         except TypeError:
             self.refuse(function)
 
@@ -74,9 +71,9 @@ def data_of(value: Value) -> Value:
     return value.data if isinstance(value, Labelled) else value
 
 
-def rehearse(t: Trace, function: Any, *args: Value, **kwargs: Value) -> Guarded:
-    """Calls a function on stand-ins, now and whenever the plan is about to run."""
-    check_is_settled(t)
+def call_on_templates(t: Trace, function: Any, *args: Value, **kwargs: Value) -> Guarded:
+    """Calls a function on label templates, during capture and again before each run of the kernels."""
+    check_no_pending_stores(t)
     guards = t.guards
     if t.accesses.writes and any(guards.ask(_has_rich_attrs, each) for each in t.wrappers):
         raise ResumableBreak("the work before it writes to an array, which `attrs` may hold")
@@ -85,13 +82,13 @@ def rehearse(t: Trace, function: Any, *args: Value, **kwargs: Value) -> Guarded:
         result = guards.call_late(_outcome, function, args, tuple(kwargs.items()))
     if issubclass(result.kind, Exception):
         guards.hoist_late_guards()  # so that the refusal lasts only as long as its cause
-    if result.kind is NeedsAligning:
+    if result.kind is _NeedsAligning:
         raise GraphBreak(ALIGNING)
-    if issubclass(result.kind, TypeError | AttributeError):  # the fault may be the stand-ins' own
+    if issubclass(result.kind, TypeError | AttributeError):  # the templates themselves may have caused it
         raise GraphBreak(f"the library cannot do `{name_of(function)}` here without the data")
     if issubclass(result.kind, Exception) or caught:
-        complaint = (result.kind if issubclass(result.kind, Exception) else caught[0].category).__name__
-        raise ExpectedError(f"the library has a complaint of its own about `{name_of(function)}` ({complaint})")
+        problem = (result.kind if issubclass(result.kind, Exception) else caught[0].category).__name__
+        raise ExpectedError(f"the library raises or warns in `{name_of(function)}` ({problem})")
     return result
 
 
@@ -108,10 +105,83 @@ def _outcome(function: Any, args: tuple[Any, ...], kwargs: tuple[tuple[str, Any]
 
 
 def provided(condition: Any, value: Any) -> Any:
-    """`value`. A kernel that finds the condition false anywhere leaves the work to the library."""
+    """Returns `value`. If a kernel finds the condition false anywhere, the work falls back to the library."""
     return value
 
 
 @operation("", provided)
 def _provided(t: Trace, condition: Array, value: Array) -> Array:
     return t.new(t.checked(condition.node, value.node), [value], scalar=value.is_scalar)
+
+
+class _NeedsAligning(Exception):
+    """Raised when the library indexes a placeholder, as it does to align labels."""
+
+
+class Placeholder(NDArrayOperatorsMixin):
+    """The data of xarray's label templates: a duck array with a shape and a dtype but no elements."""
+
+    real = imag = None  # xarray recognises a duck array by these attributes
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.shape, self.dtype, self.ndim = shape, dtype, len(shape)
+        self.is_silent = False  # whether xarray computed it with floating-point errors ignored
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("the values are needed")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, out: Sequence[Any] = ()) -> Any:
+        if method != "__call__" or not all(isinstance(a, Placeholder | np.ndarray) or np.isscalar(a) for a in args):
+            return NotImplemented
+        result = _computed(ufunc, _common_shape(args), args, {})
+        for target in out:
+            target.is_silent = result.is_silent
+        return out[0] if out else result
+
+    def __array_function__(self, function: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if function is np.result_type:
+            return function(*map(_sample, args))
+        if function in _VIEWS:
+            return Placeholder(function(self._meta(), *args[1:], **kwargs).shape, self.dtype)
+        if function in _ELEMENTWISE:
+            return _computed(function, _common_shape([*args, *kwargs.values()]), args, kwargs)
+        if function not in _REDUCTIONS or len(args) > 1 or kwargs.get("keepdims"):
+            return NotImplemented
+        axes = range(self.ndim) if kwargs.get("axis") is None else normalize_axis_tuple(kwargs["axis"], self.ndim)
+        return _computed(function, tuple(n for axis, n in enumerate(self.shape) if axis not in axes), args, kwargs)
+
+    def __getitem__(self, key: Any) -> Placeholder:
+        for part in key if isinstance(key, tuple) else [key]:
+            if not (part is None or part is ... or (isinstance(part, slice) and part == _WHOLE)):
+                raise _NeedsAligning
+        return Placeholder(self._meta()[key].shape, self.dtype)
+
+    def transpose(self, *axes: Any) -> Placeholder:
+        return Placeholder(self._meta().transpose(*axes).shape, self.dtype)
+
+    def astype(self, dtype: Any, **options: Any) -> Placeholder:
+        return _computed(np.ndarray.astype, self.shape, (self, dtype), options)
+
+    def round(self, decimals: int = 0) -> Placeholder:
+        return _computed(np.round, self.shape, (self, decimals), {})
+
+    def _meta(self) -> Any:
+        return np.broadcast_to(False, self.shape)
+
+
+def _sample(value: Any) -> Any:
+    return np.ones((2,) * value.ndim, value.dtype) if isinstance(value, Placeholder) else value
+
+
+def _common_shape(operands: Sequence[Any]) -> Shape:
+    return np.broadcast_shapes(*(a.shape for a in operands if isinstance(a, Placeholder | np.ndarray)))
+
+
+def _computed(function: Any, shape: Shape, args: Sequence[Any], kwargs: dict[str, Any]) -> Placeholder:
+    """Finds the result's dtype by calling the function on small samples."""
+    is_silent = np.geterr()["invalid"] == "ignore"
+    with np.errstate(all="ignore"):
+        sample = function(*map(_sample, args), **{key: _sample(value) for key, value in kwargs.items()})
+    result = Placeholder(shape, sample.dtype)
+    result.is_silent = is_silent
+    return result

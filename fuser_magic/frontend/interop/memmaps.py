@@ -19,7 +19,7 @@ _GIVE_PLAIN_RESULTS = frozenset({*UFUNCS, *IN_PLACE, np.where, np.clip, operator
 _PLAIN_MEMBERS = "clip", "fill", "shape", "ndim", "size", "dtype", "itemsize", "nbytes"
 
 
-class Mapped(Wrapper):
+class Memmap(Wrapper):
     kind, rank = np.memmap, 0
     copied_at = 0  # the step that made it, if it is a copy
 
@@ -42,19 +42,20 @@ class Mapped(Wrapper):
             self.refuse(function)
         result = t.perform(function, *map(_unwrapped, args), **{key: _unwrapped(v) for key, v in kwargs.items()})
         for operand in (*args, *kwargs.values()):
-            if isinstance(operand, Mapped) and result is operand.array:
+            if isinstance(operand, Memmap) and result is operand.array:
                 return operand
         if not is_copied:
             return result
-        copy = Mapped(t)
+        copy = Memmap(t)
         copy.array, copy.copied_at = result, t.step
         return copy
 
     def _view(self, function: Any, *args: Value, **kwargs: Value) -> Value:
-        """The plan makes the view on each run, so a loop over the pieces of a file has one plan."""
+        """The program makes the view on each run, so a loop over the pieces of a file is compiled once."""
         if not self.host or kwargs or (function is np.asarray and len(args) > 1):
             self.refuse(function)
-        if any(isinstance(key, list) or (isinstance(key, tuple) and any(map(_is_sequence, key))) for key in args[1:]):
+        parts = [part for key in args[1:] for part in (key if isinstance(key, tuple) else [key])]
+        if any(isinstance(part, tuple | list) for part in parts):
             self.refuse(function)
         for leaf in leaves(args[1:]):
             if kind_of(self.trace.guards.known(leaf) if kind_of(leaf) is slice else leaf) not in (*INDICES, slice):
@@ -69,12 +70,8 @@ class Mapped(Wrapper):
         raise EscapingValue("a copy of a memmap is a memmap, which NumPy must make", self.copied_at)
 
 
-def _is_sequence(value: Value) -> bool:
-    return isinstance(value, tuple | list)
-
-
 def _unwrapped(value: Value) -> Value:
-    return value.array if isinstance(value, Mapped) else value
+    return value.array if isinstance(value, Memmap) else value
 
 
-WRAPPERS = {np.memmap: Mapped}
+WRAPPERS = {np.memmap: Memmap}

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fuser_magic.frontend.interop.labels import ALIGNING, Labelled, data_of, rehearse
+from fuser_magic.frontend.interop.labels import ALIGNING, Labelled, call_on_templates, data_of
 from fuser_magic.frontend.interop.series_values import ONLY_PLAIN_REDUCTIONS, REDUCTIONS, goes_to_numexpr, rule_for
-from fuser_magic.frontend.interop.wrapper import Wrapper, is_measure, measured, member_name
+from fuser_magic.frontend.interop.wrapper import Wrapper, is_shape_query, member_name, shape_query
 from fuser_magic.frontend.ops.operators import IN_PLACE
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.classes import NUMBERS
@@ -22,15 +22,15 @@ from fuser_magic.program.ir import Call
 
 
 class Series(Labelled):
-    """Its shadow is a Series of one element, whose index is named after the variable that holds the real one."""
+    """The label template is a Series of one element, whose index is named after the variable with the real index."""
 
     kind, rank = pd.Series, 2
-    is_viewed = False  # an ndarray shares its memory
+    is_viewed = False  # whether an ndarray shares its memory
 
     def existing_data(self) -> Array:
         assert self.host
         guards = self.trace.guards
-        if (dtype := guards.ask(_other_dtype, self.host)) is not None:
+        if (dtype := guards.ask(_unsupported_dtype, self.host)) is not None:
             raise GraphBreak(f"pandas handles a Series of dtype {dtype} itself")
         if guards.ask(_takes_infinity_for_missing, self.host):
             raise GraphBreak("pandas is set to take infinity for a missing value")
@@ -38,13 +38,14 @@ class Series(Labelled):
             raise GraphBreak("pandas keeps the data in something other than a plain NumPy array")
         return data
 
-    def existing_template(self) -> Guarded:
-        """Series that share an index have shadows that share one, since pandas then takes shorter ways."""
+    @cached_property
+    def template(self) -> Guarded:
+        """Series that share an index get templates that share one, since pandas then takes its fast paths."""
         t, dtype = self.trace, self.data.dtype
         for other in t.wrappers.values():
             if isinstance(other, Series) and "template" in vars(other) and t.guards.same(other.index, self.index):
-                return rehearse(t, _stand_in, self.host, dtype, other.template)
-        return rehearse(t, _stand_in, self.host, dtype, str(t.guards.operand(self.index)))
+                return call_on_templates(t, _new_template, self.host, dtype, other.template)
+        return call_on_templates(t, _new_template, self.host, dtype, str(t.guards.operand(self.index)))
 
     @cached_property
     def index(self) -> Guarded:
@@ -60,8 +61,8 @@ class Series(Labelled):
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         t, name, operands = self.trace, member_name(function), (*args, *kwargs.values())
-        if is_measure(function):
-            return measured(t, function, self.data)
+        if is_shape_query(function):
+            return shape_query(t, function, self.data)
         if (name in ("values", "to_numpy") or function is np.asarray) and len(operands) == 1:
             return self._as_ndarray(function)
         if function is np.where and not kwargs:  # NumPy sees only arrays here, and aligns nothing
@@ -69,23 +70,20 @@ class Series(Labelled):
         if function in IN_PLACE:
             return self._update(function, *args)
         self.refuse_positional_out(function, args)
-        self.check_arguments(rule := rule_for(function), function, *args, **kwargs)
-        assert rule
-        series = [operand for operand in operands if isinstance(operand, Series)]
+        self.check_arguments(rule := rule_for(function) or self.refuse(function), function, *args, **kwargs)
         for operand in operands:
             self._check_operand(operand, is_option=name in ("astype", *REDUCTIONS))
-        stand_ins = {key: self._stand_in_for(value) for key, value in kwargs.items()}
-        template = rehearse(t, function, *map(self._stand_in_for, args), **stand_ins)
+        templates = {key: self._template_of(value) for key, value in kwargs.items()}
+        template = call_on_templates(t, function, *map(self._template_of, args), **templates)
         if name in REDUCTIONS and template.kind is not np.float64:
             raise GraphBreak(ONLY_PLAIN_REDUCTIONS)
         if name not in REDUCTIONS and template.kind is not pd.Series:
             self.refuse(function)
-        if (dtype := t.guards.ask(_other_dtype, template)) is not None:
+        if (dtype := t.guards.ask(_unsupported_dtype, template)) is not None:
             raise GraphBreak(f"pandas makes a Series of dtype {dtype} itself")
         data = rule(t, *map(data_of, args), **{key: data_of(v) for key, v in kwargs.items()})
-        if name in REDUCTIONS:
-            return data
-        return self._result(data, template, series)
+        series = [operand for operand in operands if isinstance(operand, Series)]
+        return data if name in REDUCTIONS else self._result(data, template, series)
 
     def _check_operand(self, operand: Value, is_option: bool) -> None:
         guards = self.trace.guards
@@ -100,33 +98,28 @@ class Series(Labelled):
                 raise GraphBreak("an array beside a Series must be real, and have its length")
         elif is_option:
             guards.known(operand)
-        elif kind_of(operand) not in (*NUMBERS, type(None)) or issubclass(
-            kind_of(operand), complex | np.complexfloating
-        ):
-            raise GraphBreak(f"an operand of the Series is a {kind_of(operand).__name__}")
+        elif (kind := kind_of(operand)) not in (*NUMBERS, type(None)) or issubclass(kind, complex | np.complexfloating):
+            raise GraphBreak(f"an operand of the Series is a {kind.__name__}")
 
-    def _stand_in_for(self, operand: Value) -> Value:
+    def _template_of(self, operand: Value) -> Value:
         if isinstance(operand, Array):
             return operand.dtype.type(1) if operand.is_scalar else self.trace.guards.fixed(np.ones(1, operand.dtype))
         return operand.template if isinstance(operand, Series) else operand
 
     def _result(self, data: Array, template: Guarded, operands: list[Series]) -> Series:
         t, guards = self.trace, self.trace.guards
-        donors = [
-            series
-            for series in operands
-            if guards.ask(_index_name, series.template) == guards.ask(_index_name, template)
-        ]
-        if not donors:
+        index_name = guards.ask(_index_name, template)
+        sources = [series for series in operands if guards.ask(_index_name, series.template) == index_name]
+        if not sources:
             raise GraphBreak("pandas makes this result in a way of its own")
-        same = next((series for series in donors if guards.ask(_share_index, series.template, template)), None)
+        same = next((series for series in sources if guards.ask(_share_index, series.template, template)), None)
         result = Series(t)
-        result.data, result.template, result.first_index = data, template, donors[0].first_index
-        result.index = same.index if same else rehearse(t, Method(pd.Index, "view"), donors[0].index)
+        result.data, result.template, result.first_index = data, template, sources[0].first_index
+        result.index = same.index if same else call_on_templates(t, Method(pd.Index, "view"), sources[0].index)
         if data.dtype != (dtype := guards.ask(getattr, template, "dtype")):
             if not goes_to_numexpr(t, data.size):
                 raise GraphBreak(f"pandas gives {dtype} here, where NumPy gives {data.dtype}")
-            result.template = rehearse(t, _stand_in, template, data.dtype, template)
+            result.template = call_on_templates(t, _new_template, template, data.dtype, template)
         return result
 
     def _as_ndarray(self, function: Any) -> Value:
@@ -142,7 +135,7 @@ class Series(Labelled):
             raise GraphBreak("pandas updates a Series in place itself, since others may share its memory")
         plain = getattr(operator, f"__{function.__name__.removeprefix('i')}__")
         data = self.trace.perform(plain, target, operand).data
-        updated = rehearse(self.trace, _updated, function, target.template, self._stand_in_for(operand))
+        updated = call_on_templates(self.trace, _updated, function, target.template, self._template_of(operand))
         result = self._result(data, updated, [target])
         target.data, target.template, target.index = data, updated, result.index
         return target
@@ -152,10 +145,8 @@ class DataFrame(Wrapper):
     kind, rank = pd.DataFrame, 2
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
-        assert self.host
-        guards = self.trace.guards
         if function is len:
-            return guards.call(len, self.host)
+            return self.trace.guards.call(len, self.host)
         if function is operator.getitem and args[0] is self and kind_of(args[1]) in (str, int):
             return self._column(args[1], function, args[1])
         if isinstance(function, Property) and not hasattr(self.kind, function.name):
@@ -165,8 +156,7 @@ class DataFrame(Wrapper):
         raise GraphBreak("work on a whole DataFrame is left to pandas; work on its columns fuses")
 
     def _column(self, key: Value, function: Any, *args: Value) -> Value:
-        guards = self.trace.guards
-        if not guards.ask(_is_one_column, self.host, key):
+        if not self.trace.guards.ask(_is_one_column, self.host, key):
             raise GraphBreak("the key does not name exactly one column")
         return self.ask(function, *args)
 
@@ -176,14 +166,14 @@ def _is_one_column(frame: Any, key: Any) -> bool:
     return bool(columns.nlevels == 1 and key in columns and isinstance(columns.get_loc(key), int))
 
 
-def _stand_in(series: Any, dtype: Any, indexed: Any) -> Any:
-    """`indexed` is a shadow whose index it is to share, or the name for a new one."""
+def _new_template(series: Any, dtype: Any, indexed: Any) -> Any:
+    """`indexed` is a template whose index the new one shares, or the name for a new index."""
     index = pd.RangeIndex(1, name=indexed) if isinstance(indexed, str) else indexed.index
     return _series(np.ones(1, dtype), index, series)
 
 
 def _series(data: Any, index: Any, model: Any) -> Any:
-    """With the name, attributes and flags of `model`."""
+    """A Series with the name, attributes and flags of `model`."""
     series = pd.Series(data, index=index, name=model.name, copy=False)
     return series.__finalize__(model)
 
@@ -192,8 +182,8 @@ def _updated(function: Any, template: Any, operand: Any) -> Any:
     return function(_series(template.to_numpy(copy=True), template.index, template), operand)
 
 
-def _other_dtype(series: Any) -> str | None:
-    """The name of its dtype, unless kernels take that."""
+def _unsupported_dtype(series: Any) -> str | None:
+    """The name of the dtype if kernels do not support it, and otherwise None."""
     return None if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf" else str(series.dtype)
 
 

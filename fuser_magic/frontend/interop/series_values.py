@@ -13,13 +13,13 @@ import pandas as pd
 from pandas.core.computation import expressions
 
 from fuser_magic.frontend.interop.labels import provided
-from fuser_magic.frontend.interop.wrapper import member_name
+from fuser_magic.frontend.interop.wrapper import ASTYPE, member_name
 from fuser_magic.frontend.ops.operands import quietly
 from fuser_magic.frontend.ops.operators import UFUNCS
 from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.scalars import dtype_of
 from fuser_magic.frontend.trace.trace import Trace
-from fuser_magic.frontend.trace.values import Array, Method, Property, Value, is_none, kind_of
+from fuser_magic.frontend.trace.values import Array, Property, Value, is_none, kind_of
 from fuser_magic.graph.nodes import FLOAT64, DType
 
 ONLY_PLAIN_REDUCTIONS = "a Series is reduced by a kernel only if it holds float64, with no option but `ddof`"
@@ -31,7 +31,6 @@ REDUCTIONS = {
     "var": np.nanvar,
     "std": np.nanstd,
 }
-_ASTYPE = Method(np.ndarray, "astype")
 _DIVISIONS = operator.floordiv, operator.mod
 _ARITHMETIC = operator.add, operator.sub, operator.mul, operator.truediv, operator.pow, *_DIVISIONS
 _COMPARISONS = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
@@ -40,8 +39,8 @@ _AS_OPERATORS = {UFUNCS[function]: function for function in (*_ARITHMETIC, *_COM
 
 
 def rule_for(function: Any) -> Callable[..., Value] | None:
-    """A function of the trace and the operands' data."""
-    function = _AS_OPERATORS.get(function, function)  # as pandas does
+    """The rule for a function, if it has one. A rule takes the trace and the operands' data."""
+    function = _AS_OPERATORS.get(function, function)  # pandas dispatches these ufuncs to its operators
     if isinstance(function, Property):
         return None
     rule = _RULES.get(member_name(function) or function)
@@ -54,19 +53,15 @@ def _as_numpy(function: Any, t: Trace, *operands: Value) -> Value:
     return t.perform(function, *operands)
 
 
-def _dtype_of(t: Trace, operand: Value) -> DType:
+def _dtype_of(operand: Value) -> DType:
     return operand.dtype if isinstance(operand, Array) else dtype_of(operand)
 
 
-def _is_whole(operand: Value) -> bool:
-    return isinstance(operand, Array) and not operand.is_scalar
-
-
 def _arithmetic(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
-    if all(_dtype_of(t, operand).kind == "b" for operand in (left, right)):
+    if all(_dtype_of(operand).kind == "b" for operand in (left, right)):
         raise GraphBreak("pandas has rules of its own for arithmetic on booleans")
     left, right = _for_numexpr(t, function, _weakened(t, left, right), _weakened(t, right, left))
-    is_integral = all(_dtype_of(t, operand).kind != "f" for operand in (left, right))
+    is_integral = all(_dtype_of(operand).kind != "f" for operand in (left, right))
     with quietly(t.builder):
         result = t.perform(function, left, right)
     if function in _DIVISIONS and result.dtype != FLOAT64 and (is_integral or function is operator.floordiv):
@@ -78,11 +73,11 @@ def _arithmetic(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
 
 
 def _weakened(t: Trace, operand: Value, other: Value) -> Value:
-    """pandas turns a NumPy scalar into a Python number, which then gives way to the dtype of the Series."""
-    if isinstance(operand, Array) and operand.is_scalar and operand.dtype != _dtype_of(t, other):
-        if operand.dtype.kind != "f" or _dtype_of(t, other).kind == "f":
+    """pandas converts a NumPy scalar to a Python number, which NumPy then promotes weakly."""
+    if isinstance(operand, Array) and operand.is_scalar and operand.dtype != _dtype_of(other):
+        if operand.dtype.kind != "f" or _dtype_of(other).kind == "f":
             raise GraphBreak("a computed number has another dtype than the Series")
-        return t.perform(_ASTYPE, operand, FLOAT64)
+        return t.perform(ASTYPE, operand, FLOAT64)
     if issubclass(kind_of(operand), np.integer | np.floating):
         return t.guards.call(int if issubclass(kind_of(operand), np.integer) else float, operand)
     return operand
@@ -93,7 +88,7 @@ def _comparison(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
 
 
 def _logic(function: Any, t: Trace, left: Value, right: Value, /) -> Value:
-    if _dtype_of(t, left).kind != "b" or _dtype_of(t, right).kind != "b":
+    if _dtype_of(left).kind != "b" or _dtype_of(right).kind != "b":
         raise GraphBreak("pandas has rules of its own for logic on numbers")
     return t.perform(function, left, right)
 
@@ -104,7 +99,7 @@ def goes_to_numexpr(t: Trace, length: int) -> bool:
 
 def _for_numexpr(t: Trace, function: Any, left: Value, right: Value) -> tuple[Value, Value]:
     """pandas hands long operands to numexpr, which agrees with NumPy only on the widest dtypes."""
-    dtypes = {_dtype_of(t, operand).name for operand in (left, right)}
+    dtypes = {_dtype_of(operand).name for operand in (left, right)}
     length = max(operand.size for operand in (left, right) if isinstance(operand, Array))
     is_wide = dtypes <= {"float64", "int64", "bool"} and (function is not operator.pow or "float64" in dtypes)
     is_taken = dtypes <= {"float64", "float32", "int64", "int32", "bool"}
@@ -114,7 +109,7 @@ def _for_numexpr(t: Trace, function: Any, left: Value, right: Value) -> tuple[Va
         if kind_of(operand) is int and not t.guards.truth(t.guards.call(_is_short, operand)):
             raise GraphBreak("pandas hands this to numexpr, which has rules of its own for large integers")
     with expecting_errors():
-        dtype = _numexpr_dtype(function, _kind_of(t, left), _kind_of(t, right))
+        dtype = _numexpr_dtype(function, _probe_kind(left), _probe_kind(right))
     if function is operator.pow and dtype.kind != "f":
         raise GraphBreak("pandas hands this to numexpr, which has rules of its own for integer powers")
     return _cast(t, left, dtype), _cast(t, right, dtype)
@@ -124,7 +119,7 @@ def _is_short(number: int) -> bool:
     return abs(number) < 1 << 24
 
 
-def _kind_of(t: Trace, operand: Value) -> Any:
+def _probe_kind(operand: Value) -> Any:
     if isinstance(operand, Array):
         return operand.dtype.type if operand.is_scalar else operand.dtype.str
     return kind_of(operand)
@@ -132,7 +127,7 @@ def _kind_of(t: Trace, operand: Value) -> Any:
 
 @functools.cache
 def _numexpr_dtype(function: Any, *kinds: Any) -> DType:
-    """Asks pandas, with operands just long enough. A kind is the dtype of a Series as text, or the type of a number."""
+    """Probes pandas with operands long enough for numexpr. A kind is a Series' dtype string, or a number's type."""
 
     def long(dtype: str) -> Any:
         return pd.Series(np.broadcast_to(np.ones(1, dtype), expressions._MIN_ELEMENTS + 1), copy=False)
@@ -142,11 +137,11 @@ def _numexpr_dtype(function: Any, *kinds: Any) -> DType:
 
 
 def _cast(t: Trace, operand: Value, dtype: DType) -> Value:
-    return t.perform(_ASTYPE, operand, dtype, copy=False) if isinstance(operand, Array) else operand
+    return t.perform(ASTYPE, operand, dtype, copy=False) if isinstance(operand, Array) else operand
 
 
 def _astype(t: Trace, data: Array, /, dtype: Value) -> Value:
-    result = t.perform(_ASTYPE, data, dtype)
+    result = t.perform(ASTYPE, data, dtype)
     if data.dtype.kind != "f" or result.dtype.kind not in "iu":
         return result
     if result.dtype.kind == "u":
@@ -154,8 +149,8 @@ def _astype(t: Trace, data: Array, /, dtype: Value) -> Value:
     return t.perform(provided, t.perform(np.isfinite, data), result)
 
 
-def _held(t: Trace, data: Array, other: Value) -> Value:
-    """`other`, if putting it into the Series is sure to leave the dtype as it is."""
+def _lossless(t: Trace, data: Array, other: Value) -> Value:
+    """Returns `other` if storing it in the Series is sure to keep the dtype, and is a graph break otherwise."""
     if isinstance(other, Array):
         fits = other.dtype == data.dtype
     else:
@@ -175,9 +170,9 @@ def _is_exact(number: Any, dtype: DType) -> bool:
 
 
 def _where(keeps: bool, t: Trace, data: Array, /, cond: Value, other: Value = np.nan) -> Value:
-    if not _is_whole(cond) or cond.dtype.kind != "b":
+    if not isinstance(cond, Array) or cond.is_scalar or cond.dtype.kind != "b":
         raise GraphBreak("the condition is not an array of booleans")
-    other = _held(t, data, other)
+    other = _lossless(t, data, other)
     return t.perform(np.where, cond, *((data, other) if keeps else (other, data)))
 
 
@@ -200,7 +195,7 @@ def _clip(t: Trace, data: Array, /, lower: Value = None, upper: Value = None) ->
     if not t.guards.truth(t.guards.call(operator.le, bounds[0][1], bounds[-1][1])):
         raise GraphBreak("the bounds are out of order, or NaN")
     for beyond, at in bounds:
-        data = _where(False, t, data, t.perform(beyond, data, _held(t, data, at)), at)
+        data = _where(False, t, data, t.perform(beyond, data, _lossless(t, data, at)), at)
     return data
 
 
@@ -209,11 +204,11 @@ def _round(t: Trace, data: Array, /, decimals: Value = 0) -> Value:
 
 
 def _reduction(function: Any, t: Trace, data: Array, /, **options: Value) -> Value:
-    spread = {"ddof": 1} if function in (np.nanvar, np.nanstd) else {}
-    if data.dtype != FLOAT64 or options.keys() - spread.keys():
+    ddof = {"ddof": 1} if function in (np.nanvar, np.nanstd) else {}
+    if data.dtype != FLOAT64 or options.keys() - ddof.keys():
         raise GraphBreak(ONLY_PLAIN_REDUCTIONS)
-    result = t.perform(function, data, **spread | options)
-    return t.perform(provided, t.perform(np.isfinite, result), result)  # pandas has warnings of its own to give
+    result = t.perform(function, data, **ddof | options)
+    return t.perform(provided, t.perform(np.isfinite, result), result)  # pandas warns differently of non-finite results
 
 
 _RULES: dict[Any, Callable[..., Value]] = {

@@ -1,4 +1,4 @@
-"""What stands for another library's array during capture."""
+"""The base class of the symbolic values that represent other libraries' arrays during capture."""
 
 from __future__ import annotations
 
@@ -20,16 +20,19 @@ from fuser_magic.frontend.trace.values import Guarded, Method, Property, Value
 INDICES = frozenset({*INTEGERS, NoneType, EllipsisType})
 """The types in a basic index."""
 
+ASTYPE = Method(np.ndarray, "astype")
+REDUCTION_NAMES = "sum", "prod", "mean", "var", "std", "min", "max", "any", "all"
+
 
 class Wrapper(Foreign):
     """Performs NumPy's operations on the data of the library's object.
 
-    Making one never stops a region: an object that cannot be fused is refused only when it is operated on.
+    Wrapping an object never causes a graph break. One that cannot be fused is refused only when it is operated on.
     """
 
     kind: ClassVar[type]  # the library's class
     trace: Trace
-    is_lazy: ClassVar[bool] = False  # its library computes it later, and perhaps elsewhere
+    is_lazy: ClassVar[bool] = False  # true of Dask arrays, which are computed later and perhaps in another process
 
     def __init__(self, trace: Trace, host: Guarded | None = None) -> None:
         self.trace = trace
@@ -60,8 +63,8 @@ class Wrapper(Foreign):
             self.refuse(function)
 
     def ask(self, function: Any, /, *args: Value, of: Guarded | None = None, **kwargs: Value) -> Value:
-        """Has the plan apply to the real object a function that computes nothing, as picking a column does."""
-        check_is_settled(self.trace)
+        """Has the program call a function that computes nothing, such as selecting a column, on the real object."""
+        check_no_pending_stores(self.trace)
         picked = self.trace.guards.call(function, of or self.host, *args, **kwargs)
         self.trace.guards.labels[picked] = f"{self.label}.{function.name}" if isinstance(function, Property) else ""
         return self.trace.lift(picked)
@@ -71,17 +74,22 @@ def _is_method_of(kind: type, function: Any) -> bool:
     return class_attribute(kind, name_of(function)) is function
 
 
-def check_is_settled(t: Trace) -> None:
-    """The library is asked before the region's stores are made, and one of them may be to `attrs`."""
+def check_no_pending_stores(t: Trace) -> None:
+    """The library is called before the region's deferred stores happen, and one of them may change `attrs`."""
     if any(not place.is_variable for place in t.log.latest(Action.STORE)):
         raise ResumableBreak("the work before it changes an object, which may hold labels")
 
 
-def is_measure(function: Any) -> bool:
+def reductions_in(module: Any) -> set[Any]:
+    """The reduction functions of NumPy or Dask, with their variants that skip NaN."""
+    return {getattr(module, prefix + name, None) for prefix in ("", "nan") for name in REDUCTION_NAMES} - {None}
+
+
+def is_shape_query(function: Any) -> bool:
     return function is len or (isinstance(function, Property) and function.name in ("shape", "ndim", "size", "dtype"))
 
 
-def measured(t: Trace, function: Any, data: Any) -> Value:
+def shape_query(t: Trace, function: Any, data: Any) -> Value:
     """Extents are guarded, but are not compiled into kernels."""
     if function is len and not data.ndim:
         raise ExpectedError("it takes the length of an array with no axes")
