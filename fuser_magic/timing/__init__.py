@@ -1,1 +1,1 @@
-"""`--time`. `whole` reruns all the code on copies; `regions` and `overhead` give an estimate where it cannot."""
+"""`--time`. `whole` reruns all the code on copies; `regions` gives an estimate where that is not possible."""

@@ -15,7 +15,7 @@ _ALL_BUT = {
     "set_printoptions setbufsize seterr seterrcall show_config show_runtime",
     "numpy.fft": "",
     "numpy.linalg": "",
-    "numpy.lib.stride_tricks": "as_strided",  # it may reach memory that was not copied
+    "numpy.lib.stride_tricks": "as_strided",  # `as_strided` may reach memory that was not copied
     "numpy.polynomial": "set_default_printstyle",
     "scipy.constants": "",
     "scipy.fft": "register_backend set_global_backend",

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from fuser_magic.frontend.trace.devices import is_on_gpu, meta_of, on_host
 
-MOST_BYTES = 1 << 29  # of the user's data that is copied
+MOST_BYTES = 1 << 29  # the limit on copies of the user's data
 _CHUNK = 1 << 16
 
 
@@ -65,7 +65,7 @@ def _view_in(buffer: Any, model: Any, low: int) -> Any:
 
 
 def largest_difference(ours: Any, theirs: Any) -> float:
-    """Infinite if the shapes differ, or only one side has some infinity or NaN."""
+    """The largest absolute difference. It is infinite if the shapes differ, or only one side has an inf or NaN."""
     ours, theirs = np.asarray(on_host(ours)), np.asarray(on_host(theirs))
     if ours.shape != theirs.shape:
         return math.inf
@@ -75,6 +75,6 @@ def largest_difference(ours: Any, theirs: Any) -> float:
         for a, b in chunks:
             if (unequal := a != b).any():
                 unequal &= (a == a) | (b == b)
-                gaps = np.abs(np.subtract(a[unequal], b[unequal], dtype=wide))
-                largest = max(largest, float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0)))
+                differences = np.abs(np.subtract(a[unequal], b[unequal], dtype=wide))
+                largest = max(largest, float(np.nan_to_num(differences, nan=np.inf, posinf=np.inf).max(initial=0)))
     return largest

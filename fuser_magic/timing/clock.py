@@ -24,5 +24,5 @@ def _has_a_gpu(cupy: ModuleType) -> bool:
 
 
 def _is_in_use(cupy: ModuleType) -> bool:
-    """Libraries such as xarray import CuPy unasked, and waiting for an idle GPU would take memory on it."""
+    """Libraries such as xarray import CuPy themselves, and synchronising would create a context on an idle GPU."""
     return "fuser_magic.backends.cuda.executable" in sys.modules or bool(cupy.get_default_memory_pool().total_bytes())

@@ -137,5 +137,5 @@ def _is_generator(value: Any) -> bool:
 
 
 def is_among(kind: type, *kinds: type) -> bool:
-    """By identity, since `==` and hashing could run the code of a metaclass."""
+    """Compares by identity, since `==` and hashing could run the code of a metaclass."""
     return any(kind is each for each in kinds)

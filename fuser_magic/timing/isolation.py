@@ -1,4 +1,4 @@
-"""Keeps a rerun silent, and stops one that takes too long."""
+"""Keeps a rerun silent, and interrupts one that takes too long."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def time_limit(seconds: float) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
-        timer.join()  # an exception that is on its way arrives here at the latest
+        timer.join()  # a pending exception is raised here at the latest
 
 
 class _Muted:

@@ -1,4 +1,4 @@
-"""Times one region's kernels against NumPy doing the same operations. Both work on copies of what they write."""
+"""Times each region's kernels against NumPy doing the same operations, and meters fuser_magic's own overhead."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from time import perf_counter
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,19 +20,22 @@ from fuser_magic.frontend.tracer.tracer import Tracer
 from fuser_magic.jit.frame import Frame
 from fuser_magic.jit.inline_cache import CompiledRegion
 from fuser_magic.jit.recorder import Recorder
+from fuser_magic.program.kernels import Executable
 from fuser_magic.program.python import empty_on_gpu
-from fuser_magic.report.records import Timing
+from fuser_magic.report.records import RunTiming, Timing
 from fuser_magic.timing.arrays import MOST_BYTES, ArrayCopier, largest_difference, root_of, span_of
 from fuser_magic.timing.clock import now
 
 BUDGET = 3.0  # seconds for all the regions of a run
 _SAMPLING = 0.1  # of the budget, for repeating the first region; later ones get less
-_ENOUGH_RUNS, _MOST_RUNS = 4, 100  # the first is cold, and counts only if it is the only one
+_ENOUGH_RUNS, _MOST_RUNS = 4, 100  # the first run is cold, and counts only if it is the only one
 _LARGEST_TEMPORARY = 4 * MOST_BYTES
+# The frame's methods that instrumented code calls. None calls another or the user's code, so their times add up.
+_ENTRY_POINTS = "__init__", "as_written", "finished", "runs", "gives", "begin_loop", "has_iterations", "end_loop"
 
 
-def time_region(frame: Frame, timed: CompiledRegion) -> Timing:
-    """Call it just before a launch. It traces the region again, since that may have been made on other arrays."""
+def _time_region(frame: Frame, timed: CompiledRegion) -> Timing:
+    """Traces the region again just before its launch, since it may have been compiled for other arrays."""
     recorder, started, timing, outputs = frame.session.recorder, now(), None, None
     assert recorder.timing
     deadline = started + BUDGET - recorder.timing.replay_seconds
@@ -39,10 +43,8 @@ def time_region(frame: Frame, timed: CompiledRegion) -> Timing:
         if started < deadline:
             tried = copy.deepcopy(frame.caches[timed.start].tried) if frame.is_repeated else {}
             region, outputs = Tracer(frame, timed.start, tried).region()
-            if outputs and (region.ending, len(region.program.body)) == (
-                timed.region.ending,
-                len(timed.region.program.body),
-            ):
+            is_as_long = len(region.program.body) == len(timed.region.program.body)
+            if outputs and is_as_long and region.ending == timed.region.ending:
                 with np.errstate(all="ignore"):
                     timing = _measure(timed, region, outputs, recorder, deadline)
     except (ArithmeticError, LookupError, MemoryError, ValueError):
@@ -60,13 +62,11 @@ def time_region(frame: Frame, timed: CompiledRegion) -> Timing:
 def _measure(
     timed: CompiledRegion, region: Region, outputs: Outputs, recorder: Recorder, deadline: float
 ) -> Timing | None:
-    """None where not even one of NumPy's operations could be timed."""
+    """Both sides work on copies of what they write. Returns None if no NumPy operation could be timed."""
     assert timed.compiled
     executable, performed, sample = timed.compiled.executable, outputs.t.performed, outputs.guards.sample
-    counters, written = (
-        executable.new_counters(),
-        [sample(write.target.memory.host) for write in outputs.t.accesses.writes],
-    )
+    counters = executable.new_counters()
+    written = [sample(write.target.memory.host) for write in outputs.t.accesses.writes]
     scalars = tuple(
         sample(value)
         for (value, _), node in outputs.t.scalars.nodes.items()
@@ -124,7 +124,7 @@ def _bytes_touched(operation: Performed) -> int:
 
 
 class _Replay:
-    """The region's operations on real arrays. Each value is let go at its last use, as a temporary would be."""
+    """The region's operations on real arrays. Each value is freed at its last use, as a temporary would be."""
 
     def __init__(self, outputs: Outputs, protected: Callable[[Any, ArrayCopier], Any]) -> None:
         self._performed, self._results = outputs.t.performed, set(outputs.results)
@@ -174,3 +174,46 @@ class _Replay:
         if isinstance(value, Array) and value not in self._values:
             return value.derive(self._of(value.parent)) if value.derive else self._roots[value.memory]  # type: ignore[index]
         return self._values[value] if isinstance(value, Symbolic | Guarded) else value
+
+
+class TimedFrame(Frame):
+    """The frame of a timed run. It times each region at its first launch."""
+
+    def counters_for(self, executable: Executable) -> Any:
+        if self._running not in (timings := self.session.recorder.timings):
+            timings[self._running] = _time_region(self, self._running)
+        return super().counters_for(executable)
+
+
+def _metered(method: Callable[..., Any], unseen: float, added: float) -> Callable[..., Any]:
+    def measured(frame: Any, *args: Any) -> Any:
+        started = perf_counter()
+        result = method(frame, *args)
+        timing = frame.session.recorder.timing
+        timing.own_seconds += perf_counter() - started + unseen
+        timing.added_seconds += added
+        return result
+
+    return measured
+
+
+def _cost_of_metering() -> tuple[float, float]:
+    """For one call: the seconds that fall outside the two readings of the clock, and those that metering adds."""
+
+    def bare(frame: Any, index: int) -> None:
+        pass
+
+    def seconds(method: Callable[..., Any], calls: int = 200) -> tuple[float, float]:
+        frame = SimpleNamespace(session=SimpleNamespace(recorder=SimpleNamespace(timing=RunTiming())))
+        started = perf_counter()
+        for index in range(calls):
+            method(frame, index)
+        return (perf_counter() - started) / calls, frame.session.recorder.timing.own_seconds / calls
+
+    (whole, seen), (plain, _) = (min(seconds(each) for _ in range(5)) for each in (_metered(bare, 0.0, 0.0), bare))
+    return whole - seen, whole - plain
+
+
+_COSTS = _cost_of_metering()
+for _name in _ENTRY_POINTS:
+    setattr(TimedFrame, _name, _metered(getattr(Frame, _name), *_COSTS))

@@ -48,8 +48,10 @@ def checksums(results: Results) -> dict[Path, int]:
 
 
 def difference_between(ours: Results, theirs: Results, earlier: Mapping[Path, int]) -> float | None:
-    """`earlier` has the checksums of another run like ours. Fused runs are repeatable, so what differs between the two
-    comes from the clock or an unseeded generator. Such a number is left out, and such an array gives None.
+    """The largest difference between two runs. `earlier` has the checksums of another fused run.
+
+    Fused runs are deterministic, so a result that differs between two of them comes from the clock or an unseeded
+    generator. Such a number is left out, and such an array makes the answer None.
     """
     steady = {path for path, checksum in checksums(ours).items() if earlier.get(path) == checksum}
     if any(array.ndim for path, array in ours.items() if path not in steady):

@@ -1,6 +1,6 @@
-"""A private copy of all that some code can reach, in which it can be run again with no effect outside.
+"""A private copy of everything that some code can reach, in which the code can run again with no outside effect.
 
-The argument is one of capabilities. The copy holds only data, copies of the user's functions and classes, and library
+Isolation is capability-based. The copy holds only data, copies of the user's functions and classes, and library
 objects from the allow-list; its modules and builtins hold nothing else; and no code in it names an attribute that
 leads out. Making it runs none of the user's code.
 """
@@ -13,12 +13,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Collection, Mapping
-from types import (
-    CellType,
-    CodeType,
-    FunctionType,
-    ModuleType,
-)
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -29,7 +24,7 @@ from fuser_magic.timing.arrays import ArrayCopier
 from fuser_magic.timing.copies import DataCopier, NotRepeatable, is_among, is_plain_class
 
 _ATTRIBUTE_ACCESS = "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM"
-_CALLED_UNASKED = "__del__", "__hash__", "__init_subclass__"  # Python would call these while copying or collecting
+_IMPLICITLY_CALLED = "__del__", "__hash__", "__init_subclass__"  # Python would call these while copying or collecting
 _METADATA = "__annotations__", "__dataclass_fields__", "__dataclass_params__"
 _DATACLASS_METHODS = "__repr__", "__replace__"
 
@@ -44,7 +39,7 @@ class Sandbox(DataCopier):
         self._contents: list[tuple[dict[str, Any], dict[str, Any]]] = []  # each dictionary, and what it starts with
         self._slots: list[tuple[Any, str, Any]] = []  # each attribute of a kept object, and what it starts as
         self._modules: dict[str, tuple[ModuleType, dict[str, Any]]] = {}
-        self._attributes: set[str] = set()  # that the code names
+        self._attributes: set[str] = set()  # every attribute name in the code
         self._builtins = {name: value for name, value in vars(builtins).items() if id(value) in self._kept}
         self._builtins["__import__"] = functools.partial(_import, self._modules)
 
@@ -87,7 +82,7 @@ class Sandbox(DataCopier):
         return read, stored
 
     def seal(self) -> None:
-        """Gives each module the members that the code names, and lets go of the originals."""
+        """Gives each module the members that the code names, and releases the originals."""
         done: set[tuple[str, str]] = set()
         while pending := {(module, name) for module in self._modules for name in self._attributes} - done:
             done |= pending
@@ -187,7 +182,7 @@ class Sandbox(DataCopier):
         shared = (*_METADATA, *_DATACLASS_METHODS) if "__dataclass_fields__" in members else _METADATA
         methods = [member for name, member in members.items() if type(member) is FunctionType and name not in shared]
         is_own = is_plain_class(kind) and all(is_users(method.__code__) for method in methods)
-        if not is_own or any(members.get(name) is not None for name in _CALLED_UNASKED):
+        if not is_own or any(members.get(name) is not None for name in _IMPLICITLY_CALLED):
             raise NotRepeatable(f"it uses the class `{kind.__name__}`")
         bases = self.copy(kind.__bases__)
         if id(kind) in self._copies:  # a method of a base refers to it

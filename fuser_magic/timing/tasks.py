@@ -22,21 +22,21 @@ BUDGET = 1.0  # seconds
 _RUNS = 3
 
 LOGS: weakref.WeakSet[TaskLog] = weakref.WeakSet()
-"""Those that are recording. The references are weak, so that the log of a run that raises ends with it."""
+"""The logs that are recording. The references are weak, so that the log of a run that raises ends with it."""
 
 
 @dataclass
-class _Kind:
+class _TaskKind:
     fused: BlockFunction
     plain: BlockFunction
-    operands: Sequence[Any]  # of the first task
-    threads: list[int] = field(default_factory=list)  # that ran each task
-    slowest: float = 0.0  # the task that compiled the kernel
+    operands: Sequence[Any]  # the first task's
+    threads: list[int] = field(default_factory=list)  # the thread that ran each task
+    slowest: float = 0.0  # seconds; the slowest task is the one that compiled the kernel
 
 
 class TaskLog:
     def __init__(self) -> None:
-        self.kinds: dict[Hashable, _Kind] = {}
+        self.kinds: dict[Hashable, _TaskKind] = {}
         LOGS.add(self)
 
     def finish(self) -> list[Tasks]:
@@ -51,7 +51,7 @@ def logged(key: Hashable, fused: BlockFunction, plain: BlockFunction, operands: 
     """Runs one fused task, and notes it in each log."""
     seconds, result = _timed(fused, operands)
     for log in list(LOGS):
-        kind = log.kinds.setdefault(key, _Kind(fused, plain, operands))
+        kind = log.kinds.setdefault(key, _TaskKind(fused, plain, operands))
         kind.threads.append(threading.get_ident())
         kind.slowest = max(kind.slowest, seconds)
     return result
@@ -63,7 +63,7 @@ def _timed(function: BlockFunction, operands: Sequence[Any]) -> tuple[float, Any
     return now() - started, result
 
 
-def _measured(kind: _Kind, deadline: float) -> Tasks:
+def _measured(kind: _TaskKind, deadline: float) -> Tasks:
     fused, baseline = list[float](), list[float]()
     while not fused or (len(fused) < _RUNS and now() < deadline):
         (ours_took, ours), (theirs_took, theirs) = _timed(kind.fused, kind.operands), _timed(kind.plain, kind.operands)

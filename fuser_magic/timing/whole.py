@@ -32,8 +32,8 @@ from fuser_magic.report.records import RunTiming
 from fuser_magic.timing.arrays import MOST_BYTES
 from fuser_magic.timing.clock import now
 from fuser_magic.timing.copies import NotRepeatable
-from fuser_magic.timing.frame import TimedFrame as TimedFrame
 from fuser_magic.timing.isolation import OverBudget, silence, time_limit
+from fuser_magic.timing.regions import TimedFrame as TimedFrame
 from fuser_magic.timing.results import checksums, difference_between, results_in
 from fuser_magic.timing.sandbox import Sandbox
 from fuser_magic.timing.tasks import TaskLog
@@ -50,11 +50,11 @@ class _Reruns:
     arguments: Any  # each run gets a fresh copy
     plain: Callable[[Any], Any]
     fused: Callable[[Any, Session], Any]
-    schedule: Any = None  # the copy of the user's
+    schedule: Any = None  # a copy of the user's schedule
 
 
 class Snapshot(NamedTuple):
-    reruns: _Reruns | str  # or why there can be none
+    reruns: _Reruns | str  # a string is the reason why the code cannot be run again
     tasks: TaskLog
 
 
@@ -80,7 +80,7 @@ def before_cell(
 
 
 def before_call(options: Options, code: CodeType, variables: FunctionType) -> Snapshot:
-    """`code` is the function's own, and `variables` a closure over those of a call that has just begun."""
+    """`code` is the original function's code, and `variables` is a closure over the variables of the new call."""
     cells = dict(zip(variables.__code__.co_freevars, variables.__closure__ or ()))
     function = FunctionType(code, variables.__globals__, closure=tuple(cells[name] for name in code.co_freevars))
 
@@ -139,7 +139,7 @@ def _prepared(prepare: Callable[[Sandbox], _Reruns], options: Options) -> _Rerun
 
 
 def after(recorder: Recorder, snapshot: Snapshot) -> None:
-    """Call it as soon as the real run has ended without an error. It fills in `recorder.timing`."""
+    """Fills in `recorder.timing`. It must be called as soon as the real run has ended without an error."""
     timing, last = recorder.timing, Recorder.last
     assert timing
     ended = perf_counter()
@@ -179,7 +179,7 @@ def _rerun(recorder: Recorder, reruns: _Reruns, timing: RunTiming) -> None:
         return reruns.fused(arguments, warm)
 
     def first_plain(limit: float) -> Any:
-        """Only an estimate says how long it will take, so it has a limit."""
+        """The first plain run has a time limit, since its duration is only estimated so far."""
         try:
             return timed(reruns.plain, timing.baseline, limit)
         except OverBudget:
