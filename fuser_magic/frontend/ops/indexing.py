@@ -9,14 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuser_magic.frontend.ops.creation import grid
-from fuser_magic.frontend.ops.operands import (
-    as_axis,
-    assign,
-    common_dtype,
-    common_shape,
-    converted,
-    positions_along,
-)
+from fuser_magic.frontend.ops.operands import as_axis, assign, common_dtype, common_shape, converted, positions_along
 from fuser_magic.frontend.ops.ufuncs import mask_given
 from fuser_magic.frontend.trace.breaks import GraphBreak, ScalarBreak
 from fuser_magic.frontend.trace.classes import INTEGERS
@@ -33,7 +26,7 @@ FAMILY = "Indexing"
 _WHOLE = slice(None)
 
 
-def _is_integer(value: Value) -> bool:
+def _is_index(value: Value) -> bool:
     return kind_of(value) in INTEGERS
 
 
@@ -41,16 +34,16 @@ def _key_parts(t: Trace, key: Value) -> list[Value]:
     """One index per axis. A list becomes an array; anything but an array or a basic index is a graph break."""
     parts = key if isinstance(key, tuple) else [key]
     parts = [t.array(part) if isinstance(part, list | tuple) else part for part in parts]
-    parts = [t.guards.known(part) if isinstance(part, Guarded) and not _is_integer(part) else part for part in parts]
+    parts = [t.guards.known(part) if isinstance(part, Guarded) and not _is_index(part) else part for part in parts]
     for part in parts:
         basics = [] if isinstance(part, Array) else leaves(part)
-        if not all(_is_integer(leaf) or kind_of(leaf) in (types.NoneType, types.EllipsisType) for leaf in basics):
+        if not all(_is_index(leaf) or kind_of(leaf) in (types.NoneType, types.EllipsisType) for leaf in basics):
             raise GraphBreak("an index is not an integer, a slice or an array, or is computed from an array")
     return parts
 
 
 def _is_element(a: Array, key: list[Value]) -> bool:
-    return len(key) == a.ndim and all(_is_integer(part) for part in key)
+    return len(key) == a.ndim and all(_is_index(part) for part in key)
 
 
 def _is_in_memory(a: Array) -> bool:
@@ -125,8 +118,8 @@ def _advanced_key(t: Trace, a: Array, key: list[Value]) -> _AdvancedKey:
     axes: list[int] = []  # the axes of the view that the arrays index
     starts: dict[int, int] = {}  # for each array or integer in the key, the view's axes before it
     for place, part in enumerate(key):
-        before = sum(not _is_integer(earlier) for earlier in basic)
-        if isinstance(part, Array) or _is_integer(part):
+        before = sum(not _is_index(earlier) for earlier in basic)
+        if isinstance(part, Array) or _is_index(part):
             starts[place] = before
         if isinstance(part, Array):
             axes += range(before, before + width(part))
@@ -173,8 +166,9 @@ def _gathered(t: Trace, table: Array, arrays: list[Array]) -> Parts:
 
 @operation(FAMILY, np.take, "take")
 def take(t: Trace, a: Array, indices: Array, axis: int | None = None) -> Array:
-    table = t.apply(np.ravel, a) if axis is None else t.apply(np.moveaxis, a, as_axis(axis, a.ndim), 0)
-    found, along = t.new(_gathered(t, table, [indices])), 0 if axis is None else as_axis(axis, a.ndim)
+    along = 0 if axis is None else as_axis(axis, a.ndim)
+    table = t.apply(np.ravel, a) if axis is None else t.apply(np.moveaxis, a, along, 0)
+    found = t.new(_gathered(t, table, [indices]))
     if along and indices.ndim:
         found = t.apply(np.moveaxis, found, range(indices.ndim), range(along, along + indices.ndim))
     return t.new(found.parts, scalar=True)

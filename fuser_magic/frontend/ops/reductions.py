@@ -152,8 +152,8 @@ def _result_dtype(function: Any, over: Reduction, dtype: Any) -> DType:
         return as_dtype(function(np.ones(2, over.array.dtype), dtype=dtype).dtype)
 
 
-def _floating(function: Any, over: Reduction, dtype: Any) -> DType:
-    if (result := _result_dtype(function, over, dtype)).kind not in "fc":
+def _mean_dtype(over: Reduction, dtype: Any) -> DType:
+    if (result := _result_dtype(np.mean, over, dtype)).kind not in "fc":
         raise GraphBreak("it averages in an integer dtype")
     return result
 
@@ -183,7 +183,7 @@ def _logical(op: str, t: Trace, a: Value, axis: Any = None, *, keepdims: bool = 
 
 def _mean(skip_nan: bool, t: Trace, a: Value, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
     over = _reduction(t, a, axis, keepdims).skipping_nan(skip_nan)
-    result = _floating(np.mean, over, dtype)
+    result = _mean_dtype(over, dtype)
     wide = FLOAT32 if result == FLOAT16 and dtype is None and not skip_nan else result
     return over.result(over.average(wide).astype(result, copy=False))
 
@@ -200,7 +200,7 @@ def _variance(
     keepdims: bool = False,
 ) -> Value:
     over = _reduction(t, a, axis, keepdims).skipping_nan(skip_nan)
-    of_mean = _floating(np.mean, over, dtype)
+    of_mean = _mean_dtype(over, dtype)
     if type(ddof) not in (int, float) or (dtype is not None and of_mean.kind == "c"):
         raise GraphBreak("`ddof` is not a plain number, or `dtype` is complex")
     mean, values = over.average(of_mean), over.array

@@ -76,7 +76,8 @@ def quotient(fused: bool, warns_of_nan: bool, b: GraphBuilder, z: Parts, w: Part
     divisor = b.apply("where", is_zero, 0, _multiply_add(b, fused, small, ratio, large))
     # Multiplying by 1 / 0 gives the values of a division by zero. It must warn only of a finite, nonzero part of `z`,
     # and without one the divisor's reciprocal is infinity over zero, which is silent.
-    has_pole = b.apply("bitwise_or", *(_is_finite_and_nonzero(b, part) for part in z))
+    poles = (b.apply("bitwise_and", b.apply("isfinite", part), b.apply("not_equal", part, 0)) for part in z)
+    has_pole = b.apply("bitwise_or", *poles)
     is_silent = b.apply("bitwise_and", is_zero, b.apply("invert", has_pole))
     scale = b.apply("divide", b.apply("where", is_silent, np.inf, b.constant(1, ratio.dtype)), divisor)
 
@@ -87,10 +88,6 @@ def quotient(fused: bool, warns_of_nan: bool, b: GraphBuilder, z: Parts, w: Part
     minus_first, minus_second = b.apply("negative", first), b.apply("negative", second)
     terms = b.apply("where", real_is_larger, minus_first, first), b.apply("where", real_is_larger, second, minus_second)
     return scaled(second, first, z[0]), scaled(*terms, z[1])
-
-
-def _is_finite_and_nonzero(b: GraphBuilder, x: Node) -> Node:
-    return b.apply("bitwise_and", b.apply("isfinite", x), b.apply("not_equal", x, 0))
 
 
 def reciprocal(fused: bool, warns_of_nan: bool, b: GraphBuilder, z: Parts, *exponent: Parts) -> Parts:
