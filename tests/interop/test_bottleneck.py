@@ -43,7 +43,7 @@ def test_numbagg_accumulates_float32_in_float64(notebook):
     check(notebook, SETUP + "r *= 3e38", "y = r.mean('y'); z = r.std('y')", exact=False, kernels=3)
 
 
-def test_a_warm_plan_follows_the_option():
+def test_a_compiled_region_follows_the_option():
     def centred(a):
         return a - a.mean()
 

@@ -68,7 +68,7 @@ def test_maps_of_one_file_share_memory(notebook, tmp_path, cell, view):
         maps = (f"{view}(np.load({str(tmp_path / name)!r}, {mode!r}))" for name, mode in zip(files, ("r+", "r", "r+")))
         return f"{saving}m, r, w = {', '.join(maps)}\n"
 
-    for files in ["a.npy", "b.npy", "c.npy"], ["a.npy"] * 3:  # the second meets the plan of the first
+    for files in ["a.npy", "b.npy", "c.npy"], ["a.npy"] * 3:  # the second reuses the compiled region of the first
         copies = "; m, r, w = map(np.array, (m, r, w))"  # the next setup writes the files again
         assert check(notebook, setup(files), cell + copies, reason="")["kernels"]
 

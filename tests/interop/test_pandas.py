@@ -22,7 +22,7 @@ df.loc[[0, 9], "a"] = np.nan
 df.loc[[3, 12], "b"] = 0.0
 s = pd.Series(rng.normal(size=n), index=df.index, name="s")
 s.attrs["unit"] = "m"
-twin = pd.Series(rng.normal(size=n), index=pd.Index(np.arange(n) * 3, name="other"), name="s")
+peer = pd.Series(rng.normal(size=n), index=pd.Index(np.arange(n) * 3, name="other"), name="s")
 x, k, half = rng.normal(size=n), 3, np.float64(0.5)
 """
 
@@ -39,7 +39,7 @@ def without_bottleneck():
     [
         "y = df['a'] * df.b + 2 * s - df.a / df.b",
         "df['y'] = df['a'] * df.b + 1",
-        "y = s * twin + 1; z = twin * s; w = -s; v = abs(s) + s",
+        "y = s * peer + 1; z = peer * s; w = -s; v = abs(s) + s",
         "y = x * s + k; z = s - x; w = half * df.f + half",
         "y = df.i / df.i + df.i // df.j + df.i % 3 + df.a // df.b + df.i ** 2",
         "y = ((df.a > 0) & df.m | ~(df.f <= 0.1)) ^ (df.i == k); z = df.m * s; w = -df.m",
@@ -134,7 +134,7 @@ def test_a_result_is_copied_on_write_apart_from_its_operands(notebook):
     check(notebook, SETUP, "y = s * 1; df['y'] = y; y.iloc[0] = 5; y.attrs['unit'] = 'km'", reason="")
 
 
-def test_a_warm_plan_follows_the_labels_of_each_call():
+def test_a_compiled_region_follows_the_labels_of_each_call():
     def formula(a, b):
         return a * b + 1
 
@@ -145,7 +145,7 @@ def test_a_warm_plan_follows_the_labels_of_each_call():
         assert fuses != bool(fuser_magic.last_report().to_dict()["unfused"])
 
 
-def test_no_plan_keeps_the_data_or_the_index_alive():
+def test_no_compiled_region_keeps_the_data_or_the_index_alive():
     fused = fuser_magic.fuse(lambda a: a * 2 + 1, force=True)
     series = pd.Series(values := np.arange(9.0), pd.Index(np.arange(9) * 2), copy=False)
     fused(series)

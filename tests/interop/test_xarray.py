@@ -110,7 +110,7 @@ def test_data_in_a_file_is_loaded_by_xarray(notebook, tmp_path):
     assert check(notebook, setup, "y = v * 2 + v / 3", reason="yet to load")["kernels"]
 
 
-def test_a_warm_plan_follows_the_labels_and_options_of_each_call():
+def test_a_compiled_region_follows_the_labels_and_options_of_each_call():
     def formula(a, b):
         return a * b + 1
 

@@ -7,7 +7,7 @@ The statements see these names. Each gets an `o` and an `o2` of its own to write
     c          4 by 5 by 19          sq   9 by 9
     v, u       35 long and 6 long    p, q 35 by 3, and 35 by 3 by 3
     s, k       an array with no axes, and a NumPy scalar
-    e          6 by 0                gappy  `a` with some NaN
+    e          6 by 0                nans `a` with some NaN
     m, none    6 by 35 masks: about half true, and all false
     rows, cols masks for one axis
     i, j       35 indices, below 6 and below 35, some of them negative
@@ -36,7 +36,7 @@ _FOR_NUMPYS_SCALAR_LOOP = "differently for a reversed array", "differently for a
 _files = itertools.count()
 
 
-def _gapped(array):
+def _strided(array):
     whole = np.zeros([2 * extent + 1 for extent in array.shape], array.dtype)
     view = whole[(slice(1, None, 2),) * array.ndim]
     view[...] = array
@@ -47,8 +47,8 @@ LAYOUTS = {
     "C": np.ascontiguousarray,
     "F": np.asfortranarray,
     "reversed": lambda array: np.flip(np.flip(array).copy()),
-    "gapped": _gapped,
-    "permuted": lambda array: np.moveaxis(_gapped(np.moveaxis(array, 0, -1)), -1, 0),
+    "strided": _strided,
+    "permuted": lambda array: np.moveaxis(_strided(np.moveaxis(array, 0, -1)), -1, 0),
 }
 
 
@@ -88,14 +88,14 @@ def operands(dtype, layout, seed=0):
 
     pairs = rng.permutation(np.array(list(itertools.product(special_values(dtype), repeat=2))))
     names = {name: arrange(np.resize(values, (6, 35))) for name, values in zip("xy", pairs.T)}
-    names |= {name: small(6, 35) for name in ("a", "b", "o", "o2", "gappy")}
+    names |= {name: small(6, 35) for name in ("a", "b", "o", "o2", "nans")}
     names |= {"c": small(4, 5, 19), "v": small(35), "u": small(6), "p": small(35, 3), "q": small(35, 3, 3)}
     names |= {"sq": small(9, 9), "s": np.array(3).astype(dtype), "k": dtype.type(2), "e": np.zeros((6, 0), dtype)}
     names |= {"m": arrange(rng.random((6, 35)) < 0.5), "none": arrange(np.zeros((6, 35), bool))}
     names |= {"rows": np.arange(6) % 3 > 0, "cols": rng.random(35) < 0.5, "n": 3, "h": 1.75, "t": True}
     names |= {"i": rng.integers(-6, 6, 35), "j": rng.integers(-35, 35, 35), "rng": rng}
     if dtype.kind in "fc":
-        names["gappy"][1::2, ::3] = np.nan
+        names["nans"][1::2, ::3] = np.nan
     return names
 
 

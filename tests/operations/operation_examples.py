@@ -174,14 +174,14 @@ EXAMPLES = {
     + _examples("a.var(0, ddof=6)  np.linalg.norm(a, 1)  np.linalg.norm(v, 3)  np.linalg.norm(v, 'fro')", "", "sum"),
     "extremes": _reducing("min amin .min max amax .max", REAL, "but for zeros", "x")
     + _reducing("ptp", "iuef", "but for zeros")
-    + _reducing("argmin .argmin argmax .argmax", REAL, "exact", "gappy")
+    + _reducing("argmin .argmin argmax .argmax", REAL, "exact", "nans")
     + _reducing("any .any all .all count_nonzero", ALL, "exact", "x")
     + _examples("np.maximum.reduce(c, 1)  np.logical_or.reduce(c)  c.argmax(1)  c.argmin(keepdims=True)", REAL, "sum")
     + _examples("c.argmax((0, 1))  np.subtract.reduce(a)  a.max(initial=1)", "", "but for zeros"),
-    "skipping NaN": _reducing("nansum nanmean nanvar nanstd", WIDE, "sum", "gappy")
-    + _reducing("nanmin nanmax", REAL, "but for zeros", "gappy")
-    + _examples("np.nanprod(gappy, 0)  np.nanvar(gappy, 0, ddof=1)", "biuf", "sum"),
-    "nothing but NaN": _examples("np.nanmax(gappy[1::2], 0)  np.nanmean(gappy[1::2], 0)", "", "sum"),
+    "skipping NaN": _reducing("nansum nanmean nanvar nanstd", WIDE, "sum", "nans")
+    + _reducing("nanmin nanmax", REAL, "but for zeros", "nans")
+    + _examples("np.nanprod(nans, 0)  np.nanvar(nans, 0, ddof=1)", "biuf", "sum"),
+    "nothing but NaN": _examples("np.nanmax(nans[1::2], 0)  np.nanmean(nans[1::2], 0)", "", "sum"),
     "masks": _examples(
         """o[m] = 1  o[m] = x[m]  o[none] = k  o[rows] = v  o[:, cols] = 1  o[rows, 2] = 0  o[rows, 1:] = a[rows, :-1]
         o[..., cols] = s  w = x.copy(); w[m] = y[m]; w  o[m] = np.where(x[m] == 1, y[m], a[m])  o[m] = x[m].copy()
@@ -201,13 +201,13 @@ EXAMPLES = {
         "sum",
     ),
     "empty selections": _examples("a[none].mean()  a[none].max()  a[none].var()", "", "sum"),
-    "lookups": _examples(
+    "gathers": _examples(
         """v[j]  x[i]  x[:, j]  x[i, j]  x[i[:, None], j]  x[i, 2]  x[2, j]  x[..., j]  (a * b)[i]  x[[0, 2]]
         c[[0, 1], :, [2, 3]]  c[1, :, [2, 3]]  c[:, [1, 2], [3, 4]]  c[:, [1, 2]]  c[[3, 0]]  c[None, ..., [1], None]
         c[:, 1, [2, 3]]  x[i.astype("i1"), ::2]  np.take(x, j)  x.take(j, 1)  c.take([[0, 1]], 1)  x.take(n, 0)
         np.take_along_axis(x, i[None], 0)  v[np.argmax(j)]"""
     ),
-    "lookups that fail": _examples(
+    "gathers that fail": _examples(
         "v[j + 35]  x[j]  x[j][:1]  v[a]  x[i, j[:3]]  x[i, j, i]  x[..., ..., i]  v.take(m)  v[j.astype('u8') % 9]", ""
     )
     + _examples("o[i] = 1  o[i, j] += v  x[np.argmax(i) % 2]  (a + 1)[9]  a[1.5]  a[::0]  v[i[0]]", ""),
@@ -239,7 +239,7 @@ EXAMPLES = {
         a * (np.shape(v)[0] + np.ndim(a) + np.size(u))  a * isinstance(a + 1, np.ndarray)  a[slice(1, n)] * 2
         [f * g for f, g in zip(tuple(a), list(b))]  [row * z for z, row in enumerate(a, 1)]"""
     ),
-    "joins": _examples(
+    "concatenations": _examples(
         """np.concatenate([x, y])  np.concatenate((c, c), 1)  np.concatenate([a, v], None)  np.concatenate(c)
         np.concatenate([a, m], -1)  np.stack([c, c], 2)  np.stack([x, y])  np.vstack([x, v])  np.hstack([x, y])
         np.hstack([v, 1.0, u])  np.dstack([x, y])  np.column_stack([v, p])  np.array([x, y])

@@ -121,7 +121,7 @@ def test_calls_that_may_reach_numpys_scalar_loop_keep_their_bits(statements, dty
     check_bits(statements, dtype)
 
 
-def test_a_warm_plan_notices_operands_that_interleave():
+def test_a_compiled_region_notices_operands_that_interleave():
     plain, fused = compiled("z *= w; z", "zw")
     for other in (operands(np.complex128)["w"], None):
         first, second = operands(np.complex128)["z"], operands(np.complex128)["z"]

@@ -39,7 +39,7 @@ def test_their_valid_neighbours_still_fuse():
     check([Example(statement) for statement in statements], np.dtype("f8"), "C")
 
 
-def test_a_warm_plan_checks_the_integer_again():
+def test_a_compiled_region_checks_the_integer_again():
     fused = fuse(force=True)(function_of("def run(x, n):\n    return np.logical_or(x, n)\n"))
     fused(np.zeros(5), 1)
     assert not last_report().to_dict()["unfused"]

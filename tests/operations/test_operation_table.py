@@ -18,11 +18,11 @@ BATCH = 12
 
 
 def sampled(name, dtypes):
-    """Pairs of a dtype and a layout. The layouts take turns."""
+    """Pairs of a dtype and a layout. The layouts are used in rotation."""
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     layouts = rng.permutation(list(LAYOUTS))
     order = rng.permutation(len(dtypes))[: None if EVERYTHING else 1]
-    return [(dtypes[index], str(layouts[turn % len(layouts)])) for turn, index in enumerate(order)]
+    return [(dtypes[index], str(layouts[place % len(layouts)])) for place, index in enumerate(order)]
 
 
 def ufunc_cases():
@@ -74,5 +74,5 @@ def test_every_entry_has_an_example_that_fuses():
     for ufunc in ELEMENTWISE:
         examples += ufunc_examples(ufunc, np.dtype("f8" if "d" in "".join(ufunc.types) else "i8"))
     shown = {spelling for example in examples if example.fuses_for for spelling in spellings_in(example.statement)}
-    public = (key for key in TABLE if ".adapters." not in getattr(key, "__module__", ""))  # each adds steps of its own
+    public = (key for key in TABLE if ".interop." not in TABLE[key].rule.__module__)  # tests/interop covers the rest
     assert [name_of(key) for key in public if key not in shown] == []

@@ -49,7 +49,7 @@ def test_several_draws_keep_their_order(with_half):
     assert len(compare(several, generator(2, with_half), -0.3)["kernels"]) == 1
 
 
-def test_a_plan_follows_the_generator_from_turn_to_turn():
+def test_a_compiled_region_follows_the_generator_across_iterations():
     def walk(rng, x):
         for _ in range(40):
             x += rng.random(x.shape, np.float32)
