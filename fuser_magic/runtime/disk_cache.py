@@ -96,7 +96,7 @@ def _checksum(path: Path, code: bytes) -> bytes:
 def _compiler_digest() -> bytes:
     """Of the package's version and of the source that turns loop IR into code, which an editable install may change."""
     package = Path(__file__).parent.parent
-    paths = [path for part in ("cpu", "cuda", "loops") for path in (package / part).rglob("*.py")]
+    paths = [path for part in ("backends", "loops") for path in (package / part).rglob("*.py")]
     digest = hashlib.sha256()
     for path in (package / "__init__.py", package / "symbolic.py", *sorted(paths)):
         digest.update(path.read_bytes())

@@ -1,5 +1,6 @@
 import gc
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from fuser_magic.backends.cpu.codegen import generate
 from fuser_magic.errors import ScheduleError
 from fuser_magic.graph.nodes import Origin
 from fuser_magic.program.kernels import KernelOptions, Placement, executable_for
-from fuser_magic.runtime import kernel_cache
+from fuser_magic.runtime import disk_cache, kernel_cache
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 X = np.linspace(1, 2, 1001)
@@ -105,6 +106,14 @@ def test_nothing_is_contracted_unless_fast_math_allows_it():
     exact.run(), fast.run()
     np.testing.assert_array_equal(exact.results[0], X * X + 1 / 3)
     np.testing.assert_allclose(fast.results[0], X * X + 1 / 3, rtol=1e-15)
+
+
+@pytest.mark.parametrize("module", ["backends/cpu/codegen.py", "backends/cuda/codegen.py", "loops/ir.py"])
+def test_editing_a_code_generator_invalidates_the_disk_cache(module, monkeypatch):
+    digest, read = disk_cache._compiler_digest.__wrapped__, Path.read_bytes
+    before = digest()
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"# edited" * path.match(module))
+    assert digest() != before
 
 
 def test_an_alarm_compiles_the_diagnosis_once():
