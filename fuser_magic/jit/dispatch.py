@@ -66,7 +66,7 @@ class Dispatcher:
             try:
                 region = cache.trace(self, self.source, self.is_repeated, session.options.dry_run)
             except Exception as error:
-                reason = session.excuse(error)
+                reason = session.handle_error(error)
             else:
                 session.recorder.capture_seconds += time.perf_counter() - started
                 if self.run(region):

@@ -60,7 +60,7 @@ class Observer:
         try:
             self._step, self._suspect = index, suspect(step, operands, is_foreign=bool(entered))
         except Exception as error:  # the report's bookkeeping must never fail the user's code
-            self._session.excuse(error)
+            self._session.handle_error(error)
         if self._suspect and self._suspect.is_certain and self._session.options.strict and not self._expects_error:
             self._note(self._suspect, 0.0)
         self._started = perf_counter()

@@ -54,12 +54,12 @@ class Session:
         try:
             region.compile(KernelOptions(device, options.fast_math, schedule, elsewhere), options.dry_run)
         except Exception as error:
-            region.refusal = self.excuse(error)
+            region.refusal = self.handle_error(error)
         recorder.compiled += kernel_cache.compiled_so_far() - compiled
         recorder.compile_seconds += time.perf_counter() - started
         return region.refusal
 
-    def excuse(self, error: Exception) -> str:
+    def handle_error(self, error: Exception) -> str:
         """What to say of a fault of ours, after which the original code runs. Raises what must not be hidden."""
         reraise_if_interrupt(error)
         is_users = isinstance(error, ScheduleError) or self.options.schedule is not None

@@ -20,7 +20,7 @@ class FloatMode(NamedTuple):
     actions: dict[str, Any]
     is_quiet: bool  # no fault matters
     interrupts: bool  # some fault does more than warn
-    watches_underflow: bool
+    checks_underflow: bool
 
     def may_raise(self) -> bool:
         return not self.is_quiet and (self.interrupts or warnings_raise())
@@ -77,18 +77,20 @@ def is_for_numpy_to_raise(faults: Sequence[Fault]) -> bool:
 
 
 class WarningLine(NamedTuple):
+    """The line that Python would attribute an operation's warnings to. It may be in an inlined function."""
+
     filename: str  # empty for the running code's own
     line: int
     namespace: int  # among those that the region passes to `warn_of`
 
 
 def warn_of(
-    faults: Sequence[Fault], sites: Sequence[WarningLine], namespaces: Sequence[dict[str, Any]], filename: str
+    faults: Sequence[Fault], lines: Sequence[WarningLine], namespaces: Sequence[dict[str, Any]], filename: str
 ) -> None:
-    """In the order in which NumPy would have met them."""
-    for kind, origin in sorted(faults, key=lambda fault: (fault.origin.site, list(_MESSAGES).index(fault.kind))):
+    """Issues NumPy's warnings for these faults, in the order in which NumPy would have."""
+    for kind, origin in sorted(faults, key=lambda f: (f.origin.warning_index, list(_MESSAGES).index(f.kind))):
         if float_mode().actions[kind] == "warn":
-            site, op = sites[origin.site], _SPELLED_OTHERWISE.get(origin.op, origin.op)
-            namespace, message = namespaces[site.namespace], f"{_MESSAGES[kind]} encountered in {op}"
+            place, op = lines[origin.warning_index], _SPELLED_OTHERWISE.get(origin.op, origin.op)
+            namespace, message = namespaces[place.namespace], f"{_MESSAGES[kind]} encountered in {op}"
             module, registry = namespace.get("__name__", "<string>"), namespace.setdefault("__warningregistry__", {})
-            warnings.warn_explicit(message, RuntimeWarning, site.filename or filename, site.line, module, registry)
+            warnings.warn_explicit(message, RuntimeWarning, place.filename or filename, place.line, module, registry)

@@ -39,15 +39,16 @@ class ArrayFactory:
     def apply(self, function: Any, /, *args: Value, **kwargs: Value) -> Value:
         raise NotImplementedError
 
-    def adopt(self, host: Guarded) -> Array:
-        if host in self._existing:
-            return self._existing[host]
-        meta = guarded_meta(self.guards, host)
-        _check_supported(meta.shape, meta.dtype)
-        if any(stride % meta.itemsize for stride in meta.strides):
-            raise GraphBreak("the array's strides are not whole elements")
-        self._existing[host] = Array(self, meta, Existing(host, meta), label=self.guards.labels.get(host, ""))
-        return self._existing[host]
+    def adopt(self, guarded: Guarded) -> Array:
+        """The abstract array for one that exists before the region runs."""
+        if guarded not in self._existing:
+            meta = guarded_meta(self.guards, guarded)
+            _check_supported(meta.shape, meta.dtype)
+            if any(stride % meta.itemsize for stride in meta.strides):
+                raise GraphBreak("the array's strides are not whole elements")
+            label = self.guards.labels.get(guarded, "")
+            self._existing[guarded] = Array(self, meta, Existing(guarded, meta), label=label)
+        return self._existing[guarded]
 
     def read(self, array: Array) -> Parts:
         if isinstance(array.memory, Existing):
@@ -128,18 +129,18 @@ class ArrayFactory:
         """`value`, unless the condition fails somewhere. Then the original code runs, and NumPy says what is wrong."""
         return self.may_fail(self.builder.apply("checked", condition, value))
 
-    def made_on_host(self, function: Callable[..., Any], *args: Value, **kwargs: Value) -> Array:
+    def made_in_python(self, function: Callable[..., Any], *args: Value, **kwargs: Value) -> Array:
         """A small array that the plan makes anew on each run."""
         self.log.record(Action.MAKE)
         return self.adopt(self.guards.call(function, *args, **kwargs))
 
-    def on_host(self, array: Array) -> Guarded:
+    def real_view(self, array: Array) -> Guarded:
         """The real array behind a view of existing memory."""
         assert isinstance(array.memory, Existing)
         self.log.record(Action.VIEW, array.memory)
         if array.parent is None or array.derive is None:
-            return array.memory.host
-        return self.guards.load(array.derive, self.on_host(array.parent))
+            return array.memory.guarded
+        return self.guards.load(array.derive, self.real_view(array.parent))
 
 
 def _check_supported(shape: Sequence[int], dtype: DType) -> None:

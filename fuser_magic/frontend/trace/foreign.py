@@ -28,7 +28,7 @@ class Foreign(Symbolic):
     """Stands for another library's array. It is offered each operation that it is an operand of."""
 
     rank: ClassVar[int]  # of several among the operands, the highest takes the operation
-    host: Guarded | None  # the real object, if there is one before the kernels run
+    guarded: Guarded | None  # the real object, if there is one before the kernels run
 
     @property
     def noun(self) -> str:
@@ -38,7 +38,7 @@ class Foreign(Symbolic):
         raise NotImplementedError
 
     def rebuild(self, real: Realise) -> Value:
-        """An operand, for after the kernels, that gives the library's object. Only asked where `host` is None."""
+        """An operand, for after the kernels, that gives the library's object. Only asked where `guarded` is None."""
         raise NotImplementedError
 
     def take_name(self, name: str, is_inner: bool) -> None:

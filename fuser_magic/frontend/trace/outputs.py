@@ -37,7 +37,6 @@ from fuser_magic.graph.nodes import (
 from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.program.ir import VALUES, Alloc, Call, Compute, Do, Let, Var
 from fuser_magic.program.kernels import Placement
-from fuser_magic.runtime.float_errors import WarningLine
 
 
 class Unneeded(NamedTuple):
@@ -77,8 +76,6 @@ class Outputs:
             t.accesses.guard_overlaps()
         recurrence = recurrence_of(self.places, self.arrays, loop_variable) if loop_variable and not t.dry else None
 
-        sites = [site for _, site in t.sites.values()]
-        namespaces = list(dict.fromkeys(site.namespace for site in sites))
         calls = [effect.value for effect in log.latest(Action.CALL).values()]
         program = replace(
             self.guards.program(),
@@ -89,8 +86,8 @@ class Outputs:
             writes=bool(log.latest(Action.WRITE)),
             discards=any(_may_warn(node) for node in t.builder if node not in whole and node not in t.replaced),
             is_atomic=bool(log.latest(Action.WRITE) and stores),
-            warning_lines=[WarningLine(s.filename, s.line, namespaces.index(s.namespace)) for s in sites],
-            namespaces=operand(namespaces),
+            warning_lines=[line for line, _ in t.warning_lines],
+            namespaces=operand(list(t.warning_namespaces)),
             recurrence=recurrence,
         )
         work, unfused = [each.origin for each in t.performed if each.is_work], estimate_unfused(t.performed, graph)
@@ -128,7 +125,7 @@ class Outputs:
     def _make(self, value: Array | Foreign | Bound | tuple[Value, ...] | list[Value] | slice) -> Value:
         match value:
             case Foreign():
-                return value.host or value.rebuild(self._real)
+                return value.guarded or value.rebuild(self._real)
             case Bound(Method(name=name), receiver):
                 return Call(getattr, (self._real(receiver), name))
             case Bound(function, receiver):
@@ -138,7 +135,7 @@ class Outputs:
             case tuple() | list():
                 return type(value)(map(self._real, value))
         if value.parent is None and isinstance(value.memory, Existing):
-            return value.memory.host
+            return value.memory.guarded
         whole = self._allocate(value) if value.parent is None else self._real(value.parent)
         if self.t.dry:
             return meta_like(value.meta)
@@ -164,7 +161,7 @@ class Outputs:
         names = {node: tuple(sorted(given, key=given.__getitem__)) for node, given in t.names.items() if node.operands}
 
         def place(node: Node, holder: Array | Existing, offset: int = 0) -> None:
-            variable = self.guards.operand(holder.host) if isinstance(holder, Existing) else self.results[holder]
+            variable = self.guards.operand(holder.guarded) if isinstance(holder, Existing) else self.results[holder]
             placements[node] = Placement(self.arrays.setdefault(holder, variable), offset)
 
         for array in self.results:
@@ -198,7 +195,7 @@ def is_made_by_region(value: Value) -> bool:
     """Whether storing it would cost an array, or would end the region."""
     if isinstance(value, Array):
         return not isinstance(value.memory, Existing)
-    return isinstance(value, Transient | Bound) or (isinstance(value, Foreign) and not value.host)
+    return isinstance(value, Transient | Bound) or (isinstance(value, Foreign) and not value.guarded)
 
 
 def _may_warn(node: Node) -> bool:

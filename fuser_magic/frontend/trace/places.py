@@ -105,7 +105,7 @@ class Places:
         """Whether the last store puts back what the place held, as `x += 1` does with an array."""
         new, load = self.log.latest(Action.STORE)[self.resolved(place)].value, self.log.latest(Action.LOAD).get(place)
         if isinstance(new, Array) and isinstance(new.memory, Existing) and not new.parent:
-            new = new.memory.host
+            new = new.memory.guarded
         return load is not None and new is load.value
 
     def holds_a_value(self, place: Place) -> bool:

@@ -23,7 +23,7 @@ def recurrence_of(places: Places, arrays: Mapping[Array | Existing, Var], variab
         return None
     if any(map(log.latest, _NEED_THE_HOST)) or places.guards.changes_lists:
         return None
-    roots = {root.host: root for root in arrays if isinstance(root, Existing)}
+    roots = {root.guarded: root for root in arrays if isinstance(root, Existing)}
     swapped: dict[Existing, Array] = {}
     for place, load in log.latest(Action.LOAD).items():
         if places.resolved(place) not in stores or places.is_unchanged(place):

@@ -151,7 +151,7 @@ class Accesses:
         for first, second in (*itertools.combinations(written, 2), *itertools.product(written, others)):
             one, other = self._ndarray(first), self._ndarray(second)
             if first.meta is second.meta:
-                guards.same(first.host, second.host)
+                guards.same(first.guarded, second.guarded)
             elif overlap_of(first.meta, second.meta) is Overlap.DISJOINT:
                 guards.ask(_are_apart, one, other)
             elif second in written or not self._assumes_the_worst(first, second, writes[0].position):
@@ -159,7 +159,7 @@ class Accesses:
 
     def _ndarray(self, memory: Existing) -> Guarded:
         """The array, or its meta array if it is on a GPU."""
-        return self.guards.load(meta_of, memory.host) if is_gpu_array(memory.host.kind) else memory.host
+        return self.guards.load(meta_of, memory.guarded) if is_gpu_array(memory.guarded.kind) else memory.guarded
 
     def _assumes_the_worst(self, written: Existing, other: Existing, first_write: int) -> bool:
         """Whether `other` is only read, before any write, and the kernels already allow for any overlap."""

@@ -27,6 +27,7 @@ from fuser_magic.frontend.trace.values import (
     leaves,
 )
 from fuser_magic.graph.nodes import Node, Origin
+from fuser_magic.runtime.float_errors import WarningLine
 
 MOST_NODES = 4000
 # These hand their operands' items on. Lifting would copy an item that is a list, and later appends would be lost.
@@ -34,14 +35,6 @@ _CONCATENATIONS, _REARRANGEMENTS = (operator.add, operator.iadd), (zip, enumerat
 
 
 _ELEMENTS = "elements"  # as a location in the log: those of any vector
-
-
-class WarningSite(NamedTuple):
-    """Where Python would say that an operation's warning comes from. In an inlined function, that is the function."""
-
-    filename: str  # empty for the running code's own
-    line: int
-    namespace: Guarded
 
 
 class Performed(NamedTuple):
@@ -60,16 +53,18 @@ class Trace(ArrayFactory):
         super().__init__({} if tried is None else tried, dry)
         self.performed: list[Performed] = []
         self.names: dict[Node, dict[str, bool]] = {}  # each with whether it comes from an inlined function
-        self.sites: dict[Hashable, tuple[int, WarningSite]] = {}
+        self.warning_lines: dict[tuple[WarningLine, Hashable], int] = {}  # each with its `Origin.warning_index`
+        self.warning_namespaces: dict[Guarded, int] = {}  # each with its `WarningLine.namespace`
         self.wrappers: dict[Guarded, Foreign] = {}
 
     @property
     def step(self) -> int:
         return self.log.step
 
-    def site_of(self, site: WarningSite, key: Hashable) -> int:
-        """Sites are numbered in the order in which they first run."""
-        return self.sites.setdefault((site, key), (len(self.sites), site))[0]
+    def warning_index(self, filename: str, line: int, namespace: Guarded, operation: Hashable) -> int:
+        """Numbers the place that an operation's warnings are attributed to, in the order of first execution."""
+        place = WarningLine(filename, line, self.warning_namespaces.setdefault(namespace, len(self.warning_namespaces)))
+        return self.warning_lines.setdefault((place, operation), len(self.warning_lines))
 
     def perform(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         """Applies an operation that the user wrote."""

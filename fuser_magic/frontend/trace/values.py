@@ -91,7 +91,7 @@ class Temporary:
 class Existing:
     """An array that is there before the region runs."""
 
-    host: Guarded
+    guarded: Guarded
     meta: MetaArray
 
 

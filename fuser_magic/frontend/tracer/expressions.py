@@ -20,7 +20,6 @@ from fuser_magic.frontend.trace.classes import INTEGERS, NUMBERS, is_plain
 from fuser_magic.frontend.trace.effects import Action
 from fuser_magic.frontend.trace.places import Scope
 from fuser_magic.frontend.trace.table import TABLE, name_of
-from fuser_magic.frontend.trace.trace import WarningSite
 from fuser_magic.frontend.trace.values import (
     Array,
     Bound,
@@ -111,12 +110,10 @@ class Expressions:
             self._is_temporary[node] = False
 
     def perform(self, node: ast.expr | ast.stmt, function: Any, *args: Value, **kwargs: Value) -> Value:
-        where = (
-            self.nesting.call or node
-        )  # in the report, work in an inlined function belongs to the line that calls it
+        where = self.nesting.call or node  # the report attributes inlined work to the line of the outermost call
         span = where.lineno, where.col_offset, where.end_lineno or 0, where.end_col_offset or 0
-        site = self.t.site_of(WarningSite(self.scope.filename, line_of(node), self.scope.namespace), (where, node))
-        self.t.builder.origin = Origin(*span, numpys_name(function), site=site)
+        index = self.t.warning_index(self.scope.filename, line_of(node), self.scope.namespace, (where, node))
+        self.t.builder.origin = Origin(*span, numpys_name(function), warning_index=index)
         result = self.t.perform(function, *args, **kwargs)
         if isinstance(result, Array) and not any(result is leaf for leaf in leaves((args, tuple(kwargs.values())))):
             self._is_temporary[node] = not isinstance(result.memory, Existing)
