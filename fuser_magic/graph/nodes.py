@@ -32,7 +32,7 @@ class Origin(NamedTuple):
     end_column: int = 0
     op: str = ""
     is_quiet: bool = False  # NumPy gives no floating-point warnings for it
-    site: int = 0  # numbers the places that warnings come from, in the order in which they run
+    warning_index: int = 0  # numbers the places that warnings are attributed to, in execution order
 
 
 @dataclass(frozen=True, eq=False)

@@ -135,7 +135,7 @@ class _PythonWriter(ProgramPrinter):
 
     def declines(self) -> list[str]:
         """The settings of `np.errstate` and of the warning filters that kernels cannot obey."""
-        program, tests = self.program, {_UNDERFLOW: "mode.watches_underflow"}
+        program, tests = self.program, {_UNDERFLOW: "mode.checks_underflow"}
         if program.writes or program.discards:
             tests[_WRITES if program.writes else _DISCARDS] = "mode.may_raise()"
         if program.options.device == "cuda" and not program.on_gpu:

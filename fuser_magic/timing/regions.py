@@ -48,7 +48,7 @@ def time_region(frame: Frame, timed: CompiledRegion) -> Timing:
     except (ArithmeticError, LookupError, MemoryError, ValueError):
         pass  # an error in the data, which the real run is about to meet, or too little memory for NumPy's way
     except Exception as error:
-        frame.session.excuse(error)
+        frame.session.handle_error(error)
     finally:
         if outputs:
             outputs.places.release()
@@ -65,7 +65,7 @@ def _measure(
     executable, performed, sample = timed.compiled.executable, outputs.t.performed, outputs.guards.sample
     counters, written = (
         executable.new_counters(),
-        [sample(write.target.memory.host) for write in outputs.t.accesses.writes],
+        [sample(write.target.memory.guarded) for write in outputs.t.accesses.writes],
     )
     scalars = tuple(
         sample(value)
@@ -87,7 +87,7 @@ def _measure(
 
     def run_fused() -> tuple[float, dict[Any, Any]]:
         copier, clock = ArrayCopier(), clock_for(counters)
-        given = {each: protected(sample(each.host), copier) for each in outputs.arrays if isinstance(each, Existing)}
+        given = {each: protected(sample(each.guarded), copier) for each in outputs.arrays if isinstance(each, Existing)}
         started = clock()
         own = {each: given[each] if isinstance(each, Existing) else allocated(each) for each in outputs.arrays}
         executable.run(tuple(own.values()), scalars, counters, recorder.options.threads, True)
@@ -138,7 +138,7 @@ class _Replay:
                 if isinstance(leaf, Symbolic) and leaf not in self._results:
                     self._last_use[leaf] = place
                 if isinstance(leaf, Array) and isinstance(leaf.memory, Existing) and leaf.memory not in self._roots:
-                    self._roots[leaf.memory] = protected(self._sample(leaf.memory.host), copier)
+                    self._roots[leaf.memory] = protected(self._sample(leaf.memory.guarded), copier)
                 if isinstance(leaf, Guarded) and leaf.kind is np.random.Generator:
                     self._values[leaf] = copy.deepcopy(self._sample(leaf), generators)
 

@@ -19,7 +19,7 @@ from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.outputs import Outputs, Unneeded
 from fuser_magic.frontend.trace.places import Places
 from fuser_magic.frontend.trace.region import Ending, Region
-from fuser_magic.frontend.trace.trace import Trace, WarningSite
+from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import Value
 from fuser_magic.graph.nodes import Origin
 from fuser_magic.program.ir import NAMESPACE, VALUES
@@ -72,8 +72,8 @@ class Recipe(NamedTuple):
         slots: list[Value] = [t.guards.load(operator.getitem, values, place) for place in range(len(operands))]
         t.guards.labels.update(zip(slots, self.operands))
         for call in self.calls:
-            site = t.site_of(WarningSite("", call.origin.line, warned), call.origin)
-            t.builder.origin = call.origin._replace(site=site)
+            index = t.warning_index("", call.origin.line, warned, call.origin)
+            t.builder.origin = call.origin._replace(warning_index=index)
             slots.append(t.perform(call.function, *_looked_up(call.args, slots)))
             for name in call.names:
                 t.name(slots[-1], name)

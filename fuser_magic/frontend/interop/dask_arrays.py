@@ -51,10 +51,10 @@ class Lazy(Wrapper):
     @cached_property
     def model(self) -> Any:
         """What Dask itself makes of the work, on this run. No plan keeps it."""
-        assert self.host
-        if not self.trace.guards.ask(_layout, self.host):
+        assert self.guarded
+        if not self.trace.guards.ask(_layout, self.guarded):
             raise GraphBreak("the Dask array has chunks of unknown size, or blocks that are not plain NumPy arrays")
-        return self.trace.guards.sample(self.host)
+        return self.trace.guards.sample(self.guarded)
 
     shape = property(lambda self: self.model.shape)
     dtype = property(lambda self: self.model.dtype)
@@ -79,7 +79,7 @@ class Lazy(Wrapper):
         return self._elementwise(function, by_numpy, [self._operand(arg) for arg in args])
 
     def ask(self, function: Any, /, *args: Value, of: Guarded | None = None, **kwargs: Value) -> Value:
-        return super().ask(function, *args, of=self.host or self.layer, **kwargs)
+        return super().ask(function, *args, of=self.guarded or self.layer, **kwargs)
 
     def _operand(self, value: Value) -> Value:
         """A `Lazy`, a host value that holds an ndarray or a number, or a constant."""
@@ -87,7 +87,7 @@ class Lazy(Wrapper):
         if isinstance(value, Array):
             if not isinstance(value.memory, Existing) or t.accesses.writes:
                 raise ResumableBreak("Dask takes a NumPy array only once that has been computed")
-            t.guards.labels[host := t.on_host(value)] = value.label
+            t.guards.labels[host := t.real_view(value)] = value.label
             return host
         if isinstance(value, Lazy) or kind_of(value) in NUMBERS:
             return value
@@ -129,7 +129,7 @@ class Lazy(Wrapper):
         operands: dict[Value, None] = {}
         while pending:
             for arg in pending.pop().call.args:
-                if isinstance(arg, Lazy) and not arg.host and len(steps) < min(depth, _MOST_CALLS):
+                if isinstance(arg, Lazy) and not arg.guarded and len(steps) < min(depth, _MOST_CALLS):
                     pending += [] if arg in steps else [arg]
                     steps[arg] = None
                 elif isinstance(arg, Guarded) or (isinstance(arg, Lazy) and arg not in steps):
@@ -152,13 +152,13 @@ class Lazy(Wrapper):
                 Launched, graph=region.graph, kernels=kernels, counters=counters, operations=region.work, timing=None
             )
             t.log.record(Action.CALL, self, ir.Call(_report, (ir.CALLER, deferred)))
-        given = [(operand.host or operand.layer) if isinstance(operand, Lazy) else operand for operand in operands]
+        given = [(operand.guarded or operand.layer) if isinstance(operand, Lazy) else operand for operand in operands]
         layer: Guarded = t.guards.call(partial(_mapped, Fused(recipe), self.dtype), *given)
         return layer
 
     def take_name(self, name: str, is_inner: bool) -> None:
         super().take_name(name, is_inner)
-        if not self.host:
+        if not self.guarded:
             self.call = self.call._replace(names=(*self.call.names, name))
 
     def rebuild(self, real: Realise) -> Value:

@@ -43,9 +43,9 @@ class DataArray(Labelled):
 
     def existing_data(self) -> Value:
         guards = self.trace.guards
-        if not guards.ask(_is_at_hand, self.host):
+        if not guards.ask(_is_at_hand, self.guarded):
             raise GraphBreak("xarray has yet to load the data, or keeps it in neither a NumPy nor a Dask array")
-        data = self.trace.lift(guards.load(getattr, self.host, "data"))
+        data = self.trace.lift(guards.load(getattr, self.guarded, "data"))
         if not isinstance(data, Array) and not _is_lazy(data):
             raise GraphBreak("xarray keeps the data in neither a plain NumPy array nor a Dask array")
         return data
@@ -54,8 +54,8 @@ class DataArray(Labelled):
         guards = self.trace.guards
         guards.ask(dict, guards.load(_options))
         _ = self.data  # refuses what a Hollow cannot stand for
-        assert self.host
-        apart = guards.with_sample(self.host, _shallow_copy)  # xarray may edit an operand's coordinates
+        assert self.guarded
+        apart = guards.with_sample(self.guarded, _shallow_copy)  # xarray may edit an operand's coordinates
         return rehearse(self.trace, _with_placeholder, apart)
 
     def filled(self, data: Value) -> Call:
@@ -150,7 +150,7 @@ class DataArray(Labelled):
         guards = self.trace.guards
         dims, options = guards.known(dims), {key: guards.known(value) for key, value in options.items()}
         template = rehearse(self.trace, function, self.template, *dims, **options)
-        if self.host:
+        if self.guarded:
             return self.ask(function, *dims, **options)
         return self._result(self._lined_up(self, _labels(self.trace, template).dims), template)
 
@@ -170,11 +170,11 @@ class DataArray(Labelled):
         t = self.trace
         if not isinstance(target, DataArray) or _is_lazy(target.data) or _is_lazy(data_of(operand)):
             raise GraphBreak("it updates in place something other than a DataArray in memory")
-        if target.host and not t.guards.ask(_holds_its_array, target.host):
+        if target.guarded and not t.guards.ask(_holds_its_array, target.guarded):
             raise GraphBreak("xarray updates a coordinate, or data from a file, itself")
         before = target.labels
         template = self._rehearsed(function, (target, operand), {})
-        if target.host and _labels(t, template)[:5] != before[:5]:
+        if target.guarded and _labels(t, template)[:5] != before[:5]:
             raise GraphBreak("the update adds coordinates")
         with quietly(t.builder):
             t.perform(function, target.data, self._lined_up(operand, _labels(t, template).dims))
@@ -197,7 +197,7 @@ def _picked(holder: Wrapper, function: Any, args: Sequence[Value], kwargs: dict[
     t, is_indexed = holder.trace, function is operator.getitem and args[0] is holder
     is_attribute = isinstance(function, Property) and not hasattr(holder.kind, function.name)
     if is_attribute or (is_indexed and kind_of(args[1]) is str):
-        source = holder.host
+        source = holder.guarded
         if not source and isinstance(holder, DataArray):
             source = holder.template
         if not t.guards.ask(_has_variable, source, function.name if is_attribute else args[1]):
@@ -209,7 +209,7 @@ def _picked(holder: Wrapper, function: Any, args: Sequence[Value], kwargs: dict[
         raise GraphBreak("an index is not an integer or a slice")
     if not all(kind_of(leaf) in INDICES for leaf in leaves((args[1:], tuple(kwargs.values())))):
         raise GraphBreak("an index is not an integer or a slice")
-    if not holder.host:
+    if not holder.guarded:
         raise ResumableBreak("it takes part of a DataArray that is still being computed")
     return holder.ask(function, *args[1:], **kwargs)
 

@@ -57,7 +57,7 @@ class Labelled(Wrapper):
 
     def take_name(self, name: str, is_inner: bool) -> None:
         super().take_name(name, is_inner)
-        if not self.host:
+        if not self.guarded:
             self.trace.name(self.data, name, is_inner=is_inner)
 
     def check_arguments(

@@ -25,9 +25,9 @@ class Mapped(Wrapper):
 
     @cached_property
     def array(self) -> Array:
-        assert self.host
-        self.trace.guards.labels[self.host] = self.label
-        return self.trace.adopt(self.host)
+        assert self.guarded
+        self.trace.guards.labels[self.guarded] = self.label
+        return self.trace.adopt(self.guarded)
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         t, name = self.trace, member_name(function)
@@ -52,7 +52,7 @@ class Mapped(Wrapper):
 
     def _view(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         """The plan makes the view on each run, so a loop over the pieces of a file has one plan."""
-        if not self.host or kwargs or (function is np.asarray and len(args) > 1):
+        if not self.guarded or kwargs or (function is np.asarray and len(args) > 1):
             self.refuse(function)
         if any(isinstance(key, list) or (isinstance(key, tuple) and any(map(_is_sequence, key))) for key in args[1:]):
             self.refuse(function)

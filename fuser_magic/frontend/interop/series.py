@@ -28,13 +28,13 @@ class Series(Labelled):
     is_viewed = False  # an ndarray shares its memory
 
     def existing_data(self) -> Array:
-        assert self.host
+        assert self.guarded
         guards = self.trace.guards
-        if (dtype := guards.ask(_other_dtype, self.host)) is not None:
+        if (dtype := guards.ask(_other_dtype, self.guarded)) is not None:
             raise GraphBreak(f"pandas handles a Series of dtype {dtype} itself")
-        if guards.ask(_takes_infinity_for_missing, self.host):
+        if guards.ask(_takes_infinity_for_missing, self.guarded):
             raise GraphBreak("pandas is set to take infinity for a missing value")
-        if not isinstance(data := self.trace.lift(guards.load(getattr, self.host, "values")), Array):
+        if not isinstance(data := self.trace.lift(guards.load(getattr, self.guarded, "values")), Array):
             raise GraphBreak("pandas keeps the data in something other than a plain NumPy array")
         return data
 
@@ -43,12 +43,12 @@ class Series(Labelled):
         t, dtype = self.trace, self.data.dtype
         for other in t.wrappers.values():
             if isinstance(other, Series) and "template" in vars(other) and t.guards.same(other.index, self.index):
-                return rehearse(t, _stand_in, self.host, dtype, other.template)
-        return rehearse(t, _stand_in, self.host, dtype, str(t.guards.operand(self.index)))
+                return rehearse(t, _stand_in, self.guarded, dtype, other.template)
+        return rehearse(t, _stand_in, self.guarded, dtype, str(t.guards.operand(self.index)))
 
     @cached_property
     def index(self) -> Guarded:
-        return self.trace.guards.load(getattr, self.host, "index")
+        return self.trace.guards.load(getattr, self.guarded, "index")
 
     @cached_property
     def first_index(self) -> Guarded:
@@ -130,7 +130,7 @@ class Series(Labelled):
         return result
 
     def _as_ndarray(self, function: Any) -> Value:
-        if self.host:
+        if self.guarded:
             _ = self.data  # refuses extension dtypes
             return self.ask(function)
         self.is_viewed = True
@@ -138,7 +138,7 @@ class Series(Labelled):
         return self.data if is_writeable else self.trace.perform(_read_only, self.data)
 
     def _update(self, function: Any, target: Value, operand: Value) -> Value:
-        if not isinstance(target, Series) or target.host or target.is_viewed:
+        if not isinstance(target, Series) or target.guarded or target.is_viewed:
             raise GraphBreak("pandas updates a Series in place itself, since others may share its memory")
         plain = getattr(operator, f"__{function.__name__.removeprefix('i')}__")
         data = self.trace.perform(plain, target, operand).data
@@ -152,10 +152,10 @@ class DataFrame(Wrapper):
     kind, rank = pd.DataFrame, 2
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
-        assert self.host
+        assert self.guarded
         guards = self.trace.guards
         if function is len:
-            return guards.call(len, self.host)
+            return guards.call(len, self.guarded)
         if function is operator.getitem and args[0] is self and kind_of(args[1]) in (str, int):
             return self._column(args[1], function, args[1])
         if isinstance(function, Property) and not hasattr(self.kind, function.name):
@@ -166,7 +166,7 @@ class DataFrame(Wrapper):
 
     def _column(self, key: Value, function: Any, *args: Value) -> Value:
         guards = self.trace.guards
-        if not guards.ask(_is_one_column, self.host, key):
+        if not guards.ask(_is_one_column, self.guarded, key):
             raise GraphBreak("the key does not name exactly one column")
         return self.ask(function, *args)
 

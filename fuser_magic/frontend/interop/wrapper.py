@@ -33,7 +33,7 @@ class Wrapper(Foreign):
 
     def __init__(self, trace: Trace, host: Guarded | None = None) -> None:
         self.trace = trace
-        self.host = host
+        self.guarded = host
         self.label = trace.guards.labels.get(host, "") if host else ""
 
     def take_name(self, name: str, is_inner: bool) -> None:
@@ -62,7 +62,7 @@ class Wrapper(Foreign):
     def ask(self, function: Any, /, *args: Value, of: Guarded | None = None, **kwargs: Value) -> Value:
         """Has the plan apply to the real object a function that computes nothing, as picking a column does."""
         check_is_settled(self.trace)
-        picked = self.trace.guards.call(function, of or self.host, *args, **kwargs)
+        picked = self.trace.guards.call(function, of or self.guarded, *args, **kwargs)
         self.trace.guards.labels[picked] = f"{self.label}.{function.name}" if isinstance(function, Property) else ""
         return self.trace.lift(picked)
 

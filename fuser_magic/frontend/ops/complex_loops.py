@@ -125,4 +125,4 @@ def _may_interleave(t: Trace, operand: Array, target: Array) -> bool:
         return False
     if t.dry or (operand.meta.flags.forc and target.meta.flags.forc):  # a dry run may have no addresses
         return False
-    return t.guards.truth(t.guards.call(np.may_share_memory, operand.memory.host, target.memory.host))
+    return t.guards.truth(t.guards.call(np.may_share_memory, operand.memory.guarded, target.memory.guarded))

@@ -88,7 +88,7 @@ def array(t: Trace, object: Value, dtype: Any = None) -> Array:
     if all(kind_of(item) in NUMBERS for item in items):
         if dtype is not None and dtype.kind != "c" and any(np.dtype(kind_of(item)).kind == "c" for item in items):
             raise GraphBreak("complex values would lose their imaginary parts")
-        return t.made_on_host(np.array, object, dtype)
+        return t.made_in_python(np.array, object, dtype)
     if not isinstance(object, tuple | list) or not any(isinstance(item, Symbolic) for item in items):
         raise GraphBreak(f"it converts a {kind_of(items[0]).__name__}")
     rows = [t.array(item) for item in object]

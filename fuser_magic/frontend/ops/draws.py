@@ -107,13 +107,13 @@ def _per_block(blocks: pcg64.Blocks) -> Shape:
 
 
 def _starts(t: Trace, state: Guarded, blocks: pcg64.Blocks) -> list[Node]:
-    starts = t.made_on_host(pcg64.block_starts, state, t.guards.fixed(blocks))
+    starts = t.made_in_python(pcg64.block_starts, state, t.guards.fixed(blocks))
     starts.label = "stream"
     return _rows(t, starts, _per_block(blocks))
 
 
 def _steps(t: Trace, blocks: pcg64.Blocks, offset: int = 0) -> list[Node]:
-    table = t.made_on_host(pcg64.step_table, blocks.halves)
+    table = t.made_in_python(pcg64.step_table, blocks.halves)
     table.label = "jumps"
     words = table[:, offset : offset + math.prod(blocks.inner)]
     return [t.apply(np.reshape, words[row], blocks.inner).node for row in range(2)]
@@ -140,7 +140,7 @@ def _halves(t: Trace, state: Guarded, blocks: pcg64.Blocks) -> Node:
     b, steps = t.builder, _steps(t, blocks)
     place = position = b.reshape(b.iota(math.prod(blocks.inner)), blocks.inner)
     if blocks.has_half or blocks.row % 2 or (math.prod(blocks.inner) % 2 and blocks.outer[-1] > 1):
-        odd = b.reshape(t.made_on_host(pcg64.odd_starts, t.guards.fixed(blocks)).node, _per_block(blocks))
+        odd = b.reshape(t.made_in_python(pcg64.odd_starts, t.guards.fixed(blocks)).node, _per_block(blocks))
         is_odd = b.apply("not_equal", odd, 0)
         steps = [b.apply("where", is_odd, later, step) for later, step in zip(_steps(t, blocks, 1), steps)]
         position = b.apply("add", position, b.cast(odd, INT64))

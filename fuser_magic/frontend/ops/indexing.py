@@ -54,13 +54,13 @@ def _is_element(a: Array, key: list[Value]) -> bool:
 
 
 def _is_in_memory(a: Array) -> bool:
-    return isinstance(a.memory, Existing) and a.memory.host.kind is not DryRunArray
+    return isinstance(a.memory, Existing) and a.memory.guarded.kind is not DryRunArray
 
 
 def _sliced(t: Trace, a: Array, key: list[Value]) -> Array:
     """An index that is a variable stays one where the array exists: the plan then makes the view on each run."""
     if _is_in_memory(a) and any(isinstance(leaf, Guarded) and not leaf.fixed for leaf in leaves(key)):
-        shared = t.adopt(t.guards.load(operator.getitem, t.on_host(a), tuple(key)))
+        shared = t.adopt(t.guards.load(operator.getitem, t.real_view(a), tuple(key)))
         return t.view(shared, operator.itemgetter(...))  # each indexing gives an object of its own
     return t.view(a, operator.itemgetter(t.guards.known(tuple(key))))
 
@@ -84,7 +84,7 @@ def getitem(t: Trace, a: Value, key: Value) -> Value:
         return _sliced(t, a, [*parts, ...])
     if isinstance(a.memory, Existing) and _is_in_memory(a):
         t.accesses.peek(a.memory, a.meta)
-        return t.guards.call(operator.getitem, t.on_host(a), tuple(parts))
+        return t.guards.call(operator.getitem, t.real_view(a), tuple(parts))
     return t.new(_sliced(t, a, [*parts, ...]).parts, scalar=True, counts=False)
 
 
