@@ -58,10 +58,10 @@ class DaskArray(Wrapper):
     @cached_property
     def model(self) -> Any:
         """The array that Dask itself builds for this work during capture. Compiled regions do not keep it."""
-        assert self.host
-        if not self.trace.guards.ask(_layout, self.host):
+        assert self.guarded
+        if not self.trace.guards.ask(_layout, self.guarded):
             raise GraphBreak("the Dask array has chunks of unknown size, or blocks that are not plain NumPy arrays")
-        return self.trace.guards.sample(self.host)
+        return self.trace.guards.sample(self.guarded)
 
     shape = property(lambda self: self.model.shape)
     dtype = property(lambda self: self.model.dtype)
@@ -86,7 +86,7 @@ class DaskArray(Wrapper):
         return self._elementwise(function, by_numpy, [self._operand(arg) for arg in args])
 
     def ask(self, function: Any, /, *args: Value, of: Guarded | None = None, **kwargs: Value) -> Value:
-        return super().ask(function, *args, of=self.host or self.layer, **kwargs)
+        return super().ask(function, *args, of=self.guarded or self.layer, **kwargs)
 
     def _operand(self, value: Value) -> Value:
         """A `DaskArray`, a guarded ndarray or number, or a constant."""
@@ -94,7 +94,7 @@ class DaskArray(Wrapper):
         if isinstance(value, Array):
             if not isinstance(value.memory, Existing) or t.accesses.writes:
                 raise ResumableBreak("Dask takes a NumPy array only once that has been computed")
-            t.guards.labels[guarded := t.on_host(value)] = value.label
+            t.guards.labels[guarded := t.real_view(value)] = value.label
             return guarded
         if isinstance(value, DaskArray) or kind_of(value) in NUMBERS:
             return value
@@ -131,7 +131,7 @@ class DaskArray(Wrapper):
         operands: dict[Value, None] = {}
         while pending:
             for arg in pending.pop().call.args:
-                if isinstance(arg, DaskArray) and not arg.host and len(steps) < min(depth, _MOST_CALLS):
+                if isinstance(arg, DaskArray) and not arg.guarded and len(steps) < min(depth, _MOST_CALLS):
                     pending += [] if arg in steps else [arg]
                     steps[arg] = None
                 elif isinstance(arg, Guarded) or (isinstance(arg, DaskArray) and arg not in steps):
@@ -157,13 +157,13 @@ class DaskArray(Wrapper):
                 Launched, graph=region.graph, kernels=kernels, counters=counters, operations=region.work, timing=None
             )
             t.log.record(Action.CALL, self, Call(_report, (CALLER, deferred)))
-        given = [(arg.host or arg.layer) if isinstance(arg, DaskArray) else arg for arg in operands]
+        given = [(arg.guarded or arg.layer) if isinstance(arg, DaskArray) else arg for arg in operands]
         layer: Guarded = t.guards.call(partial(_blockwise, Fused(tape), self.dtype), *given)
         return layer
 
     def take_name(self, name: str, is_inner: bool) -> None:
         super().take_name(name, is_inner)
-        if not self.host:
+        if not self.guarded:
             self.call = self.call._replace(names=(*self.call.names, name))
 
     def rebuild(self, real: Realise) -> Value:

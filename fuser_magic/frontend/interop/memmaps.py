@@ -25,9 +25,9 @@ class Memmap(Wrapper):
 
     @cached_property
     def array(self) -> Array:
-        assert self.host
-        self.trace.guards.labels[self.host] = self.label
-        return self.trace.adopt(self.host)
+        assert self.guarded
+        self.trace.guards.labels[self.guarded] = self.label
+        return self.trace.adopt(self.guarded)
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         t, name = self.trace, member_name(function)
@@ -52,7 +52,7 @@ class Memmap(Wrapper):
 
     def _view(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         """The program makes the view on each run, so a loop over the pieces of a file is compiled once."""
-        if not self.host or kwargs or (function is np.asarray and len(args) > 1):
+        if not self.guarded or kwargs or (function is np.asarray and len(args) > 1):
             self.refuse(function)
         parts = [part for key in args[1:] for part in (key if isinstance(key, tuple) else [key])]
         if any(isinstance(part, tuple | list) for part in parts):

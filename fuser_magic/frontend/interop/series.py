@@ -28,13 +28,13 @@ class Series(Labelled):
     is_viewed = False  # whether an ndarray shares its memory
 
     def existing_data(self) -> Array:
-        assert self.host
+        assert self.guarded
         guards = self.trace.guards
-        if (dtype := guards.ask(_unsupported_dtype, self.host)) is not None:
+        if (dtype := guards.ask(_unsupported_dtype, self.guarded)) is not None:
             raise GraphBreak(f"pandas handles a Series of dtype {dtype} itself")
-        if guards.ask(_takes_infinity_for_missing, self.host):
+        if guards.ask(_takes_infinity_for_missing, self.guarded):
             raise GraphBreak("pandas is set to take infinity for a missing value")
-        if not isinstance(data := self.trace.lift(guards.load(getattr, self.host, "values")), Array):
+        if not isinstance(data := self.trace.lift(guards.load(getattr, self.guarded, "values")), Array):
             raise GraphBreak("pandas keeps the data in something other than a plain NumPy array")
         return data
 
@@ -44,12 +44,12 @@ class Series(Labelled):
         t, dtype = self.trace, self.data.dtype
         for other in t.wrappers.values():
             if isinstance(other, Series) and "template" in vars(other) and t.guards.same(other.index, self.index):
-                return call_on_templates(t, _new_template, self.host, dtype, other.template)
-        return call_on_templates(t, _new_template, self.host, dtype, str(t.guards.operand(self.index)))
+                return call_on_templates(t, _new_template, self.guarded, dtype, other.template)
+        return call_on_templates(t, _new_template, self.guarded, dtype, str(t.guards.operand(self.index)))
 
     @cached_property
     def index(self) -> Guarded:
-        return self.trace.guards.load(getattr, self.host, "index")
+        return self.trace.guards.load(getattr, self.guarded, "index")
 
     @cached_property
     def first_index(self) -> Guarded:
@@ -123,7 +123,7 @@ class Series(Labelled):
         return result
 
     def _as_ndarray(self, function: Any) -> Value:
-        if self.host:
+        if self.guarded:
             _ = self.data  # refuses extension dtypes
             return self.ask(function)
         self.is_viewed = True
@@ -131,7 +131,7 @@ class Series(Labelled):
         return self.data if is_writeable else self.trace.perform(_read_only, self.data)
 
     def _update(self, function: Any, target: Value, operand: Value) -> Value:
-        if not isinstance(target, Series) or target.host or target.is_viewed:
+        if not isinstance(target, Series) or target.guarded or target.is_viewed:
             raise GraphBreak("pandas updates a Series in place itself, since others may share its memory")
         plain = getattr(operator, f"__{function.__name__.removeprefix('i')}__")
         data = self.trace.perform(plain, target, operand).data
@@ -146,7 +146,7 @@ class DataFrame(Wrapper):
 
     def operate(self, function: Any, *args: Value, **kwargs: Value) -> Value:
         if function is len:
-            return self.trace.guards.call(len, self.host)
+            return self.trace.guards.call(len, self.guarded)
         if function is operator.getitem and args[0] is self and kind_of(args[1]) in (str, int):
             return self._column(args[1], function, args[1])
         if isinstance(function, Property) and not hasattr(self.kind, function.name):
@@ -156,7 +156,7 @@ class DataFrame(Wrapper):
         raise GraphBreak("work on a whole DataFrame is left to pandas; work on its columns fuses")
 
     def _column(self, key: Value, function: Any, *args: Value) -> Value:
-        if not self.trace.guards.ask(_is_one_column, self.host, key):
+        if not self.trace.guards.ask(_is_one_column, self.guarded, key):
             raise GraphBreak("the key does not name exactly one column")
         return self.ask(function, *args)
 

@@ -34,10 +34,10 @@ class Wrapper(Foreign):
     trace: Trace
     is_lazy: ClassVar[bool] = False  # true of Dask arrays, which are computed later and perhaps in another process
 
-    def __init__(self, trace: Trace, host: Guarded | None = None) -> None:
+    def __init__(self, trace: Trace, guarded: Guarded | None = None) -> None:
         self.trace = trace
-        self.host = host
-        self.label = trace.guards.labels.get(host, "") if host else ""
+        self.guarded = guarded
+        self.label = trace.guards.labels.get(guarded, "") if guarded else ""
 
     def take_name(self, name: str, is_inner: bool) -> None:
         self.label = self.label or name
@@ -65,7 +65,7 @@ class Wrapper(Foreign):
     def ask(self, function: Any, /, *args: Value, of: Guarded | None = None, **kwargs: Value) -> Value:
         """Has the program call a function that computes nothing, such as selecting a column, on the real object."""
         check_no_pending_stores(self.trace)
-        picked = self.trace.guards.call(function, of or self.host, *args, **kwargs)
+        picked = self.trace.guards.call(function, of or self.guarded, *args, **kwargs)
         self.trace.guards.labels[picked] = f"{self.label}.{function.name}" if isinstance(function, Property) else ""
         return self.trace.lift(picked)
 
