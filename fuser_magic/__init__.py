@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that loading the package costs next to nothing and needs no IPython.
-_HOMES = {
+_MODULES = {
     "Report": "report.report",
     "fuse": "decorator",
     "load_ipython_extension": "notebook.extension",
@@ -41,9 +41,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def last_report() -> Report | None:

@@ -1,4 +1,4 @@
-"""`@fuse`."""
+"""The `@fuse` decorator, which gives a function instrumented code."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def _instrumented(function: Any, options: Options) -> Instrumented | str:
 
 
 def _report_refusal(function: Any, reason: str, options: Options) -> None:
-    """The function is given back unchanged, so this is the only time to say why."""
+    """Records why a function cannot be instrumented. It is returned unchanged, so its calls will report nothing."""
     recorder = Recorder(dataclasses.replace(options, strict=options.strict or options.dry_run))
     recorder.source = source = Source("", (), name_of_callable(function))
     line = function.__code__.co_firstlineno if type(function) is FunctionType else 0

@@ -8,7 +8,7 @@ _PACKAGE = os.path.dirname(__file__) + os.sep, "<fuser_magic"
 _traceback = vars(BaseException)["__traceback__"]  # the user's exception may refuse to have attributes set
 
 TRANSPARENT_CODE: WeakSet[CodeType] = WeakSet()
-"""The lambdas that the rewriter makes of parts of expressions. Without it, their callers' frames would run them."""
+"""The lambdas that the rewriter outlines from expressions. Tracebacks attribute their lines to their callers."""
 
 
 class FuseError(Exception):

@@ -10,16 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuser_magic.frontend.source.steps import InPlace, Reread, Step
-from fuser_magic.frontend.trace.classes import (
-    ARRAY_LIBRARIES,
-    INTEGERS,
-    METACLASSES,
-    class_of,
-    defines,
-    is_immutable,
-    library_of,
-    package_of,
-)
+from fuser_magic.frontend.trace import classes
+from fuser_magic.frontend.trace.classes import ARRAY_LIBRARIES, class_of, defines, is_immutable, library_of, package_of
 from fuser_magic.frontend.trace.devices import is_on_gpu
 from fuser_magic.frontend.trace.memory_maps import owner_of
 from fuser_magic.frontend.trace.table import name_of
@@ -27,27 +19,13 @@ from fuser_magic.frontend.tracer.expressions import numpys_name, operator_of
 
 _METHODS = MethodType, BuiltinMethodType
 _BUILTINS = sum, min, max, abs, any, all, pow, divmod, round, sorted
-_ONLY_ASK = frozenset(
-    [
-        "shape",
-        "ndim",
-        "size",
-        "item",
-        "result_type",
-        "can_cast",
-        "isscalar",
-        "iscomplexobj",
-        "isrealobj",
-        "shares_memory",
-        "may_share_memory",
-        "setflags",
-        "get_array_module",
-    ]
-)
+_LAYOUT_QUERIES = "shape", "ndim", "size", "shares_memory", "may_share_memory"
+_TYPE_QUERIES = "result_type", "can_cast", "isscalar", "iscomplexobj", "isrealobj", "get_array_module"
+_NO_WORK = frozenset({*_LAYOUT_QUERIES, *_TYPE_QUERIES, "item", "setflags"})
 
 
-class Suspect(NamedTuple):
-    """A step that may turn out to be array work."""
+class Candidate(NamedTuple):
+    """A step that may be array work. Its result decides, since taking a view is none."""
 
     op: str
     is_certain: bool
@@ -64,7 +42,7 @@ class Suspect(NamedTuple):
 
 
 def is_array(value: Any) -> bool:
-    """Only a library's own array is asked for its axes."""
+    """Whether the value is an array with axes. It runs no code of the user's classes."""
     kind = class_of(value)
     if library_of(kind) not in ARRAY_LIBRARIES:
         return issubclass(kind, np.ndarray)
@@ -93,7 +71,7 @@ def _flattened(values: Sequence[Any]) -> list[Any]:
 
 def _libraries_behind(function: Any, receiver: Any) -> list[str]:
     kind = class_of(function)
-    if kind in METACLASSES:
+    if kind in classes.METACLASSES:
         return [library_of(function)]
     if kind is MethodType:
         return _libraries_behind(function.__func__, receiver)
@@ -101,32 +79,31 @@ def _libraries_behind(function: Any, receiver: Any) -> list[str]:
     return [own, library_of(kind), library_of(class_of(receiver))]
 
 
-def suspect(step: Step, operands: Sequence[Any], is_foreign: bool = False) -> Suspect | None:
+def candidate_of(step: Step, operands: Sequence[Any], is_foreign: bool = False) -> Candidate | None:
     """`is_foreign` marks a call to a function of the user's that cannot be entered."""
     node = step.node.target if isinstance(step.node, Reread) else step.node
     if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare):
         function = operator_of(node.ops[0] if isinstance(node, ast.Compare) else node.op, isinstance(node, InPlace))
-        return Suspect(numpys_name(function), True) if function and any(map(is_array, operands)) else None
+        return Candidate(numpys_name(function), True) if function and any(map(is_array, operands)) else None
     if isinstance(node, ast.Subscript) and is_array(operands[0]):
         is_column = _is_labelled(operands[0]) and type(operands[1]) is str  # picking one is a view
-        return None if is_column else Suspect("getitem", False, True, _owners(operands[:1]))
+        return None if is_column else Candidate("getitem", False, True, _owners(operands[:1]))
     if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Subscript) and len(operands) == 3:
         holder, key = (operands[step.operands.index(part)] for part in (target.value, target.slice))
         if type(key) is str and _is_labelled(holder):  # it adds a column or a coordinate
             return None
         indices = key if type(key) is tuple else [key]
-        is_element = all(class_of(index) in INTEGERS for index in indices)
+        is_element = all(class_of(index) in classes.INTEGERS for index in indices)
         if is_array(holder) and not (is_element and len(indices) == _rank_of(holder)):
-            return Suspect("setitem", True)
+            return Candidate("setitem", True)
     if isinstance(node, ast.Call) and operands:
         function, receiver = operands[0], operands[0].__self__ if class_of(operands[0]) in _METHODS else None
         arrays = [value for value in _flattened([receiver, *operands[1:]]) if is_array(value)]
         is_numeric = any(library in ARRAY_LIBRARIES for library in _libraries_behind(function, receiver))
-        if (is_numeric or (arrays and (is_foreign or any(function is known for known in _BUILTINS)))) and name_of(
-            function
-        ) not in _ONLY_ASK:
+        takes_arrays = arrays and (is_foreign or any(function is known for known in _BUILTINS))
+        if (is_numeric or takes_arrays) and (name := name_of(function)) not in _NO_WORK:
             writes = type(function) is np.ufunc or any(keyword.arg == "out" for keyword in node.keywords)
-            return Suspect(name_of(function), bool(arrays and writes), bool(arrays), _owners(arrays))
+            return Candidate(name, bool(arrays and writes), bool(arrays), _owners(arrays))
     return None
 
 

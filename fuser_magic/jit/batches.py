@@ -1,4 +1,4 @@
-"""Runs a loop's iterations in batches. While the instrumented ones launch nothing, ever longer ones run as written."""
+"""Runs a loop in batches of iterations, with exponential backoff from instrumenting while that launches no kernel."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ ENDLESS = object()
 """What a `while` loop iterates over."""
 
 _SIZED = range, list, tuple, dict, set, str
-_FIRST_LOOK, _FIRST_LOOK_IF_FORCED, _LATER_LOOK, _WHILE_USEFUL = 4, 256, 2, 64
-_FIRST_REST, _LONGEST_REST = 64, 1 << 16
+_FIRST_SAMPLE, _FIRST_SAMPLE_IF_FORCED, _LATER_SAMPLE, _WHILE_USEFUL = 4, 256, 2, 64  # instrumented iterations
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 64, 1 << 16  # iterations that run as written
 _SCALAR_ITERATION = 1e-6  # seconds; too short to hold array work
 _SLOW_ITERATION = 1e-3  # seconds; instrumenting costs such an iteration next to nothing
 
@@ -36,9 +36,9 @@ class LoopBatches:
         if not is_immutable(type(items)):  # `chain` would call the iterator's own `__iter__`, which `for` does not
             items = map(next, itertools.repeat(items))  # type: ignore[arg-type]
         self._items = itertools.chain(items, self._note_the_end())
-        self._ticks: list[None] = []
+        self._while_batch: list[None] = []
         self._iterations = self._size = 0
-        self._rest, self._launches, self._started = _FIRST_REST, 0, 0.0
+        self._backoff, self._launches, self._started = _FIRST_BACKOFF, 0, 0.0
 
     def _note_the_end(self) -> Iterator[Any]:
         self.is_done = True
@@ -48,24 +48,25 @@ class LoopBatches:
         options, now = self._recorder.options, time.perf_counter()
         self._iterations += self._size
         if not self._size:
-            first_look = _FIRST_LOOK_IF_FORCED if options.forces else _FIRST_LOOK
-            self._size = first_look if self.is_instrumented else _LONGEST_REST
+            first_sample = _FIRST_SAMPLE_IF_FORCED if options.forces else _FIRST_SAMPLE
+            self._size = first_sample if self.is_instrumented else _LONGEST_BACKOFF
         elif not self.is_instrumented:
             self.is_scalar = now - self._started < _SCALAR_ITERATION * self._size
-            self.is_instrumented, self._size = True, _LATER_LOOK
+            self.is_instrumented, self._size = True, _LATER_SAMPLE
         elif self.has_launched or options.strict:
             self._size = _WHILE_USEFUL
         elif now - self._started < _SLOW_ITERATION * self._size:
-            self.is_instrumented, self._size, self._rest = False, self._rest, min(4 * self._rest, _LONGEST_REST)
+            self.is_instrumented, self._size = False, self._backoff
+            self._backoff = min(4 * self._backoff, _LONGEST_BACKOFF)
         self._launches, self._started = self._recorder.launches, now
         if self._is_endless:
-            self.batch = self._ticks = [None] * self._size
+            self.batch = self._while_batch = [None] * self._size
         else:
             self.batch = itertools.islice(self._items, self._size)
 
     def leave(self) -> None:
         self.is_done = True
-        self._ticks.clear()
+        self._while_batch.clear()
 
     def close(self) -> None:
         """Lets go of the iterator at once, as a `for` statement does."""
@@ -82,16 +83,16 @@ class LoopBatches:
 
     @property
     def iterations_left(self) -> int:
-        """Of a range, after this one."""
+        """How many iterations follow this one, if the loop is over a range, or else 0."""
         return operator.length_hint(self._range) if self._range and self._length < 1 << 62 else 0
 
     def skip(self, iterations: int) -> int:
-        """Of a range, at least one. Returns the value of the last."""
+        """Skips one or more iterations of a range, and returns the value of the last."""
         return next(itertools.islice(self._range or (), iterations - 1, None))
 
 
 def _length_of(iterable: Any) -> int:
-    """0 where asking could run the user's code."""
+    """The length, or 0 where asking for it could run the user's code."""
     if (kind := class_of(iterable)) is np.ndarray:
         return len(iterable) if iterable.ndim else 0
     return len(iterable[: 1 << 62] if kind is range else iterable) if kind in _SIZED else 0

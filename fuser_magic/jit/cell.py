@@ -1,4 +1,4 @@
-"""Runs the text of a cell. It needs a namespace, and no notebook."""
+"""Instruments and runs a cell. It needs a namespace, but no IPython."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from typing import Any
 from fuser_magic.frontend.source.body import Body
 from fuser_magic.frontend.source.liveness import names_bound, names_defined, names_read_first
 from fuser_magic.frontend.source.rewrite import Rewriter
-from fuser_magic.jit.dry_run import plan_without_running
+from fuser_magic.jit.dry_run import dry_run_block
 from fuser_magic.jit.frame import Frame
-from fuser_magic.jit.instrumented import OUTERMOST, PLACEHOLDER, InstrumentedCode, with_constant
+from fuser_magic.jit.instrumented import OUTERMOST, InstrumentedCode, with_constant
 from fuser_magic.jit.session import Session
 from fuser_magic.report.records import Source
 
@@ -33,7 +33,7 @@ class Cell(InstrumentedCode):
         self._state = others & names_read_first(body, set())
         if shows_value and body and isinstance(last := body[-1], ast.Expr):
             body[-1] = ast.copy_location(ast.Return(last.value), last)
-        super().__init__(Body(body, others - self._state), source, Rewriter(PLACEHOLDER))
+        super().__init__(Body(body, others - self._state), source, Rewriter())
         self.refusal, self._flags = "", flags
         self._error: SyntaxError | None = None
         try:
@@ -78,17 +78,17 @@ class Cell(InstrumentedCode):
                     await running
         return vars(frame).pop("result", None)
 
-    def _plan(self, session: Session, like: Frame, *, persist: bool = False) -> str:
+    def _dry_run(self, session: Session, like: Frame, *, persist: bool = False) -> str:
         frame = self.frame(session, dict(like.namespace), like.filename)
-        return plan_without_running(frame, self.body.block, persist=persist)
+        return dry_run_block(frame, self.body.block, persist=persist)
 
     @contextlib.contextmanager
     def _running(self, frame: Frame) -> Iterator[list[CodeType]]:
         session, namespace, recorder = frame.session, frame.namespace, frame.session.recorder
         options, started = session.options, time.perf_counter()
-        recorder.note = self._plan(session, frame) if options.dry_run else self.refusal
-        if options.schedule and not options.dry_run:  # an illegal one must raise before anything has run
-            self._plan(Session(replace(options, dry_run=True, time=False, strict=False)), frame, persist=True)
+        recorder.note = self._dry_run(session, frame) if options.dry_run else self.refusal
+        if options.schedule and not options.dry_run:  # an illegal schedule must raise before anything has run
+            self._dry_run(Session(replace(options, dry_run=True, time=False, strict=False)), frame, persist=True)
         if recorder.timing:
             recorder.timing.own_seconds += time.perf_counter() - started
         temporaries = () if options.dry_run else self.body.droppable | (self._state - namespace.keys())
@@ -98,7 +98,7 @@ class Cell(InstrumentedCode):
             if self._error:
                 raise copy.copy(self._error)
         except BaseException:
-            self.caches.clear()  # their regions may end at a mistake that the user is about to mend
+            self.caches.clear()  # cached regions may end at a mistake that the user is about to fix
             raise
         finally:
             OUTERMOST.reset(token)

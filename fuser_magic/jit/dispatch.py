@@ -22,11 +22,11 @@ _FREE_TRACES_IF_FORCED = 64
 
 
 class Dispatcher:
-    """It is what the tracer looks at, and the caller of each program that it runs."""
+    """The state of running code, which the tracer reads and which compiled programs call back into."""
 
     next = 0  # the steps before this one are done
-    _python_until = 0  # the steps before this one are Python's...
-    _understood_until = 0  # ...and those before this one hold no array work that capture has not seen
+    _python_until = 0  # Python runs the steps before this one
+    _understood_until = 0  # the steps before this one hold no array work that tracing has not seen
     _running: CompiledRegion
 
     def __init__(
@@ -39,7 +39,7 @@ class Dispatcher:
     ) -> None:
         self.session, self.code, self.body, self.source = session, code, code.body, code.source
         self.namespace, self.variables, self.cells = namespace, variables, cells
-        self.values: dict[int, Any] = {}  # of steps, until the step that uses each takes it
+        self.values: dict[int, Any] = {}  # the results of steps, until a later step consumes each
         self.caches, self.threads = session.caches_of(code), session.options.threads
 
     @cached_property
@@ -116,7 +116,7 @@ class Dispatcher:
         self.session.recorder.deferred[launched] = launched(self.source)
 
     def iterations_left(self) -> int:
-        """With this one. An error that is set to raise must stop the loop at its own iteration, so then it is one."""
+        """Counts the current iteration. It is 1 if floating-point errors raise, so that they do so at the right one."""
         return 1 if float_mode().may_raise() else self.session.loops[-1].iterations_left + 1
 
     def advance(self, taken: int) -> int:

@@ -1,4 +1,4 @@
-"""`--dry-run`: plans a cell's regions from shapes and dtypes alone, on a copy of the namespace."""
+"""`--dry-run`: traces a cell and generates its code from shapes and dtypes alone, on a copy of the namespace."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from fuser_magic.jit.frame import Frame
 from fuser_magic.jit.inline_cache import InlineCache
 
 
-def plan_without_running(frame: Frame, block: Block, *, persist: bool = False) -> str:
-    """Returns where and why it stopped early, if it did. With `persist` it passes over what it cannot plan."""
+def dry_run_block(frame: Frame, block: Block, *, persist: bool = False) -> str:
+    """Returns where and why it stopped early, if it did. With `persist` it skips what it cannot trace."""
     for statement in block:
         for step in statement.steps:
             if frame.next > step.index:
@@ -22,30 +22,25 @@ def plan_without_running(frame: Frame, block: Block, *, persist: bool = False) -
             if frame.next > step.index:
                 continue
             if step is not statement.steps[-1] or not _can_go_past(frame, statement):
-                if persist:
-                    _forget(frame, statement)
-                    break
-                return (
-                    f"The dry run stopped at line {step.node.lineno}: {traced.refusal or traced.region.ending.reason}."
-                )
+                if not persist:
+                    reason = traced.refusal or traced.region.ending.reason
+                    return f"The dry run stopped at line {step.node.lineno}: {reason}."
+                for name in names_bound([statement.node]):
+                    frame.namespace.pop(name, None)
+                break
             for nested in statement.blocks[:1]:
                 frame.values.clear()
-                if stopped := plan_without_running(frame, nested, persist=persist):
+                if stopped := dry_run_block(frame, nested, persist=persist):
                     return stopped
         if frame.next <= statement.end:
             frame.values.clear()
     return ""
 
 
-def _forget(frame: Frame, statement: Statement) -> None:
-    for name in names_bound([statement.node]):
-        frame.namespace.pop(name, None)
-
-
-def plan_call(frame: Frame) -> None:
-    """On copies of the call's variables."""
+def dry_run_call(frame: Frame) -> None:
+    """Dry-runs a function's body on copies of the call's variables."""
     frame.namespace, frame.cells = dict(frame.namespace), list(map(_copy_of, frame.cells))
-    frame.session.recorder.note = plan_without_running(frame, frame.body.block)
+    frame.session.recorder.note = dry_run_block(frame, frame.body.block)
 
 
 def _copy_of(cell: CellType) -> CellType:
@@ -56,7 +51,7 @@ def _copy_of(cell: CellType) -> CellType:
 
 
 def _can_go_past(frame: Frame, statement: Statement) -> bool:
-    """A loop's body is planned for its first iteration, and a plain function is defined in the copy."""
+    """Emulates a statement if it can: a loop is entered for one iteration, and a plain function is defined."""
     match node := statement.node:
         case ast.For(ast.Name(name)):
             iterable = frame.values[statement.steps[-2].index]
@@ -67,9 +62,7 @@ def _can_go_past(frame: Frame, statement: Statement) -> bool:
             else:
                 frame.namespace[name] = iterable[0]
             return True
-        case ast.FunctionDef() if not node.decorator_list and not any(
-            isinstance(n, ast.Call) for n in ast.walk(node.args)
-        ):
+        case ast.FunctionDef(decorator_list=[]) if not any(isinstance(n, ast.Call) for n in ast.walk(node.args)):
             exec(compile(ast.Module([node], []), frame.source.filename, "exec", dont_inherit=True), frame.namespace)
             return True
         case ast.If():  # the test of a `while`

@@ -1,4 +1,4 @@
-"""The start and the end of a call of a `@fuse` function, which has no wrapper: its own code asks for them."""
+"""Starts and ends a call of a `@fuse` function. There is no wrapper: a prologue in its own code calls `Entry.start`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from fuser_magic.errors import hide_our_frames
 from fuser_magic.frontend.source.functions import Decorated, Definition, definition_in
-from fuser_magic.jit.dry_run import plan_call
+from fuser_magic.jit.dry_run import dry_run_call
 from fuser_magic.jit.frame import Frame
 from fuser_magic.jit.inline_cache import CompiledRegion
 from fuser_magic.jit.instrumented import OUTERMOST, InstrumentedFunction
@@ -24,7 +24,7 @@ _FRAMES_TO_COMPILE = 150
 
 
 class Entry(InstrumentedFunction, Decorated):
-    """It lies among the constants of the function's code, and so goes wherever that is pickled, copied or reloaded.
+    """A constant in the code of a `@fuse` function, so it goes wherever that is pickled, copied or reloaded.
 
     A function that is one region from its first line to its `return` needs no frame and no session. The entry then
     runs that region as its caller, which saves most of a small call's time.
@@ -45,10 +45,8 @@ class Entry(InstrumentedFunction, Decorated):
         try:
             if sys.gettrace() and not self.options.forces:
                 recorder = Recorder(self.options)
-                recorder.source, recorder.note = (
-                    self.source,
-                    "The function ran as written, under a debugger or a tracer.",
-                )
+                recorder.source = self.source
+                recorder.note = "The function ran as written, under a debugger or a tracer."
                 recorder.end(0.0)
                 return None
             values: dict[int, Any] = {}
@@ -57,7 +55,7 @@ class Entry(InstrumentedFunction, Decorated):
             if not self.options.dry_run:
                 return self.invocation(variables) if has_stack_left(_FRAMES_TO_COMPILE) else None
             with (invocation := self.invocation(variables)):
-                plan_call(invocation.frame)
+                dry_run_call(invocation.frame)
             return (None,)
         except BaseException as error:
             hide_our_frames(error)
@@ -73,15 +71,11 @@ class Entry(InstrumentedFunction, Decorated):
         return counters
 
     def returned(self, recorder: Recorder) -> None:
-        last = self.body.block[-1]
+        """Remembers the region if the whole call was one, for the fast path of `start`."""
         if len(recorder.counters) == 1 and not (recorder.unfused or recorder.deferred or self.options.dry_run):
-            (only,) = recorder.counters
-            returns_value = isinstance(last.node, ast.Return) and len(last.steps) > 1
-            if (
-                returns_value
-                and only.source is self.source
-                and (only.start, only.region.ending.step) == (0, last.end - 1)
-            ):
+            (only,), last = recorder.counters, self.body.block[-1]
+            is_whole = only.source is self.source and (only.start, only.region.ending.step) == (0, last.end - 1)
+            if is_whole and isinstance(last.node, ast.Return) and len(last.steps) > 1:
                 self._whole = only
 
 
@@ -106,9 +100,9 @@ class Invocation:
 
 
 def _restored(kind: type[Entry], code: CodeType, lines: tuple[str, ...], options: Options) -> Entry:
-    """The source travels along, since another process cannot read a notebook's cells."""
+    """Unpickles an entry. The source is pickled too, since another process cannot read a notebook's cells."""
     definition = definition_in("".join(lines), code)
     assert not isinstance(definition, str), definition
     entry = kind(definition, code, lines, options)
-    _ = entry.rewritten  # which lists the deferred parts that the code refers to
+    _ = entry.rewritten  # rewriting lists the deferred parts that the code refers to
     return entry

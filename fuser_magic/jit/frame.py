@@ -1,4 +1,4 @@
-"""What instrumented code asks before each step. There is one frame for each run of a cell or call of a function."""
+"""The object that instrumented code calls before each step. Each run of a cell or call of a function has one."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from fuser_magic.jit.session import Session
 
 class Frame(Dispatcher):
     result: Any = None
-    is_instrumented = True  # the current batch of a loop's iterations is
-    iteration: None = None  # a `while` loop's batches assign to it
+    is_instrumented = True  # whether the current batch of a loop's iterations is instrumented
+    iteration: None = None  # the dummy target of the `for` that runs a batch of a `while` loop
     _step = 0
 
     def __init__(self, *args: Any) -> None:
@@ -29,10 +29,9 @@ class Frame(Dispatcher):
 
     @classmethod
     def of_call(cls, session: Session, function: InstrumentedFunction, variables: FunctionType) -> Self:
-        """`variables` is a closure over all of the call's."""
-        return cls(
-            session, function, variables.__globals__, variables.__code__.co_freevars, variables.__closure__ or ()
-        )
+        """`variables` is a closure over all variables of the call."""
+        names, cells = variables.__code__.co_freevars, variables.__closure__ or ()
+        return cls(session, function, variables.__globals__, names, cells)
 
     def for_call(self, function: InstrumentedFunction, variables: FunctionType) -> Self:
         return self.of_call(self.session, function, variables)
@@ -50,10 +49,10 @@ class Frame(Dispatcher):
     # Steps
 
     def as_written(self, index: int) -> bool:
-        """At the start of a statement: whether to run it whole, with no look at its steps."""
+        """Whether to run the statement that starts here whole, rather than step by step."""
         if self.next > index:
             return False
-        self.values.clear()  # an exception may have left some
+        self.values.clear()  # an exception may have left values behind
         if index >= self._python_until and self.dispatch(index):
             return False
         statement = self.body.statement(index)
@@ -94,9 +93,8 @@ class Frame(Dispatcher):
 
     def begin_loop(self, index: int, iterable: Any = ENDLESS) -> bool:
         session = self.session
-        session.loops.append(
-            LoopBatches(session.recorder, iterable, session.policy.instruments((self.code, "loop", index)))
-        )
+        is_instrumented = session.policy.instruments((self.code, "loop", index))
+        session.loops.append(LoopBatches(session.recorder, iterable, is_instrumented))
         return True
 
     def has_iterations(self) -> bool:
@@ -108,7 +106,7 @@ class Frame(Dispatcher):
         self.is_instrumented = loop.is_instrumented
         return True
 
-    def gives_up(self) -> bool:
+    def is_scalar_loop(self) -> bool:
         return self.session.loops[-1].is_scalar
 
     def batch(self) -> Iterable[Any]:

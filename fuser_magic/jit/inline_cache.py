@@ -15,11 +15,11 @@ from fuser_magic.report.records import Source
 
 _MOST_REGIONS = 12
 FREE_TRACES = 3
-_TIME_PER_TRACE = 50  # past the free ones, tracing gets one part in this many of the time
+_TIME_PER_TRACE = 50  # after the free traces, tracing gets one part in this many of the time
 
 
 class CompiledRegion:
-    """It starts with only its guards, and is compiled once the policy admits it."""
+    """An entry of an inline cache. Only its guards are compiled, until the policy admits its kernels."""
 
     def __init__(self, region: Region, start: int, source: Source, is_one_of_many: bool) -> None:
         self.region, self.start, self.source = region, start, source
@@ -49,7 +49,7 @@ class InlineCache:
         return self.traces < free or time.perf_counter() > self._not_before
 
     def trace(self, running: Running, source: Source, is_repeated: bool, is_dry: bool) -> CompiledRegion:
-        """Where the step is not repeated, a constant that keeps changing may be compiled in all the same."""
+        """Traces and caches a region. A step that is not repeated may be specialised on any number of constants."""
         started = time.perf_counter()
         region, outputs = Tracer(running, self.start, self.tried if is_repeated else {}, is_dry).region()
         if outputs:

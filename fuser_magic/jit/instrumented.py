@@ -1,4 +1,4 @@
-"""A cell or a function, rewritten to run under a frame."""
+"""Compiles a rewritten cell or function, and holds its inline caches."""
 
 from __future__ import annotations
 
@@ -16,12 +16,9 @@ from fuser_magic.errors import TRANSPARENT_CODE
 from fuser_magic.frontend.source import liveness
 from fuser_magic.frontend.source.body import Body
 from fuser_magic.frontend.source.functions import FUTURE_FLAGS, Definition, definition_of, nested_code
-from fuser_magic.frontend.source.rewrite import Rewriter
+from fuser_magic.frontend.source.rewrite import PLACEHOLDER, Rewriter
 from fuser_magic.jit.inline_cache import InlineCache
 from fuser_magic.report.records import Source
-
-PLACEHOLDER = "\0frame\0"
-"""A constant in rewritten code that `with_constant` replaces, so that no name of ours enters the user's namespace."""
 
 _EMPTY = CellType()
 
@@ -57,10 +54,9 @@ class InstrumentedCode:
 
     def deferred(self, number: int, part: FunctionType) -> FunctionType:
         if number not in self._deferred:
-            inner = InstrumentedFunction(
-                self.rewriter.deferred[number], part.__code__, self.source.lines
-            ).instrumented()
-            around = sys._getframe(1 if self.body.is_function else 2).f_code  # whose name `logging` is to report
+            definition = self.rewriter.deferred[number]
+            inner = InstrumentedFunction(definition, part.__code__, self.source.lines).instrumented()
+            around = sys._getframe(1 if self.body.is_function else 2).f_code  # `logging` must report its name
             code = inner.code.replace(co_name=around.co_name, co_qualname=around.co_qualname)
             self._deferred[number] = inner._replace(code=code)
             TRANSPARENT_CODE.add(code)
@@ -83,7 +79,7 @@ class Instrumented(NamedTuple):
 
 
 class InstrumentedFunction(InstrumentedCode):
-    """Its variables all become closure cells, through which a program can read and set them.
+    """A rewritten function. Its variables all become closure cells, through which a program can read and set them.
 
     The frame is found through a context variable, so that a debugger or a callee sees only the user's own variables.
     """
@@ -97,7 +93,7 @@ class InstrumentedFunction(InstrumentedCode):
         declared = liveness.names_declared(definition, ast.Global, ast.Nonlocal)
         own = frozenset((*code.co_varnames, *code.co_cellvars)) - declared  # from 3.12, comprehensions add theirs
         variables = sorted(name for name in (*own, *code.co_freevars) if name.isidentifier())
-        rewriter = Rewriter(PLACEHOLDER, code.co_name, variables)
+        rewriter = Rewriter(code.co_name, variables)
         self._parameters = _bare(definition.args)
         parameters = frozenset(node.arg for node in ast.walk(self._parameters) if isinstance(node, ast.arg))
         super().__init__(Body(body, own, parameters), Source(code.co_filename, lines, code.co_name), rewriter)
@@ -122,7 +118,7 @@ class InstrumentedFunction(InstrumentedCode):
         return Instrumented(self, with_constant(renamed, self, code.co_filename), cells)
 
     def start(self, variables: FunctionType) -> Any:
-        """The first thing that a call does: it gets a frame."""
+        """Makes the frame for a call. The prologue calls this first."""
         return OUTERMOST.get().for_call(self, variables)
 
 
@@ -145,7 +141,7 @@ def _function_of(code: CodeType, filename: str) -> Instrumented | str:
 
 
 def _bare(parameters: ast.arguments) -> ast.arguments:
-    """Without annotations, and without defaults, which the function object holds."""
+    """The parameters without annotations or defaults, which the function object holds."""
 
     def plain(parameter: Any) -> Any:
         return parameter and ast.copy_location(ast.arg(parameter.arg), parameter)
@@ -157,7 +153,7 @@ def _bare(parameters: ast.arguments) -> ast.arguments:
 
 
 def _requalified(code: CodeType, old: str, new: str) -> CodeType:
-    """The body of a class holds its own qualified name as a constant."""
+    """Renames nested code. The body of a class also holds its qualified name as a constant."""
 
     def renamed(constant: Any) -> Any:
         if isinstance(constant, CodeType):
@@ -168,14 +164,13 @@ def _requalified(code: CodeType, old: str, new: str) -> CodeType:
 
 
 def with_constant(code: CodeType, value: Any, filename: str) -> CodeType:
-    constants = (
-        with_constant(c, value, filename)
-        if isinstance(c, CodeType)
-        else value
-        if type(c) is str and c == PLACEHOLDER
-        else c
-        for c in code.co_consts
-    )
+    """A copy of `code` with `value` in place of `PLACEHOLDER`."""
+    constants = list(code.co_consts)
+    for number, constant in enumerate(constants):
+        if isinstance(constant, CodeType):
+            constants[number] = with_constant(constant, value, filename)
+        elif type(constant) is str and constant == PLACEHOLDER:
+            constants[number] = value
     return code.replace(co_consts=tuple(constants), co_filename=filename)
 
 

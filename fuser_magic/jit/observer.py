@@ -13,7 +13,7 @@ from fuser_magic.frontend.source.body import Body
 from fuser_magic.frontend.source.functions import is_users, undecorated
 from fuser_magic.frontend.source.steps import Statement
 from fuser_magic.graph.nodes import Origin
-from fuser_magic.jit.array_work import Suspect, suspect
+from fuser_magic.jit.array_work import Candidate, candidate_of
 from fuser_magic.jit.instrumented import function_of
 from fuser_magic.jit.session import Session
 from fuser_magic.report.records import Source
@@ -25,7 +25,7 @@ class Observer:
         self._reason, self._expects_error, self._started = "", False, 0.0
         self._declined: Sequence[Origin] = ()
         self._statement: Statement | None = None
-        self._suspect: Suspect | None = None
+        self._candidate: Candidate | None = None
         self._step = 0
 
     def explain(self, reason: str, declined: Sequence[Origin] = (), expects_error: bool = False) -> None:
@@ -48,7 +48,7 @@ class Observer:
         self._session.recorder.note_unfused(statement, self._source, node.lineno, op, self._reason, seconds)
 
     def before_step(self, index: int, values: dict[int, Any], is_understood: bool) -> None:
-        self._suspect, step = None, self._body.steps[index]
+        self._candidate, step = None, self._body.steps[index]
         if (is_understood and not self._declined) or not step.operands:
             return
         indices = list(map(self._body.statement(index).indices.__getitem__, step.operands))
@@ -58,20 +58,20 @@ class Observer:
             values[indices[0]] = entered
             return
         try:
-            self._step, self._suspect = index, suspect(step, operands, is_foreign=bool(entered))
+            self._step, self._candidate = index, candidate_of(step, operands, is_foreign=bool(entered))
         except Exception as error:  # the report's bookkeeping must never fail the user's code
             self._session.handle_error(error)
-        if self._suspect and self._suspect.is_certain and self._session.options.strict and not self._expects_error:
-            self._note(self._suspect, 0.0)
+        if self._candidate and self._candidate.is_certain and self._session.options.strict and not self._expects_error:
+            self._note(self._candidate, 0.0)
         self._started = perf_counter()
 
     def after_step(self, result: Any) -> None:
-        if self._suspect:
+        if self._candidate:
             seconds = perf_counter() - self._started
-            if self._suspect.was_work(result):
-                self._note(self._suspect, seconds)
+            if self._candidate.was_work(result):
+                self._note(self._candidate, seconds)
 
-    def _note(self, found: Suspect, seconds: float) -> None:
+    def _note(self, found: Candidate, seconds: float) -> None:
         step = self._body.steps[self._step]
         self._session.recorder.note_unfused(step, self._source, step.node.lineno, found.op, self._reason, seconds)
 

@@ -1,4 +1,4 @@
-"""What the user asks of a run."""
+"""The options of a run, from `%%fuse` or `@fuse`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Options:
     fast_math: bool = False
     force: bool = False
     strict: bool = False
-    only_where_it_pays: bool = False  # even straight-line code must earn its compilation
+    only_where_it_pays: bool = False  # even straight-line code is compiled only where it is predicted to gain
     recompiles: bool = False  # no region of an earlier run is used
 
     def __post_init__(self) -> None:
@@ -34,7 +34,7 @@ class Options:
 
     @cached_property
     def cache_key(self) -> Hashable:
-        """Runs that agree on this share their inline caches. None if this run's are its own."""
+        """Runs with equal keys share their inline caches. None means that this run shares none."""
         if self.recompiles or self.dry_run:
             return None
         return self.device, self.fast_math, self.strict

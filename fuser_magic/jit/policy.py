@@ -1,4 +1,4 @@
-"""When fusing pays. A cell's own straight-line code always fuses; loops and helpers must earn their compilation."""
+"""Decides what to instrument and compile. A cell's straight-line code always fuses; loops and helpers must be hot."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from fuser_magic.jit.recorder import Recorder
 TOO_SMALL = "the work is too small to gain from a kernel (the `force` option fuses it anyway)"
 NOT_HOT = "it has not run often enough to repay compiling (the `force` option fuses it anyway)"
 
-_ALWAYS_INSTRUMENTED = 4  # entries in a row with no launch; after those, only each power of two is
+_ALWAYS_INSTRUMENTED = 4  # entries in a row with no launch; after those, only each power of two is instrumented
 _WORTH_A_KERNEL, _WORTH_ONE_OF_MANY = 0.5e-3, 5e-3  # seconds that one run saves
-_CLEAR_WIN = 0.6  # of NumPy's time. Such a kernel is compiled on credit, since cells are rerun and kernels are cached
-_CREDIT = 10
+_CLEAR_WIN = 0.6  # the share of NumPy's time saved, above which a kernel is compiled eagerly
+_EXPECTED_RERUNS = 10  # of a cell with such a kernel, which the cache then serves
 
 
 class Policy:
@@ -60,12 +60,12 @@ class Policy:
         self._weighed.add(candidate)
         if is_new and has_variable_views:
             return NOT_HOT
-        credit = _CREDIT if gain > _CLEAR_WIN * unfused_seconds else 0.5
-        return "" if max(candidate.hotness, gain * runs) * credit > estimate_compiling(region.graph) else NOT_HOT
+        factor = _EXPECTED_RERUNS if gain > _CLEAR_WIN * unfused_seconds else 0.5
+        return "" if max(candidate.hotness, gain * runs) * factor > estimate_compiling(region.graph) else NOT_HOT
 
 
 def has_stack_left(frames: int | None = None) -> bool:
-    """Deep recursion runs as written, since instrumenting it takes frames that the user's code may need."""
+    """Whether the stack has room for instrumenting. Deep recursion runs as written, since it may need every frame."""
     limit = sys.getrecursionlimit()
     try:
         sys._getframe(limit // 4 if frames is None else max(limit - frames, 0))

@@ -13,7 +13,7 @@ from fuser_magic.report.report import Report
 
 
 class Recorder:
-    last: Recorder | tuple[Options, CompiledRegion, Any] | None = None  # a direct call leaves only what a report needs
+    last: Recorder | tuple[Options, CompiledRegion, Any] | None = None  # `Entry`'s fast path leaves just a tuple
 
     source = Source("", ())
     capture_seconds = compile_seconds = seconds = 0.0

@@ -1,11 +1,10 @@
-"""One run of a cell or of a `@fuse` function: what its frames share."""
+"""The state that all frames share during one run of a cell or of a `@fuse` function."""
 
 from __future__ import annotations
 
 import os
 import threading
 import time
-from collections.abc import Collection
 
 from fuser_magic.errors import ScheduleError
 from fuser_magic.jit.batches import LoopBatches
@@ -26,9 +25,9 @@ class Session:
         if options.device == "cuda" and not options.dry_run:
             backend_for("cuda").prepare()
         self.options, self.recorder, self.thread = options, Recorder(options), threading.get_ident()
-        self.loops: list[LoopBatches] = []  # those that are running, the innermost last
+        self.loops: list[LoopBatches] = []  # the running loops, the innermost last
         self.policy = Policy(self.recorder, self.loops)
-        self.private_caches: dict[InstrumentedCode, dict[int, InlineCache]] = {}  # those that no other run shares
+        self.private_caches: dict[InstrumentedCode, dict[int, InlineCache]] = {}  # caches that no other run shares
 
     def end(self, seconds: float) -> None:
         self.thread = 0
@@ -47,9 +46,7 @@ class Session:
             return refusal
         started, compiled = time.perf_counter(), kernel_cache.compiled_so_far()
         schedule = options.schedule if code is self.root else None
-        elsewhere: Collection[str] = (
-            code.body.names_bound_outside(region.start, region.region.ending.step) if schedule else ()
-        )
+        elsewhere = code.body.names_bound_outside(region.start, region.region.ending.step) if schedule else ()
         device = "cuda" if options.device == "cuda" or on_gpu else "cpu"
         try:
             region.compile(KernelOptions(device, options.fast_math, schedule, elsewhere), options.dry_run)
@@ -60,7 +57,7 @@ class Session:
         return region.refusal
 
     def handle_error(self, error: Exception) -> str:
-        """What to say of a fault of ours, after which the original code runs. Raises what must not be hidden."""
+        """Gives the reason for running the original code after an internal error. Re-raises the user's errors."""
         reraise_if_interrupt(error)
         is_users = isinstance(error, ScheduleError) or self.options.schedule is not None
         if isinstance(error, RecursionError) and not is_users:

@@ -12,7 +12,7 @@ from fuser_magic.frontend.tracer.reachable import may_lead_to_arrays
 
 MAGICS = "get_ipython().magics_manager.registry['FuserMagics']"
 # The frame that runs this is not the user's, so it takes itself out of a traceback.
-_STAND_IN = """\
+_REPLACEMENT = """\
 try:
     {wait}{magics}.run_automatically({text!r}, {waits})
 except:
@@ -62,12 +62,11 @@ class Autofuse(ast.NodeTransformer):
         if text is None or not self._may_gain(node, text):
             return _announcing_timed_code(node)
         waits = awaits(text)
-        return ast.parse(_STAND_IN.format(wait="await " * waits, magics=MAGICS, text=text, waits=waits))
+        return ast.parse(_REPLACEMENT.format(wait="await " * waits, magics=MAGICS, text=text, waits=waits))
 
     def _may_gain(self, module: ast.Module, text: str) -> bool:
-        running = [
-            part for statement in module.body if not isinstance(statement, _DEFINITIONS) for part in ast.walk(statement)
-        ]
+        statements = (statement for statement in module.body if not isinstance(statement, _DEFINITIONS))
+        running = (part for statement in statements for part in ast.walk(statement))
         if text.lstrip().startswith("%%") or not any(isinstance(part, _OPERATIONS) for part in running):
             return False
         if "%fuse" in text or "%autofuse" in text or self._shell.user_ns is not self._shell.user_global_ns:
@@ -77,7 +76,7 @@ class Autofuse(ast.NodeTransformer):
 
 
 def _announcing_timed_code(module: ast.Module) -> ast.Module:
-    """At the top level of a cell, %time runs code as a cell would. Its tree is the next to be visited."""
+    """Makes each top-level `%time` announce its text, so that its tree, the next to be visited, fuses as a cell."""
     for statement in module.body:
         match call := getattr(statement, "value", None):
             case ast.Call(

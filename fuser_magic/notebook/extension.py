@@ -1,4 +1,4 @@
-"""What `%load_ext` adds to a shell, and `%unload_ext` takes away."""
+"""Installs the magics, a transformer and completion on `%load_ext`, and removes them on `%unload_ext`."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def unload_ipython_extension(shell: Any) -> None:
         return
     magics.autofuse("off")
     magics.runner.forget()
-    configured = shell.config.get("FuserMagics", {})  # it keeps even what %config rejected
+    configured = shell.config.get("FuserMagics", {})  # the config keeps even values that %config rejected
     configured.update({name: value for name, value in magics.settings("").items() if name in configured})
     for kind, names in magics.magics.items():
         for name in names:

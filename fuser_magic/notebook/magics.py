@@ -11,7 +11,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, needs_local_scope, no_var_expand
 
 from fuser_magic.errors import drop_first_frame, hide_our_frames
-from fuser_magic.jit.options import MOST_THREADS
+from fuser_magic.jit.options import DEVICES, MOST_THREADS
 from fuser_magic.notebook import arguments
 from fuser_magic.notebook.automatic import Autofuse
 from fuser_magic.notebook.running import HEADING, CellRunner, Run
@@ -22,7 +22,7 @@ from fuser_magic.runtime import kernel_cache
 class FuserMagics(Magics):
     quiet = traitlets.Bool(False, help="Show no report.").tag(config=True)
     time = traitlets.Bool(False, help="Also time the whole cell, warm and without %%fuse.").tag(config=True)
-    device = traitlets.Enum(("auto", "cpu", "cuda"), "auto", help="Where kernels run.").tag(config=True)
+    device = traitlets.Enum(DEVICES, "auto", help="Where kernels run.").tag(config=True)
     threads = traitlets.Int(
         None, min=1, max=MOST_THREADS, allow_none=True, help="CPU threads; None for all that are allowed."
     ).tag(config=True)
@@ -70,7 +70,7 @@ class FuserMagics(Magics):
             line, text = arguments.split_statement(line)
             if not text:
                 raise UsageError("%fuse takes a statement on the same line. For a whole cell, start it with %%fuse.")
-        elif inner := re.match(r"\s*%%(time|timeit|capture|prun)\b(.*)\n", cell):  # it must go outside to see us work
+        elif inner := re.match(r"\s*%%(time|timeit|capture|prun)\b(.*)\n", cell):  # nest it outside %%fuse
             return shell.run_cell_magic(inner[1], inner[2].strip(), f"%%fuse {line}\n{cell[inner.end() :]}")
         else:
             text = f"{HEADING} {line}\n{cell}"
@@ -103,7 +103,7 @@ class FuserMagics(Magics):
         self._value = await run.awaited()
 
     def take_value(self) -> Any:
-        """Of the last expression of the cell that `run_automatically` ran."""
+        """The value of the last expression of the cell that `run_automatically` ran."""
         return vars(self).pop("_value", None)
 
     def leave_traceback(self) -> None:

@@ -84,7 +84,7 @@ class CellRunner:
         forget_functions()
 
     def start(self, text: str, settings: Mapping[str, Any], namespace: dict[str, Any]) -> Run:
-        """Checks all that can be checked. Nothing has run yet."""
+        """Validates the options and prepares the cell, without running any of it."""
         shell, chosen = self._shell, {name: value for name, value in settings.items() if name not in _FOR_THE_NOTEBOOK}
         if name := chosen.get("schedule"):
             if not callable(namespace.get(name)):
@@ -117,10 +117,8 @@ class CellRunner:
         shell = self._shell
         text = text.replace("\r\n", "\n").replace("\r", "\n")  # Python reads all three as ends of lines
         heading, body = text.split("\n", 1) if text.startswith(HEADING) else ("", text)
-        skipped = bool(heading) + body[: len(body) - len(body.lstrip())].count(
-            "\n"
-        )  # the transformer drops blank lines
-        code = heading + "\n" * skipped + shell.input_transformer_manager.transform_cell(body)
+        blank_lines = body.removesuffix(body.lstrip()).count("\n")  # the transformer drops leading ones
+        code = heading + "\n" * (bool(heading) + blank_lines) + shell.input_transformer_manager.transform_cell(body)
         filename, lines = self._register(code, text), tuple(line + "\n" for line in code.split("\n")[:-1])
         module = shell.transform_ast(shell.compile.ast_parse(code, filename=filename))
         futures = [node for node in module.body if getattr(node, "module", "") == "__future__"]

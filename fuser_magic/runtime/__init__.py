@@ -1,1 +1,1 @@
-"""Plans a graph's kernels, finds or compiles their code, and runs them."""
+"""What compiled programs need at run time: kernel caches, buffers, interrupts and floating-point errors."""

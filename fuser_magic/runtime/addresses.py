@@ -1,4 +1,4 @@
-"""ndarrays over raw addresses."""
+"""Makes ndarrays over raw addresses."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lays out a program's intermediates and scratch in one allocation, reusing the room of those that are dead."""
+"""Static memory planning: lays out intermediates and scratch in one allocation, by first fit over their lifetimes."""
 
 from __future__ import annotations
 
@@ -27,31 +27,27 @@ def scratch_bytes(buffer: Buffer) -> int:
 
 
 def lay_out(kernels: Sequence[Kernel], placed: Container[Node], strides: Mapping[Node, Shape]) -> Arena:
-    needs: list[dict[Node | Buffer, int]] = [
-        {
-            **{
-                b.node: aligned(span(b.node.shape, strides[b.node]) * b.dtype.itemsize)
-                for b in kernel.arrays
-                if b.node and b.node not in placed
-            },
-            **{buffer: scratch_bytes(buffer) for buffer in kernel.scratch if buffer.role == "shared"},
-        }
-        for kernel in kernels
-    ]
-    last_use = {thing: number for number, sizes in enumerate(needs) for thing in sizes}
+    needs = [_sizes_in(kernel, placed, strides) for kernel in kernels]
+    last_use = {key: number for number, sizes in enumerate(needs) for key in sizes}
     spans: dict[Node | Buffer, tuple[int, int]] = {}
     alive: list[Node | Buffer] = []
     for number, sizes in enumerate(needs):
-        alive = [thing for thing in alive if last_use[thing] >= number]
-        for thing, size in sizes.items():
-            if thing not in spans:
-                start = _first_gap(sorted(spans[other] for other in alive), size)
-                spans[thing] = start, start + size
-                alive.append(thing)
-    return Arena({thing: start for thing, (start, _) in spans.items()}, max((e for _, e in spans.values()), default=0))
+        alive = [key for key in alive if last_use[key] >= number]
+        for key, size in sizes.items():
+            if key not in spans:
+                start = _first_fit(sorted(spans[other] for other in alive), size)
+                spans[key] = start, start + size
+                alive.append(key)
+    return Arena({key: start for key, (start, _) in spans.items()}, max((e for _, e in spans.values()), default=0))
 
 
-def _first_gap(taken: Sequence[tuple[int, int]], size: int) -> int:
+def _sizes_in(kernel: Kernel, placed: Container[Node], strides: Mapping[Node, Shape]) -> dict[Node | Buffer, int]:
+    arrays = [(buffer.node, buffer.dtype) for buffer in kernel.arrays if buffer.node and buffer.node not in placed]
+    sizes = {node: aligned(span(node.shape, strides[node]) * dtype.itemsize) for node, dtype in arrays}
+    return sizes | {buffer: scratch_bytes(buffer) for buffer in kernel.scratch if buffer.role == "shared"}
+
+
+def _first_fit(taken: Sequence[tuple[int, int]], size: int) -> int:
     free = 0
     for start, end in taken:
         if start - free >= size:

@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector out of the way while a kernel is made."""
+"""Pauses Python's garbage collector while a kernel is compiled."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Compiled code in the user's cache folder. Whatever goes wrong here costs a recompile, and nothing else.
+"""Caches compiled code in the user's cache folder. Any failure here costs only a recompile.
 
 An entry is a checksum and then the code. The checksum covers the entry's name too, so a misplaced file fails it.
 """
@@ -35,7 +35,7 @@ def read(key: str) -> bytes | None:
         checksum, code = content[:32], content[32:]
         if checksum == _checksum(path, code):
             with contextlib.suppress(OSError):
-                os.utime(path)  # pruning spares what was used last
+                os.utime(path)  # pruning evicts the least recently used
             return code
     return None
 
@@ -52,7 +52,7 @@ def write(key: str, code: bytes) -> None:
         finally:
             partial.unlink(missing_ok=True)
         if int(path.stem, 16) % _WRITES_PER_PRUNING == 0:  # listing a full folder takes as long as compiling
-            _prune()
+            _prune(MOST_BYTES)
 
 
 def entries() -> list[tuple[Path, os.stat_result]]:
@@ -69,8 +69,7 @@ def clear() -> None:
     _prune(0)
 
 
-def _prune(room: int | None = None) -> None:
-    room = MOST_BYTES if room is None else room
+def _prune(room: int) -> None:
     for path, status in sorted(entries(), key=lambda entry: -entry[1].st_mtime):
         room -= max(status.st_size, 1)
         if room < 0:
@@ -79,7 +78,7 @@ def _prune(room: int | None = None) -> None:
 
 
 def _is_trusted(status: os.stat_result) -> bool:
-    """Its contents will be run, so nobody else may have written them."""
+    """The file's contents will be executed, so nobody else may have written them."""
     is_private = not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
     return is_private and stat.S_ISREG(status.st_mode) and status.st_size <= MOST_BYTES
 
@@ -94,7 +93,7 @@ def _checksum(path: Path, code: bytes) -> bytes:
 
 @functools.cache
 def _compiler_digest() -> bytes:
-    """Of the package's version and of the source that turns loop IR into code, which an editable install may change."""
+    """A hash of the version and of the code generators' source, which an editable install may change."""
     package = Path(__file__).parent.parent
     paths = [path for part in ("backends", "loops") for path in (package / part).rglob("*.py")]
     digest = hashlib.sha256()

@@ -1,4 +1,4 @@
-"""What `np.errstate` and the warning filters ask for, and the warnings that NumPy would have given."""
+"""Reproduces NumPy's handling of floating-point errors, according to `np.errstate` and the warning filters."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Holds interrupts back while one would leave work half done, or would be lost.
+"""Defers signals during critical sections, where one would leave work half done or would be lost.
 
 Python runs a signal's handler between any two calls, and drops what it raises inside a finalizer. So for the length of
-a critical section, the handlers that usually raise are replaced by one that only takes a note.
+a critical section, the handlers that usually raise are replaced by one that only queues the signal.
 """
 
 from __future__ import annotations
@@ -30,18 +30,18 @@ class _Flags(ctypes.Structure):
 FLAGS = _Flags()
 FLAGS_ADDRESS = ctypes.addressof(FLAGS)
 
-_handlers: dict[int, Any] = {}  # those that are replaced now
+_handlers: dict[int, Any] = {}  # the original handlers, while they are replaced
 _held: list[tuple[int, FrameType | None]] = []
 
 
 def reraise_if_interrupt(error: Exception) -> None:
-    """Call it wherever any error is caught. What a signal's handler raises, such as a timeout, is the user's to see."""
+    """Re-raises what a signal's handler raised, such as a timeout. Call it wherever all errors are caught."""
     handlers = [getattr(_handlers.get(number) or _signal.getsignal(number), "__code__", None) for number in _SIGNALS]
     if any(frame.f_code is code for frame, _ in traceback.walk_tb(error.__traceback__) for code in handlers):
         raise error
 
 
-def _note(number: int, frame: FrameType | None) -> None:
+def _defer(number: int, frame: FrameType | None) -> None:
     if FLAGS.may_cancel:
         _handlers[number](number, frame)
     else:
@@ -50,7 +50,7 @@ def _note(number: int, frame: FrameType | None) -> None:
 
 
 class InterruptsHeld:
-    """The handlers run when the outermost of these ends. Only the main thread is ever interrupted."""
+    """A critical section. Deferred handlers run when the outermost ends. Only the main thread takes signals."""
 
     __slots__ = ("_is_outermost",)
 
@@ -61,7 +61,7 @@ class InterruptsHeld:
                 for number in _SIGNALS:
                     if callable(handler := _signal.getsignal(number)):
                         _handlers[number] = handler
-                        _signal.signal(number, _note)
+                        _signal.signal(number, _defer)
             except BaseException:  # out of a handler that was not replaced yet
                 _release()
                 raise
@@ -72,7 +72,7 @@ class InterruptsHeld:
 
 
 def _release() -> None:
-    """A handler may raise as soon as it is back, so each step is done whatever the one before it raises."""
+    """Restores the handlers and runs the deferred ones. Any may raise once restored, hence the nested `finally`."""
     if not _handlers:
         FLAGS.arrived = 0
         return

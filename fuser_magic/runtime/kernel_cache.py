@@ -26,7 +26,7 @@ _lock = threading.RLock()
 
 
 def _renew_lock() -> None:
-    """The thread that held it is not in the child."""
+    """A forked child needs a new lock, since a thread that held the old one does not exist there."""
     global _lock
     _lock = threading.RLock()
 

@@ -1,4 +1,4 @@
-"""The locks of the bit generators that a region draws from."""
+"""Holds the locks of the bit generators that a region draws from."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class GeneratorLocks(contextlib.ExitStack[None]):
-    """Interrupts are held meanwhile, so that none can leave a lock taken or a generator behind its draws."""
+    """Also defers interrupts, so that none can leave a lock taken or a generator's state out of date."""
 
     def __init__(self, count: int) -> None:
         super().__init__()

@@ -78,7 +78,7 @@ class CpuExecutable:
         statuses = _take_statuses(counters)
         if quiet or not status & ALARM:
             return _faults(table, statuses, quiet)
-        self._heed_alarm(table, statuses, counters)
+        self._switch_to_checked(table, statuses, counters)
         return self.run(arrays, scalars, counters, threads)
 
     def repeat(
@@ -97,14 +97,14 @@ class CpuExecutable:
         in_tiles = iterations >= _FEWEST_ITERATIONS_IN_TILES and is_interchanged
         may_start_again = in_tiles and not quiet and self.kernels[0].can_rerun
         saved = {source: arrays[source].copy(order="K") for source, _ in swaps if may_start_again}
-        alarm = 0 if quiet else ALARM
-        status = self._drive(table, arrays, scalars, counters, threads, alarm, max(iterations, 0), slots, in_tiles)
+        exit_bit = 0 if quiet else ALARM
+        status = self._drive(table, arrays, scalars, counters, threads, exit_bit, max(iterations, 0), slots, in_tiles)
         statuses = _take_statuses(counters)
         faults = _faults(table, statuses, quiet) if status else []
         if quiet or not status & ALARM:
             return Repeated(faults, counters[_LAUNCHES] - launched)
-        self._heed_alarm(table, statuses, counters)
-        if in_tiles:  # they have gone on for many iterations, so all start again
+        self._switch_to_checked(table, statuses, counters)
+        if in_tiles:  # tiles may be many iterations ahead, so all start again
             counters[_LAUNCHES] = launched
             for source, first in saved.items():
                 arrays[source][...] = first
@@ -118,12 +118,12 @@ class CpuExecutable:
         most = max(_FEWEST_ITERATIONS_IN_A_CALL, _LONGEST_CALL // max(self._current_table().nanoseconds, 1))
         return min(iterations, most + (iterations - most) % 2)  # double buffering has planned for this parity
 
-    def _heed_alarm(self, table: LaunchTable, statuses: Sequence[int], counters: Counters) -> None:
-        """The iteration has overwritten nothing yet, so it will start again with the checked variants."""
-        alarmed = next(position for position, status in enumerate(statuses) if status & ALARM)
-        for position in range(alarmed + 1):
+    def _switch_to_checked(self, table: LaunchTable, statuses: Sequence[int], counters: Counters) -> None:
+        """Uses checked variants from the kernel that met a non-finite value on. The iteration can safely be rerun."""
+        first_failed = next(position for position, status in enumerate(statuses) if status & ALARM)
+        for position in range(first_failed + 1):
             counters[position * _FIELDS + _LAUNCHES] -= 1
-        self._table_of([*table.variants[:alarmed], *(planned.checked for planned in self.kernels[alarmed:])])
+        self._table_of([*table.variants[:first_failed], *(planned.checked for planned in self.kernels[first_failed:])])
 
     def _drive(
         self,
@@ -132,7 +132,7 @@ class CpuExecutable:
         scalars: tuple[Any, ...],
         counters: Counters,
         threads: int | None,
-        alarm: int,
+        exit_bit: int,
         iterations: int | None = None,
         swapped_slots: Sequence[int] = (),
         in_tiles: bool = False,
@@ -151,7 +151,7 @@ class CpuExecutable:
             id(arena),
             sums,
             threads,
-            alarm,
+            exit_bit,
             once,
             iterations,
             in_tiles,

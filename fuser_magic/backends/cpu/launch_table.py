@@ -1,4 +1,4 @@
-"""A program as the table that the native driver walks."""
+"""Encodes a program as the table of phases and arguments that the native driver walks."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _LONGEST_TILE = 500_000  # nanoseconds
 
 
 class LaunchTable:
-    """It never changes, and keeps the code that it points to alive."""
+    """An immutable table, which keeps the code that it points to alive."""
 
     @collector_paused()
     def __init__(
@@ -89,7 +89,7 @@ class LaunchTable:
         return recipe
 
     def _assemble(self, kernels: Sequence[Kernel], recipes: Sequence[list[int]]) -> array[int]:
-        """The plan, its steps, and then the recipes."""
+        """The words of the table: the header, a record for each phase, and then the recipes."""
         steps: list[PhaseRecord] = []
         can_cancel = True
         recipe_start = sum(len(kernel.phases) for kernel in kernels) * len(PhaseRecord._fields)
@@ -115,7 +115,7 @@ class LaunchTable:
                 steps.append(step)
             recipe_start += len(recipe)
         self.nanoseconds = min(sum(step.nanoseconds for step in steps), 1 << 62)
-        plan = TableHeader(
+        header = TableHeader(
             steps=len(steps),
             scalars=len(self._scalar_slots),
             longest_frame=max((step.frame_words for step in steps), default=0),
@@ -124,11 +124,11 @@ class LaunchTable:
             workspaces=self._arena.size,
             workspace_bytes=self._workspace_bytes,
         )
-        return array("q", [word for record in (plan, *steps, *recipes) for word in record])
+        return array("q", [word for record in (header, *steps, *recipes) for word in record])
 
 
 def _chunk(tasks: int, time: int) -> int:
-    """Short enough to share out evenly and to interrupt, yet long enough to hide the cost of taking it."""
+    """How many tasks a thread takes at once: few enough to balance and interrupt, yet enough to hide the overhead."""
     chunks = 1 if time < 4_000 else 4 if time < 40_000 else max(_FEWEST_CHUNKS, time // _LONGEST_CHUNK)
     return max(1, -(-tasks // chunks))
 

@@ -55,15 +55,12 @@ def _cache_key(code: CudaKernel, target: str, fast_math: bool) -> str:
     return f"cuda {digest} {target} nvrtc={toolkit.cupy().cuda.nvrtc.getVersion()} {fast_math=}"
 
 
-def _current_target() -> str:
-    return toolkit.target_for(int(toolkit.cupy().cuda.Device().compute_capability))
-
-
 class _Launcher:
     """One kernel, loaded on the current device."""
 
     def __init__(self, code: CudaKernel, fast_math: bool) -> None:
-        self.code, device, target = code, toolkit.cupy().cuda.Device(), _current_target()
+        self.code, device = code, toolkit.cupy().cuda.Device()
+        target = toolkit.target_for(int(device.compute_capability))
         grids, limits = [phase.tasks.value for phase in code.kernel.phases], device.attributes
         if max(grids) > limits["MaxGridDimX"] or np.prod(code.block) > limits["MaxThreadsPerBlock"]:
             raise DeviceError(f"this GPU cannot launch {max(grids)} blocks of {code.block} threads")
@@ -76,9 +73,8 @@ class _Launcher:
         self._phases = [(module.get_function(phase_symbol(number)), (grid,)) for number, grid in enumerate(grids)]
         index = np.int64 if code.has_wide_indices else np.int32
         self._sizes = tuple(index(size.value) for size in code.parameters if isinstance(size, Size))
-        self._varying = [
-            (p.node or p) if isinstance(p, Buffer) else p for p in code.parameters if not isinstance(p, Size)
-        ]
+        varying = (parameter for parameter in code.parameters if not isinstance(parameter, Size))
+        self._varying = [(each.node or each) if isinstance(each, Buffer) else each for each in varying]
 
     def launch(self, arguments: Mapping[Node | Buffer, Any], *status: Any) -> None:
         packed = (*map(arguments.__getitem__, self._varying), *self._sizes, *status)
@@ -90,12 +86,9 @@ class CudaExecutable:
     def __init__(
         self, scalars: Sequence[Scalar], kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]
     ) -> None:
-        self.kernels, self._codes = kernels, list(map(code_of, kernels))
-        self._scalars: Sequence[Scalar] = scalars
+        self.kernels, self._scalars, self._codes = kernels, scalars, list(map(code_of, kernels))
         self._strides = {node: strides for planned in kernels for node, strides in planned.group.strides.items()}
-        self._placements = {
-            node: placement for node, placement in numbered(placements).items() if node in self._strides
-        }
+        self._placements = {node: place for node, place in numbered(placements).items() if node in self._strides}
         self._offsets, start = lay_out([code.kernel for code in self._codes], placements, self._strides)
         self._arena_bytes = start
         for code in self._codes:  # scratch that does not fit on the chip follows, and each kernel reuses the room

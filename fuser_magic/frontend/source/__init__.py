@@ -1,1 +1,1 @@
-"""What can be known from the text of a cell or a function, before any value is seen."""
+"""Static analysis and rewriting of the source of a cell or a function. Nothing here looks at values."""

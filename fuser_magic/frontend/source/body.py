@@ -1,4 +1,4 @@
-"""The code of a cell or of a function, as numbered steps."""
+"""The code of a cell or a function as numbered steps, with the queries that the tracer and the JIT make about it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from functools import cached_property
 
 from fuser_magic.frontend.source import liveness
 from fuser_magic.frontend.source.liveness import Names
-from fuser_magic.frontend.source.steps import Block, Statement, outline, statements_in
+from fuser_magic.frontend.source.steps import Block, Statement, Step, outline, statements_in
 
 
 class Body:
@@ -19,42 +19,36 @@ class Body:
         self.nodes, self.block, self.droppable = nodes, outline(nodes), droppable
         self.is_function = parameters is not None
         self.unbound_at_start = Names() if parameters is None else droppable - parameters
-        self.homes: dict[int, tuple[Block, int]] = {  # of each step: its statement's block, and the place there
-            step.index: (block, place) for block, place in statements_in(self.block) for step in block[place].steps
-        }
-        self.steps = {step.index: step for block, place in statements_in(self.block) for step in block[place].steps}
+        self.positions: dict[int, tuple[Block, int]] = {}  # for each step, its statement's block and index in it
+        self.steps: dict[int, Step] = {}
+        for block, place in statements_in(self.block):
+            for step in block[place].steps:
+                self.positions[step.index], self.steps[step.index] = (block, place), step
 
     def __str__(self) -> str:
         lines = []
         for index, step in sorted(self.steps.items()):
-            statement = self.statement(index)
-            operands = "".join(f" #{statement.indices[operand]}" for operand in step.operands)
+            operands = "".join(f" #{self.statement(index).indices[operand]}" for operand in step.operands)
             detail = getattr(step.node, "id", getattr(step.node, "attr", getattr(step.node, "op", step.node)))
-            name = (
-                detail
-                if isinstance(detail, str)
-                else repr(detail.value)
-                if isinstance(detail, ast.Constant)
-                else type(detail).__name__
-            )
-            lines.append(f"#{index} = {name}{operands}")
+            name = repr(detail.value) if isinstance(detail, ast.Constant) else type(detail).__name__
+            lines.append(f"#{index} = {detail if isinstance(detail, str) else name}{operands}")
         return "\n".join(lines)
 
     def statement(self, index: int) -> Statement:
-        block, place = self.homes[index]
+        block, place = self.positions[index]
         return block[place]
 
     def enclosing(self, index: int) -> list[Statement]:
         """The compound statements that hold a step in one of their blocks, from the outermost in."""
         found, block = [], self.block
-        while block is not self.homes[index][0]:
+        while block is not self.positions[index][0]:
             found.append(block[bisect.bisect(block, index, key=operator.attrgetter("start")) - 1])
             block = next(nested for nested in reversed(found[-1].blocks) if nested and nested[0].start <= index)
         return found
 
     def loop_variable(self, start: int, end: int) -> str | None:
-        """If those steps are the whole body of a `for` with one variable, which they do not assign."""
-        block, _ = self.homes[start]
+        """The variable of the `for` loop whose whole body is these steps, provided that they do not assign it."""
+        block, _ = self.positions[start]
         if not start or (block[0].start, block[-1].end) != (start, end):
             return None
         match (loop := self.statement(start - 1)).node:
@@ -63,7 +57,7 @@ class Body:
         return None
 
     def names_bound_outside(self, start: int, end: int) -> Names:
-        block, place = self.homes[start]
+        block, place = self.positions[start]
         inside = liveness.names_bound(statement.node for statement in block[place:] if statement.start < end)
         return liveness.names_bound(self.nodes) - inside
 
@@ -74,13 +68,14 @@ class Body:
         before, after = self._liveness.before[statement], self._liveness.after[statement]
         live = after if index >= statement.end else before | after
         if statement.start < index < statement.end and not statement.blocks:
-            live = after.union(liveness.names_read_by_steps(step for step in statement.steps if step.index >= index))
+            remaining = (step for step in statement.steps if step.index >= index)
+            live = after.union(*(liveness.names_read([step.node], set(step.operands)) for step in remaining))
         calls = liveness.CALL in live
         return self.droppable - live - (self._read_indirectly if calls or self.is_function else Names()), calls
 
     @cached_property
     def read_by_sums(self) -> Names:
-        """What generators that are given to `sum` read. Only the built-in one is sure to use them up at once."""
+        """The names read by generators passed to `sum`. Only the built-in `sum` is sure to consume them at once."""
         return liveness.names_read_indirectly(self.nodes, False) - self._read_indirectly
 
     @cached_property
@@ -90,4 +85,4 @@ class Body:
 
     @cached_property
     def _liveness(self) -> liveness.Liveness:
-        return liveness.Liveness(self.block, Names())
+        return liveness.Liveness(self.block)

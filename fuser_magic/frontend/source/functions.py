@@ -1,4 +1,4 @@
-"""Finds the definition of one of the user's own functions."""
+"""Recovers the syntax tree of a user's function from its code object, and checks that the source still matches."""
 
 from __future__ import annotations
 import __future__
@@ -40,7 +40,7 @@ def is_users_file(path: str) -> bool:
 
 
 class Decorated:
-    """What the code of a `@fuse` function holds among its constants."""
+    """Marks the constant in the code of a `@fuse` function that leads back to the original code."""
 
     original: CodeType
 
@@ -57,6 +57,7 @@ def definition_of(code: CodeType) -> Definition | str:
 
 @functools.lru_cache(maxsize=512)
 def _definition_of(code: CodeType, filename: str) -> Definition | str:
+    """The file name is part of the cache key, since code objects compare equal without it."""
     linecache.checkcache(filename)  # the module may have been edited and reloaded
     return definition_in("".join(linecache.getlines(filename)), code)
 
@@ -107,7 +108,7 @@ def _compiled(body: list[ast.stmt], like: CodeType) -> list[CodeType]:
 
 
 def _among(lambdas: list[Definition], body: list[ast.stmt], code: CodeType) -> Definition | None:
-    """Tells apart the lambdas of one line, by compiling again with a line number of its own for each."""
+    """Finds which of several lambdas on one line `code` is, by recompiling with a distinct line number for each."""
     before, lines = _compiled(body, code), [(node.lineno, node.end_lineno) for node in lambdas]
     for number, node in enumerate(lambdas):
         node.lineno = node.end_lineno = _UNUSED_LINE + number

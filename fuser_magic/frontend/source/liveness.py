@@ -1,4 +1,4 @@
-"""Which variables may still be read. A result that only a dead variable names need not be stored."""
+"""Liveness analysis, by backward dataflow over the syntax tree. An array in a dead variable need not be stored."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import ast
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from fuser_magic.frontend.source.steps import Block, Leave, Statement, Step, bodies_of
+from fuser_magic.frontend.source.steps import Block, Leave, Statement, bodies_of, statements_in
 
 Names: TypeAlias = frozenset[str]
+_Function: TypeAlias = ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef
 
 CALL = "()"
-"""Stands among the live names for whatever a function may read. Any operation on an object may call one."""
+"""A pseudo-name for whatever a called function may read. Any operation on an object may call one."""
 
 REFLECTIVE = frozenset({"eval", "exec", "globals", "locals", "vars", "dir", "get_ipython", "breakpoint"})
 _SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp
@@ -20,20 +21,20 @@ _COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
 
 class _Exits(NamedTuple):
-    """What is live wherever control can jump to."""
+    """The live names at each target that control can jump to."""
 
-    returning: Names
-    raising: Names
+    returning: Names = frozenset()
+    raising: Names = frozenset()
     breaking: Names = frozenset()
     continuing: Names = frozenset()
 
 
 class Liveness:
-    def __init__(self, block: Block, at_end: Names) -> None:
+    def __init__(self, block: Block) -> None:
         self.before: dict[Statement, Names] = {}
         self.after: dict[Statement, Names] = {}
         self._reads: dict[Statement, Names] = {}
-        self.at_start = self._block(block, at_end, _Exits(at_end, at_end))
+        self._block(block, Names(), _Exits())
 
     def _block(self, block: Block, live: Names, exits: _Exits) -> Names:
         for statement in reversed(block):
@@ -59,12 +60,14 @@ class Liveness:
                 body, orelse = statement.blocks
                 bound = Names() if isinstance(node, ast.While) else names_bound([node.target])
                 head = self._block(orelse, live, exits) | self._reads[statement]
-                for _ in range(2):  # the first pass finds what one turn needs of the turn before
+                for _ in range(2):  # the second pass accounts for names that are live around the back edge
                     head |= self._block(body, head, exits._replace(breaking=live, continuing=head)) - bound
                 return head
             case ast.With() | ast.AsyncWith():
                 entering = self._block(statement.blocks[0], live, exits)
-                self._keep_throughout(statement.blocks[0], live)
+                for block, place in statements_in(statement.blocks[0]):  # a swallowed exception may skip any of it
+                    self.before[block[place]] |= live
+                    self.after[block[place]] |= live
                 return entering | live
             case ast.Try() | ast.TryStar() | ast.Match():
                 anywhere = live.union(*exits, names_read([node]))
@@ -77,16 +80,9 @@ class Liveness:
                 return live - {name}
         return live
 
-    def _keep_throughout(self, block: Block, names: Names) -> None:
-        """A context manager may swallow an exception, and so skip any part of its block."""
-        for statement in block:
-            self.before[statement] |= names
-            self.after[statement] |= names
-            for nested in statement.blocks:
-                self._keep_throughout(nested, names)
-
 
 def own_parts(node: ast.stmt) -> list[ast.AST]:
+    """The parts of a statement outside its nested blocks."""
     if not bodies_of(node):
         return [] if isinstance(node, Leave) else [node]
     return [part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr | ast.withitem)]
@@ -115,12 +111,6 @@ def names_read(roots: Iterable[ast.AST], skipped: Container[ast.AST] = ()) -> It
         pending.extend((child, hidden) for child in ast.iter_child_nodes(node) if child not in skipped)
 
 
-def names_read_by_steps(steps: Iterable[Step]) -> Iterator[str]:
-    """What the steps themselves read, apart from their operands."""
-    for step in steps:
-        yield from names_read([step.node], skipped=set(step.operands))
-
-
 def _in_scope(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
     pending = list(roots)
     while pending:
@@ -145,13 +135,12 @@ def names_defined(roots: Iterable[ast.AST]) -> Names:
     )
 
 
-def local_names(function: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef) -> Names:
+def local_names(function: _Function) -> Names:
     body: list[ast.AST] = [function.body] if isinstance(function, ast.Lambda) else [*function.body]
     parameters = {node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)}
     others = {name for node in _in_scope(body) if (name := _name_bound_otherwise(node))}
-    return (names_bound(body) | names_defined(body) | parameters | others) - names_declared(
-        function, ast.Global, ast.Nonlocal
-    )
+    declared = names_declared(function, ast.Global, ast.Nonlocal)
+    return (names_bound(body) | names_defined(body) | parameters | others) - declared
 
 
 def _name_bound_otherwise(node: ast.AST) -> str | None:
@@ -161,15 +150,13 @@ def _name_bound_otherwise(node: ast.AST) -> str | None:
     return node.rest if isinstance(node, ast.MatchMapping) else None
 
 
-def names_declared(
-    function: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef, *kinds: type[ast.Global | ast.Nonlocal]
-) -> Names:
+def names_declared(function: _Function, *kinds: type[ast.Global | ast.Nonlocal]) -> Names:
     body = [] if isinstance(function, ast.Lambda) else function.body
     return Names(name for node in _in_scope(body) if isinstance(node, kinds) for name in node.names)
 
 
 def names_read_indirectly(roots: Iterable[ast.AST], sum_is_builtin: bool) -> Names:
-    """What a later call might read: the names in nested functions and generators."""
+    """The names in nested functions and generators, which a later call might read."""
     found: set[str] = set()
     summed: set[ast.AST] = set()  # generators that are used up at once
     for node in (node for root in roots for node in ast.walk(root)):
@@ -181,7 +168,7 @@ def names_read_indirectly(roots: Iterable[ast.AST], sum_is_builtin: bool) -> Nam
 
 
 def names_read_first(body: Iterable[ast.stmt], assigned: set[str]) -> set[str]:
-    """The names that may be read before they are assigned, if every loop turns. Adds to `assigned` as it goes."""
+    """The names that may be read before they are assigned, assuming that every loop iterates. Updates `assigned`."""
     found: set[str] = set()
     for node in body:
         parts = own_parts(node)

@@ -1,4 +1,4 @@
-"""Rewrites code so that it asks a `Frame` before each step. What the frame leaves runs in the user's own frame.
+"""Instruments code: it asks a `Frame` before each step, and itself runs only the steps that no region has run.
 
 With `F` for the frame, and steps 4 to 7, the statement `y = f(x)` becomes:
 
@@ -24,7 +24,13 @@ from fuser_magic.frontend.source.steps import Block, InPlace, Leave, Reread, Sta
 
 N = TypeVar("N", bound=ast.AST)
 
-_DEEPEST_LOOPS = 5  # each takes three of the twenty blocks that Python lets nest
+PLACEHOLDER = "\0frame\0"
+"""A constant that is replaced after compiling: by the frame in a cell, or else by the `InstrumentedFunction`.
+
+Reaching them through a constant adds no name to the user's namespace.
+"""
+
+_DEEPEST_LOOPS = 5  # each instrumented loop takes three of the twenty blocks that Python lets nest
 _DECLARATIONS = ast.Global, ast.Nonlocal, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Pass
 _TIED_TO_THE_FRAME = ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr
 
@@ -37,8 +43,8 @@ def can_be_skipped(node: ast.stmt) -> bool:
 _START = "start"  # the prologue's one variable; it is renamed to something that no user can spell
 _PROLOGUE = """
 try:
-    start = ROUTINE.start(lambda: [])
-except ROUTINE.RecursionError:
+    start = FUNCTION.start(lambda: [])
+except FUNCTION.RecursionError:
     start = None
 match start:
     case [start]:
@@ -52,18 +58,16 @@ match start:
 
 
 class Rewriter:
-    def __init__(self, placeholder: str, function: str = "", variables: Sequence[str] = ()) -> None:
-        """The constant `placeholder` stands for the frame in a cell, and for the routine in a function."""
-        self._placeholder, self._function, self._variables = placeholder, function, variables
+    def __init__(self, function: str = "", variables: Sequence[str] = ()) -> None:
+        self._function, self._variables = function, variables  # both are empty for a cell
         self._at: dict[str, Any] = {}  # the place in the source that new nodes get
         self._loops = 0
         self._test: ast.expr | None = None  # a part of the current `if` of which only the truth is needed
         self.deferred: list[ast.Lambda] = []
 
     def prologue(self, rewritten: list[ast.stmt], written: list[ast.stmt] | None, line: int) -> list[ast.stmt]:
-        """A function's whole body. It asks the routine to start, and then runs one of the two, or returns at once."""
-        text = _PROLOGUE.replace("ROUTINE", repr(self._placeholder))
-        module = ast.parse(text)
+        """A function's whole body. `start` chooses the instrumented code, the original code, or an immediate return."""
+        module = ast.parse(_PROLOGUE.replace("FUNCTION", repr(PLACEHOLDER)))
         for node in ast.walk(module):
             vars(node).update({name: f".{_START}" for name in ("id", "name") if getattr(node, name, "") == _START})
             vars(node).update(at := {"lineno": line, "end_lineno": line, "col_offset": 0, "end_col_offset": 0})
@@ -98,7 +102,7 @@ class Rewriter:
         return self._locate(node)._unless_done(last, body)
 
     def _either(self, steps: list[Step], indices: Mapping[ast.AST, int], whole: ast.expr | ast.stmt) -> list[ast.stmt]:
-        """The code as it was written, and again step by step."""
+        """Emits the code twice, whole and step by step, for the frame to choose between."""
         one_by_one = [self._step(step, indices) for step in steps]
         self._locate(whole)
         if isinstance(whole, ast.expr):
@@ -117,11 +121,8 @@ class Rewriter:
         if step.node is self._test:
             body = [self._do("gives", self._truth_of(node))]  # type: ignore[arg-type]
         elif isinstance(node, ast.expr):
-            is_only = (
-                any(isinstance(call, ast.Call) and call.args == [step.node] for call in indices)
-                if isinstance(node, ast.Starred)
-                else False
-            )
+            calls = (call for call in indices if isinstance(call, ast.Call))
+            is_only = isinstance(node, ast.Starred) and any(call.args == [step.node] for call in calls)
             body = [self._do("gives", self._native_expression(node, is_only))]
         else:
             stores_item = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript)
@@ -167,7 +168,7 @@ class Rewriter:
             return [self._do("leave_loop"), ast.Continue(**self._at)]
         if isinstance(node, ast.Return) and not self._function:
             assert node.value
-            return [self._set("result", node.value)]
+            return [ast.Assign([self._field("result", ast.Store)], node.value, **self._at)]
         return [node]
 
     def _compound(self, statement: Statement, taken: dict[int, Any]) -> list[ast.stmt]:
@@ -182,32 +183,32 @@ class Rewriter:
         return [_replaced(node, taken | dict(zip(map(id, bodies_of(node)), blocks)))]
 
     def _loop(self, statement: Statement, node: ast.For | ast.While, taken: Mapping[int, Any]) -> ast.stmt:
-        """Turns come in batches, each either watched or as written, so that a loop that cannot gain costs little."""
+        """Runs iterations in batches, each instrumented or as written, so that a loop that cannot gain costs little."""
         self._loops += 1
-        watched, orelse = map(self.block, statement.blocks)
+        instrumented, orelse = map(self.block, statement.blocks)
         self._loops -= 1
         at = self._locate(node.iter if isinstance(node, ast.For) else node.test)._at
         if isinstance(node, ast.For):
             target, written = node.target, node.body
         else:
-            target = ast.Attribute(self._located_frame(), "iteration", ast.Store(), **at)
+            target = self._field("iteration", ast.Store)
             written = [self._if(node.test, node.body, self._native_statement(Leave()))]
 
         def batch(body: list[ast.stmt]) -> list[ast.stmt]:
             return [ast.For(target, self._ask("batch"), body, [ast.Continue(**at)], **at)]
 
-        unwatched = batch(written)
-        if isinstance(node, ast.While):  # even counting its turns would show, if they are only a few scalar operations
+        plain = batch(written)
+        if isinstance(node, ast.While):  # even counting iterations would slow down a short scalar body
             to_the_end = ast.While(node.test, node.body, self._native_statement(Leave()), **at)
-            unwatched = [self._if(self._ask("gives_up"), [to_the_end], unwatched)]
-        either = self._if(self._get("is_instrumented"), batch([self._do("new_iteration"), *watched]), unwatched)
+            plain = [self._if(self._ask("is_scalar_loop"), [to_the_end], plain)]
+        either = self._if(self._field("is_instrumented"), batch([self._do("new_iteration"), *instrumented]), plain)
         index = statement.steps[-1].index
         batches = ast.While(self._ask("has_iterations"), [either, ast.Break(**at)], orelse, **at)
-        guarded = ast.Try([batches], [], [], [self._do("end_loop")], **at)
-        return self._if(self._ask("begin_loop", index, *taken.values()), [guarded])
+        with_cleanup = ast.Try([batches], [], [], [self._do("end_loop")], **at)
+        return self._if(self._ask("begin_loop", index, *taken.values()), [with_cleanup])
 
     def _deferring(self, step: Step) -> dict[int, Any]:
-        """Parts that are evaluated only sometimes, or many times, become functions that are fused inside."""
+        """Outlines the parts that are evaluated conditionally or repeatedly into lambdas, so that each can fuse."""
         parts: list[ast.expr] = []
         node = holder = step.node
         match node:
@@ -237,8 +238,8 @@ class Rewriter:
         return ast.List([ast.Name(name, ast.Load(), **self._at) for name in variables], ast.Load(), **self._at)
 
     def _ask_holder(self, method: str, *arguments: Any) -> ast.expr:
-        """A generator may run when its function's frame is gone, so these go to the constant itself."""
-        function = ast.Attribute(self._constant(self._placeholder), method, ast.Load(), **self._at)
+        """Calls a method of `PLACEHOLDER` itself, since a generator may outlive the frame of its function."""
+        function = ast.Attribute(self._constant(PLACEHOLDER), method, ast.Load(), **self._at)
         return ast.Call(function, list(map(self._constant, arguments)), [], **self._at)
 
     def _locate(self, node: ast.AST) -> Rewriter:
@@ -248,20 +249,13 @@ class Rewriter:
     def _constant(self, value: Any) -> ast.expr:
         return value if isinstance(value, ast.expr) else ast.Constant(value, **self._at)
 
-    def _located_frame(self) -> ast.expr:
-        holder = self._constant(self._placeholder)
-        if not self._function:
-            return holder
-        return ast.Call(ast.Attribute(holder, "frame", ast.Load(), **self._at), [], [], **self._at)
-
-    def _get(self, name: str) -> ast.expr:
-        return ast.Attribute(self._located_frame(), name, ast.Load(), **self._at)
-
-    def _set(self, name: str, value: ast.expr) -> ast.stmt:
-        return ast.Assign([ast.Attribute(self._located_frame(), name, ast.Store(), **self._at)], value, **self._at)
+    def _field(self, name: str, context: type[ast.expr_context] = ast.Load) -> ast.expr:
+        """An attribute of the running frame."""
+        frame = self._ask_holder("frame") if self._function else self._constant(PLACEHOLDER)
+        return ast.Attribute(frame, name, context(), **self._at)
 
     def _ask(self, method: str, *arguments: Any) -> ast.expr:
-        return ast.Call(self._get(method), list(map(self._constant, arguments)), [], **self._at)
+        return ast.Call(self._field(method), list(map(self._constant, arguments)), [], **self._at)
 
     def _do(self, method: str, *arguments: Any) -> ast.stmt:
         return ast.Expr(self._ask(method, *arguments), **self._at)
@@ -270,7 +264,7 @@ class Rewriter:
         return ast.If(test, body, orelse or [], **self._at)
 
     def _unless_done(self, step: Step, body: list[ast.stmt]) -> ast.stmt:
-        return self._if(ast.Compare(self._get("next"), [ast.LtE()], [self._constant(step.index)], **self._at), body)
+        return self._if(ast.Compare(self._field("next"), [ast.LtE()], [self._constant(step.index)], **self._at), body)
 
 
 def _short_circuit_in(test: ast.expr) -> ast.expr | None:
@@ -283,7 +277,7 @@ def _short_circuit_in(test: ast.expr) -> ast.expr | None:
 
 
 def _branches_of(node: ast.expr) -> list[ast.expr]:
-    """The parts that hold no jump themselves, so that Python's own jumps all stay as they are."""
+    """The operands of nested short-circuit operators. Outlining only these leaves the control flow unchanged."""
     match _short_circuit_in(node):
         case None:
             return [node]
@@ -302,7 +296,7 @@ def _is_worth_deferring(part: ast.expr, function: str) -> bool:
 
 
 def _replaced(node: N, replacements: Mapping[int, Any]) -> N:
-    """A copy of `node` in which some parts, given by their `id`, are others."""
+    """A copy of `node` with some parts replaced. The keys of `replacements` are their `id`s."""
 
     def swap(part: Any) -> Any:
         if id(part) in replacements:
@@ -311,9 +305,9 @@ def _replaced(node: N, replacements: Mapping[int, Any]) -> N:
             return list(map(swap, part))
         if not isinstance(part, ast.AST) or (isinstance(part, ast.stmt) and part is not node):
             return part
-        twin = type(part).__new__(type(part))
-        vars(twin).update(vars(part), **{name: swap(value) for name, value in ast.iter_fields(part)})
-        return twin
+        copy = type(part).__new__(type(part))
+        vars(copy).update(vars(part), **{name: swap(value) for name, value in ast.iter_fields(part)})
+        return copy
 
     swapped: N = swap(node) if replacements else node
     return swapped

@@ -42,7 +42,7 @@ class Step:
 @dataclass(eq=False)
 class Statement:
     node: ast.stmt
-    steps: list[Step]  # of a compound statement: its header, then one that stands for the rest
+    steps: list[Step]  # a compound statement has those of its header, and one that stands for its blocks
     blocks: list[Block] = field(default_factory=list)  # in the order of `bodies_of`
     end: int = 0  # the index of the first step after it
 
@@ -110,7 +110,7 @@ def _augmented_steps(node: ast.AugAssign) -> list[Step]:
 
 
 def operands_of(node: ast.AST) -> list[ast.expr]:
-    """The parts that are always evaluated first, and once. The branches of `a if b else c`, say, are not."""
+    """The subexpressions that are evaluated first, exactly once. That excludes the branches of `a if b else c`."""
     parts: Sequence[ast.expr | None] = ()
     match node:
         case ast.BinOp(left, _, right) | ast.Compare(left, [_], [right]) | ast.Subscript(left, right):
@@ -137,7 +137,7 @@ def operands_of(node: ast.AST) -> list[ast.expr]:
 
 
 def line_of(node: ast.expr | ast.stmt) -> int:
-    """The line that Python names for a step. In a chain of methods, that is the line of each."""
+    """The line that a traceback gives for a step. In a chain of method calls, each has the line of its own name."""
     method = node.func if isinstance(node, ast.Call) else None
     return (method.end_lineno or node.lineno) if isinstance(method, ast.Attribute) else node.lineno
 

@@ -31,8 +31,8 @@ class ArrayFactory:
         self.accesses = Accesses(self.builder, self.guards, self.log)
         self.scalars = Scalars(self.builder, self.guards)
         self.location = Location(self.guards, dry)
-        self.fallible: dict[Node, int] = {}  # with the step that made each
-        self.replaced: set[Node] = set()  # others compute the same values
+        self.fallible: dict[Node, int] = {}  # the nodes that may raise, each with the step that made it
+        self.replaced: set[Node] = set()  # the nodes whose values and warnings others have taken over
         self.work = 0  # how many arrays NumPy would have filled
         self._existing: dict[Guarded, Array] = {}
 
@@ -130,12 +130,12 @@ class ArrayFactory:
         return self.may_fail(self.builder.apply("checked", condition, value))
 
     def made_in_python(self, function: Callable[..., Any], *args: Value, **kwargs: Value) -> Array:
-        """A small array that the plan makes anew on each run."""
+        """A small array that the program makes by a Python call on each run."""
         self.log.record(Action.MAKE)
         return self.adopt(self.guards.call(function, *args, **kwargs))
 
     def real_view(self, array: Array) -> Guarded:
-        """The real array behind a view of existing memory."""
+        """A guarded value for the real ndarray of a view of existing memory."""
         assert isinstance(array.memory, Existing)
         self.log.record(Action.VIEW, array.memory)
         if array.parent is None or array.derive is None:

@@ -1,4 +1,4 @@
-"""Graph breaks: why a region ends. Python takes the step that capture cannot."""
+"""Graph breaks: the exceptions that end a region. Python then runs the step that could not be traced."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class EscapingValue(GraphBreak):
 
 @contextlib.contextmanager
 def expecting_errors() -> Iterator[None]:
-    """Where NumPy or Python objects during capture, the original code runs and raises the error itself."""
+    """Turns an error during tracing into a graph break, so that the original code runs and raises it."""
     try:
         with np.errstate(all="raise"):
             yield

@@ -56,7 +56,7 @@ def is_plain(kind: type) -> bool:
 
 
 def class_attribute(kind: type, name: str) -> Any:
-    """What the class or its nearest base holds under that name, before any descriptor acts."""
+    """Searches the method resolution order for that name, without invoking descriptors."""
     for base in kind.__mro__:
         if name in (attributes := base.__dict__):
             return attributes[name]
@@ -77,7 +77,7 @@ def package_of(module_name: object) -> str:
 
 
 def gets_plainly(kind: type) -> bool:
-    """Whether Python's default lookup finds the attributes of an instance, and its `__dict__`."""
+    """Whether instances use Python's default `__getattribute__` and an ordinary `__dict__`."""
     holder = type(class_attribute(kind, "__dict__"))
     is_default = holder is types.GetSetDescriptorType or holder is types.MemberDescriptorType or holder is Missing
     return is_default and id(class_attribute(kind, "__getattribute__")) in _GETTERS and kind is not Opaque
@@ -103,18 +103,14 @@ def may_have_finalizer(value: Any) -> bool:
     if kind in _SAFE_TO_DROP:
         return False
     if kind in (tuple, list):
-        return len(value) > _MOST_ITEMS or any(
-            class_of(item) in (tuple, list) or may_have_finalizer(item) for item in value
-        )
+        return len(value) > _MOST_ITEMS or any(class_of(v) in (tuple, list) or may_have_finalizer(v) for v in value)
     return library_of(kind) not in ARRAY_LIBRARIES
 
 
 def name_of_callable(value: object) -> str:
-    """For a message."""
-    kind = class_of(value)
-    has_name = is_immutable(kind) and kind is not types.MethodType and defines(kind, "__name__")
-    if kind is types.MethodType:
+    """A name to use in messages."""
+    if (kind := class_of(value)) is types.MethodType:
         return name_of_callable(value.__func__)  # type: ignore[attr-defined]
-    is_librarys = library_of(kind) in ARRAY_LIBRARIES
-    name = getattr(value, "__name__", None) if has_name or is_librarys else None
+    is_safe = (is_immutable(kind) and defines(kind, "__name__")) or library_of(kind) in ARRAY_LIBRARIES
+    name = getattr(value, "__name__", None) if is_safe else None
     return (name if type(name) is str else vars(type)["__name__"].__get__(type(value))).removeprefix("cupy_")

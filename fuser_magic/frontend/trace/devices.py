@@ -1,4 +1,4 @@
-"""CuPy arrays under capture. A ghost at the device address describes each, and NumPy's rules serve for the rest.
+"""Traces CuPy's arrays by NumPy's rules. A meta array at the device address describes each.
 
 CuPy is never imported here: until the user's code has imported it, no value can be one of its own.
 """
@@ -42,7 +42,7 @@ def _is_on_current_gpu(array: Any) -> bool:
 
 
 def meta_of(array: Any) -> MetaArray:
-    """Guarded and device memory share one space of addresses, so ghosts of the two never seem to overlap."""
+    """Host and device memory share one address space, so meta arrays of the two never appear to overlap."""
     if not is_on_gpu(array):
         return array  # type: ignore[no-any-return]
     data = array.data.ptr or 1, False  # an empty array has no memory
@@ -54,26 +54,22 @@ def numpy_equivalent(function: Any) -> Any:
     """NumPy's function of the same name, for one of CuPy's. Anything else is returned as it is."""
     if "cupy" not in sys.modules:
         return function
-    loaded = tuple(
-        (sys.modules[a], sys.modules[b])
-        for a, b in _EQUIVALENT_MODULES.items()
-        if sys.modules.get(a) and b in sys.modules
-    )
-    return _equivalents(loaded).get(id(function), function)
+    pairs = ((sys.modules.get(theirs), sys.modules.get(numpys)) for theirs, numpys in _EQUIVALENT_MODULES.items())
+    return _equivalents(tuple(filter(all, pairs))).get(id(function), function)
 
 
 @functools.lru_cache(maxsize=1)
 def _equivalents(modules: tuple[tuple[Any, Any], ...]) -> dict[int, Any]:
     return {
-        id(function): twin
+        id(function): equivalent
         for theirs, numpys in modules
         for name, function in vars(theirs).items()
-        if callable(function) and not isinstance(function, type) and (twin := vars(numpys).get(name))
+        if callable(function) and not isinstance(function, type) and (equivalent := vars(numpys).get(name))
     }
 
 
 class Location:
-    """Whether a region's arrays are NumPy's or CuPy's. They are never both, so CuPy itself answers for any mix."""
+    """Tracks whether a region's arrays are NumPy's or CuPy's. Mixing them is a graph break, which leaves it to CuPy."""
 
     def __init__(self, guards: Guards, dry: bool) -> None:
         self._guards, self._dry = guards, dry
@@ -97,17 +93,18 @@ class Location:
     def apply(
         self, apply: Callable[..., Value], function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
     ) -> Value:
-        """Traces an operation that the user wrote, where CuPy would give what NumPy's rule does."""
-        twin = numpy_equivalent(function)
+        """Traces an operation by NumPy's rule, after checking that CuPy would give the same result."""
+        equivalent = numpy_equivalent(function)
         operands = [leaf for leaf in leaves((*args, *kwargs.values())) if isinstance(leaf, Symbolic)]
-        is_cupys = twin is not function or bool(self.on_gpu and operands)
+        is_cupys = equivalent is not function or bool(self.on_gpu and operands)
         if is_cupys:
             self._claim(True)
-            _check_cupy_takes(twin, args, kwargs, is_spelled_numpy=twin is function, has_arrays=bool(operands))
-            self.keeps_order = name_of(twin).removesuffix("_like") in _CHOOSE_AN_ORDER
-        result = apply(twin, *args, **kwargs)
+            is_numpys = equivalent is function
+            _check_cupy_takes(equivalent, args, kwargs, is_spelled_numpy=is_numpys, has_arrays=bool(operands))
+            self.keeps_order = name_of(equivalent).removesuffix("_like") in _CHOOSE_AN_ORDER
+        result = apply(equivalent, *args, **kwargs)
         results = [leaf for leaf in leaves(result) if isinstance(leaf, Symbolic)]
-        if is_cupys and _is_elementwise(twin) and results and not self._dry:
+        if is_cupys and _is_elementwise(equivalent) and results and not self._dry:
             _check_result_types(self._guards, function, args, kwargs, [array.dtype for array in results])
         for array in results if is_cupys else ():
             if isinstance(array, Array):
@@ -141,7 +138,7 @@ def _check_cupy_takes(
 def _check_result_types(
     guards: Guards, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value], ours: list[DType]
 ) -> None:
-    """Asks CuPy, whose promotion has not always been NumPy's. On empty arrays it compiles and launches nothing."""
+    """Compares our result dtypes with CuPy's, whose promotion may differ. Empty arrays make it launch nothing."""
 
     def probe(value: Value) -> Any:
         if isinstance(value, tuple):
@@ -156,20 +153,12 @@ def _check_result_types(
         raise GraphBreak("CuPy gives its result another dtype than NumPy does")
 
 
-def strided_like(array: Any, span: int, start: int) -> Any:
-    """An array with the same strides, in `span` new bytes on the same device, of which `start` come before it."""
-    if not is_on_gpu(array):
-        return np.ndarray(array.shape, array.dtype, np.empty(span, np.uint8), start, array.strides)
-    cupy = sys.modules["cupy"]
-    return cupy.ndarray(array.shape, array.dtype, cupy.cuda.alloc(span) + start, array.strides)
-
-
 def on_host(array: Any) -> Any:
     return array.get() if is_on_gpu(array) else array
 
 
 def clock_for(counters: Any) -> Callable[[], float]:
-    """For a GPU's tally, a clock that waits for the work so far, and stands still during copies."""
+    """For a GPU's counters, a clock that synchronises with the stream and excludes the time of copies."""
     if not hasattr(counters, "copy_seconds"):
         return time.perf_counter
 

@@ -1,4 +1,4 @@
-"""Arrays with a shape and a dtype but no data."""
+"""The arrays of `--dry-run`, which have a shape and a dtype but no data."""
 
 from __future__ import annotations
 

@@ -14,13 +14,13 @@ class Action(enum.Enum):
     WRITE = "has a kernel write existing memory"
     UPDATE = "changes an array that the region made"
     APPEND = "changes a list that the region made"
-    PEEK = "has the host read an element of existing memory"
-    VIEW = "has the host take a view of existing memory"
+    PEEK = "reads an element of existing memory in Python"
+    VIEW = "takes a view of existing memory in Python"
     ITERATE = "takes all items of a list, or all elements of a vector, at once"
     DRAW = "advances a bit generator"
     CHECK = "has a kernel check the data for an error"
-    MAKE = "has the host make an object on each run"
-    CALL = "has the host call a function once the kernels have run"
+    MAKE = "makes a Python object on each run"
+    CALL = "calls a Python function once the kernels have run"
 
 
 class Effect(NamedTuple):
@@ -45,7 +45,7 @@ class EffectLog:
         self._latest[action][location] = effect
 
     def latest(self, action: Action) -> Mapping[Any, Effect]:
-        """The last such effect on each location. Locations come in the order of their first."""
+        """The last effect of this action on each location, in the order in which the locations first appeared."""
         return self._latest[action]
 
     def since(self, position: int, *actions: Action) -> Sequence[Effect]:

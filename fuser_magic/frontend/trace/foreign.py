@@ -1,4 +1,4 @@
-"""Other libraries' arrays. An adapter is imported on meeting one of its values, so its library is loaded by then."""
+"""Finds the adapter for an array of pandas, xarray or Dask. An adapter is imported when first needed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from fuser_magic.frontend.trace.classes import library_of
 from fuser_magic.frontend.trace.values import Guarded, Symbolic, Value
 
 Realise = Callable[[Value], Value]
-"""Gives the operand that stands, once the kernels have run, for the real form of a value."""
+"""Maps an abstract value to the operand that gives its real object once the kernels have run."""
 
 _ADAPTERS = {  # each has `WRAPPERS`, by the exact type that they stand for
     ("numpy", "memmap"): "memmaps",
@@ -38,7 +38,7 @@ class Foreign(Symbolic):
         raise NotImplementedError
 
     def rebuild(self, real: Realise) -> Value:
-        """An operand, for after the kernels, that gives the library's object. Only asked where `guarded` is None."""
+        """An operand that builds the library's object after the kernels. It is needed only if `guarded` is None."""
         raise NotImplementedError
 
     def take_name(self, name: str, is_inner: bool) -> None:

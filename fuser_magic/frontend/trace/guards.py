@@ -17,21 +17,8 @@ from fuser_magic.frontend.trace.breaks import ExpectedError, GraphBreak, Resumab
 from fuser_magic.frontend.trace.classes import NUMBERS, class_of, is_immutable, is_plain
 from fuser_magic.frontend.trace.effects import Action, EffectLog
 from fuser_magic.frontend.trace.values import Guarded, Symbolic, Value, kind_of
-from fuser_magic.program.ir import (
-    LOCKS,
-    Call,
-    Do,
-    Guard,
-    Let,
-    Operand,
-    Program,
-    Statement,
-    Var,
-    Weak,
-    evaluated,
-    leaves_of,
-    substituted,
-)
+from fuser_magic.program import ir
+from fuser_magic.program.ir import Call, Operand
 from fuser_magic.program.printer import printed_as
 
 _LONGEST_SEQUENCE = 256
@@ -42,39 +29,39 @@ _PYTHON_SCALARS = bool, int, float, complex, str, range, types.NoneType
 
 @printed_as("({0} is {1} or {call})")
 def is_same_dtype(first: np.dtype[Any], second: np.dtype[Any]) -> bool:
-    """Equality alone takes `long` for `longlong`."""
+    """Equality alone does not tell `long` from `longlong`."""
     return first == second and type(first) is type(second)
 
 
 class Guards:
     def __init__(self, log: EffectLog, tried: dict[str, set[Any]]) -> None:
-        self._early: list[Statement] = []
-        self._late_statements: list[Statement] = []  # too slow to run before the region is known to be worth running
-        self._locks = 0  # how many `hold` has taken
-        self.labels: dict[Guarded, str] = {}  # how the user spells them
+        self._early: list[ir.Statement] = []
+        self._late_statements: list[ir.Statement] = []  # too slow to run before the region is known to be worth running
+        self._locks = 0  # how many locks `hold` has taken
+        self.labels: dict[Guarded, str] = {}  # each value's spelling in the user's code
         self._log, self._variables = log, 0
-        self._tried = tried  # the values that earlier regions of the same place took as constants
+        self._tried = tried  # the constants that earlier regions from this step were specialised on
         self._samples: dict[Guarded, Any] = {}
         self._operands: dict[Guarded, Operand] = {}
-        self._weak: dict[int, Weak] = {}
+        self._weak: dict[int, ir.Weak] = {}
         self._late: set[Guarded] = set()
         self._shared: dict[Hashable, Guarded] = {}
         self._answers: dict[Hashable, Any] = {}
 
-    def program(self) -> Program:
-        """With the guards so far, and nothing else."""
-        return Program(tuple(self._early), tuple(self._late_statements), locks=self._locks)
+    def program(self) -> ir.Program:
+        """A program of only the guards so far."""
+        return ir.Program(tuple(self._early), tuple(self._late_statements), locks=self._locks)
 
     def operand(self, value: Value) -> Operand:
-        """For the program, which must keep neither the user's classes alive nor the code that holds the program."""
+        """Converts a value for the program. Classes and code are held weakly, so that it does not keep them alive."""
 
         def leaf(each: Any) -> Operand:
             if type(each) is Guarded:
                 return self.operand(self._samples[each]) if each.fixed else self._operands[each]
             is_weak = (issubclass(type(each), type) and not is_immutable(each)) or type(each) is types.CodeType
-            return self._weak.setdefault(id(each), Weak(each)) if is_weak else each
+            return self._weak.setdefault(id(each), ir.Weak(each)) if is_weak else each
 
-        return substituted(value, leaf)
+        return ir.substituted(value, leaf)
 
     # Values
 
@@ -87,7 +74,7 @@ class Guards:
         return self._guarded(None, value, fixed=True)
 
     def load(self, function: Callable[..., Any], *args: Value) -> Guarded:
-        """Follows a reference. The same load gives the same object, so it is made once."""
+        """Follows a reference. The same load gives the same object, so repeated loads share one value."""
         call = Call(function, args)
         if (key := self._key(call)) not in self._shared:
             self._shared[key] = self._let(call, self._evaluate(call))
@@ -106,7 +93,7 @@ class Guards:
         return self._shared.setdefault(key, made) if is_shared else made
 
     def call_late(self, function: Callable[..., Any], /, *args: Value) -> Guarded:
-        """Like `call`, among the late guards. Whatever uses the result goes there too."""
+        """Like `call`, but among the late guards, as is whatever uses the result."""
         call = Call(function, args)
         self._log.record(Action.MAKE)
         return self._let(call, self._evaluate(call), is_late=True)
@@ -119,13 +106,13 @@ class Guards:
     def hold(self, lock: Guarded) -> None:
         """Later runs hold the lock from here until their effects are done."""
         self._locks += 1
-        self._emit(Do(Call(_acquire, (LOCKS, self.operand(lock)))), lock)
+        self._emit(ir.Do(Call(_acquire, (ir.LOCKS, self.operand(lock)))), lock)
 
     def with_sample(self, value: Guarded, function: Callable[[Any], Any]) -> Guarded:
-        """The same value on later runs, and `function` of it now: a copy, where tracing must not touch the original."""
-        twin = self._guarded(self._operands[value], function(self._samples[value]))
-        self._late.update([twin] * (value in self._late))
-        return twin
+        """The same operand with `function` applied to its sample, for when tracing must work on a copy."""
+        copy = self._guarded(self._operands[value], function(self._samples[value]))
+        self._late.update([copy] * (value in self._late))
+        return copy
 
     # Queries
 
@@ -142,7 +129,7 @@ class Guards:
         return first is second or (kind_of(first) is kind_of(second) and self.ask(operator.is_, first, second))
 
     def has_entry(self, mapping: Guarded, key: Hashable) -> bool:
-        """Of a plain dict. Loading the entry guards that it is there, so the answer yes needs no more."""
+        """Whether a plain dict has the key. If it does, the guard on loading the entry suffices."""
         if key in self._samples[mapping]:
             return bool(self.load(operator.getitem, mapping, key))
         return bool(self.ask(operator.contains, mapping, key))
@@ -181,7 +168,7 @@ class Guards:
         return any(place.container.kind is list for place in self._log.latest(Action.STORE))
 
     def known(self, value: Value) -> Any:
-        """The constant that `value` is now. Later runs must agree."""
+        """Specialises on a value: returns it as a constant, and guards that later runs have the same."""
         match value:
             case tuple() | list():
                 return type(value)(map(self.known, value))
@@ -196,15 +183,18 @@ class Guards:
             case Guarded() if value.kind is slice:
                 return slice(*(self.known(self.load(getattr, value, part)) for part in ("start", "stop", "step")))
             case Guarded() if is_plain(value.kind) or value.kind is np.ufunc:
-                return self._pinned(value)
+                return self._specialise(value)
             case Guarded():
                 raise GraphBreak(f"an argument is a {value.kind.__name__}")
         return value
 
-    def _pinned(self, value: Guarded) -> Any:
+    def _specialise(self, value: Guarded) -> Any:
         found, kind = self._samples[value], value.kind
         if kind in NUMBERS or kind is str:
-            self._check_is_steady(value)
+            tried = self._tried.setdefault(self.labels.get(value) or str(self._operands[value]), set())
+            if found not in tried and len(tried) >= _MOST_VALUES_TRIED:
+                raise GraphBreak("a number that the kernel would be specialised on keeps changing")
+            tried.add(found)
         if issubclass(kind, np.dtype):
             self.ask(is_same_dtype, value, found)
         elif issubclass(kind, float | complex | np.inexact | range):  # equality takes 0.0 for -0.0, and fails on NaN
@@ -215,27 +205,18 @@ class Guards:
             self.ask(operator.is_, value, found)
         return found
 
-    def _check_is_steady(self, value: Guarded) -> None:
-        tried, found = (
-            self._tried.setdefault(self.labels.get(value) or str(self._operands[value]), set()),
-            self._samples[value],
-        )
-        if found not in tried and len(tried) >= _MOST_VALUES_TRIED:
-            raise GraphBreak("a number that the kernel would be planned for keeps changing")
-        tried.add(found)
-
     def sample(self, value: Value) -> Any:
         """What an operand is on this run, with no guard.
 
         Use it only for a message, for `--time`, or in a probe whose outcome the guards so far already determine.
         """
-        return evaluated(value, lambda leaf: self._samples[leaf] if type(leaf) is Guarded else leaf)
+        return ir.evaluated(value, lambda leaf: self._samples[leaf] if type(leaf) is Guarded else leaf)
 
     def _evaluate(self, call: Call) -> Any:
         try:
             with expecting_errors():
                 return self.sample(call)
-        except ExpectedError:  # the refusal must last only as long as its cause
+        except ExpectedError:  # guard on the error, so that the graph break is cached only while its cause lasts
             if not all(operand.fixed for operand in _guarded_in(call)):
                 self._guard(Call(_raises, (call.function, call.args, tuple(call.kwargs.items()))), True)
             raise
@@ -247,22 +228,22 @@ class Guards:
 
     def _let(self, call: Call, result: Any, may_warn: bool = False, is_late: bool = False) -> Guarded:
         self._variables += 1
-        made = self._guarded(variable := Var(f"v{self._variables}"), result)
+        made = self._guarded(variable := ir.Var(f"v{self._variables}"), result)
         if is_late or not self._late.isdisjoint(_guarded_in(call)):
             self._late.add(made)
-        self._emit(Let(variable, self.operand(call), may_warn), made)
+        self._emit(ir.Let(variable, self.operand(call), may_warn), made)
         self._guard(Call(type, (made,)), type(result))
         return made
 
     def _guard(self, call: Call, expected: Any) -> None:
-        self._emit(Guard(self.operand(call), self.operand(expected)), call)
+        self._emit(ir.Guard(self.operand(call), self.operand(expected)), call)
 
-    def _emit(self, statement: Statement, uses: Value) -> None:
+    def _emit(self, statement: ir.Statement, uses: Value) -> None:
         is_late = self._late and not self._late.isdisjoint(_guarded_in(uses))
         (self._late_statements if is_late else self._early).append(statement)
 
     def _key(self, value: Value) -> Any:
-        """Equal for operands that are sure to be the same. It hashes and compares none of the user's objects."""
+        """A key for value numbering. It hashes and compares none of the user's objects."""
         kind = type(value)
         if kind is Call:
             return self._key((value.function, value.args, tuple(value.kwargs.items())))
@@ -291,7 +272,7 @@ class _Identity:
 
 
 def _guarded_in(value: Value) -> list[Guarded]:
-    return leaves_of(value, Guarded)
+    return ir.leaves_of(value, Guarded)
 
 
 def _is_immutable(value: Any) -> bool:

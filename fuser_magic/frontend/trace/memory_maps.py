@@ -1,4 +1,4 @@
-"""Two maps of one file share memory, though their addresses do not say so."""
+"""Alias analysis for memory maps: two maps of one file share memory, though their addresses differ."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def owner_of(array: Any) -> Any:
 
 
 def _bases(array: Any) -> list[Any]:
-    """It runs no code of a subclass. NumPy's stride tricks keep their base in a plain object."""
+    """The chain of bases, found without running a subclass's code. Stride tricks keep theirs in a `DummyArray`."""
     kind = class_of(array)
     if issubclass(kind, np.ndarray):
         base = vars(np.ndarray)["base"].__get__(array)

@@ -1,9 +1,9 @@
-"""Arrays with no memory. NumPy itself then works out the shape, strides and overlap of every view."""
+"""Meta arrays: ndarrays with no memory, on which NumPy itself works out the shape, strides and overlap of views."""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
@@ -28,6 +28,11 @@ def element_strides(meta: MetaArray) -> Shape:
     return tuple(stride // meta.itemsize if extent > 1 else 0 for extent, stride in zip(meta.shape, meta.strides))
 
 
+def elements_of(meta: MetaArray) -> Hashable:
+    """A key that is equal for views of the same elements in the same order."""
+    return address_of(meta), meta.shape, meta.dtype, element_strides(meta)
+
+
 class Overlap(enum.Enum):
     DISJOINT = enum.auto()
     IDENTICAL = enum.auto()
@@ -40,8 +45,7 @@ def overlap_of(first: MetaArray, second: MetaArray) -> Overlap:
             return Overlap.DISJOINT
     except np.exceptions.TooHardError:
         return Overlap.PARTIAL
-    first_key, second_key = ((address_of(g), g.shape, g.dtype, element_strides(g)) for g in (first, second))
-    return Overlap.IDENTICAL if first_key == second_key else Overlap.PARTIAL
+    return Overlap.IDENTICAL if elements_of(first) == elements_of(second) else Overlap.PARTIAL
 
 
 def overlaps_itself(meta: MetaArray) -> bool:
@@ -54,7 +58,7 @@ def overlaps_itself(meta: MetaArray) -> bool:
 
 
 def view_map_of(view_of: Callable[[MetaArray], MetaArray], shape: Shape) -> tuple[ViewIndex, ...]:
-    """What a view does to each axis, read off an array whose addresses spell out its indices."""
+    """The index map of a view, found by taking it of a meta array whose addresses encode its indices."""
     radices = tuple(2 * extent for extent in shape)
     weights = tuple(int(np.prod(radices[axis + 1 :], dtype=object)) for axis in range(len(shape)))
     if shape and weights[0] * radices[0] >= 1 << 62:

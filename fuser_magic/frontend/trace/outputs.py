@@ -22,18 +22,7 @@ from fuser_magic.frontend.trace.storage import as_real, interleaved
 from fuser_magic.frontend.trace.values import Array, Bound, Existing, Method, Transient, Value, leaves
 from fuser_magic.fusion.costs import estimate_fused, launches_saved
 from fuser_magic.graph.coverage import computed_whole
-from fuser_magic.graph.nodes import (
-    Constant,
-    Elementwise,
-    Empty,
-    Graph,
-    Input,
-    Node,
-    Output,
-    Reduce,
-    Scalar,
-    View,
-)
+from fuser_magic.graph.nodes import Constant, Elementwise, Empty, Graph, Input, Node, Output, Reduce, Scalar, View
 from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.program.ir import VALUES, Alloc, Call, Compute, Do, Let, Var
 from fuser_magic.program.kernels import Placement
@@ -43,16 +32,16 @@ class Unneeded(NamedTuple):
     """The variables whose arrays nothing will read."""
 
     variables: Container[str] = ()
-    is_returning: bool = False  # their frame ends next, so not even an older value could be seen
+    is_returning: bool = False  # the function returns next, so its variables need not even be unbound
 
 
 class Outputs:
     def __init__(self, places: Places) -> None:
         self.places, self.t, self.guards = places, places.trace, places.trace.guards
-        self.arrays: dict[Array | Existing, Var] = {}  # those that the kernels are given
+        self.arrays: dict[Array | Existing, Var] = {}  # the arrays that the kernels are given
         self.results: dict[Array, Var] = {}  # the new ones among them
         self._allocations: list[Alloc] = []
-        self._objects: list[Let] = []  # makes those that are stored
+        self._objects: list[Let] = []  # the statements that make the objects to be stored
         self._made: dict[int, Var] = {}
 
     def region(
@@ -93,9 +82,8 @@ class Outputs:
         work, unfused = [each.origin for each in t.performed if each.is_work], estimate_unfused(t.performed, graph)
         gain = unfused - estimate_fused(graph) + (launches_saved(len(work)) if program.on_gpu else 0)
         has_variable_views = bool(log.latest(Action.VIEW).keys() - log.latest(Action.PEEK).keys())
-        return Region(
-            program, ending, work, graph if graph.outputs else None, Estimate(unfused, gain, has_variable_views)
-        )
+        estimate = Estimate(unfused, gain, has_variable_views)
+        return Region(program, ending, work, graph if graph.outputs else None, estimate)
 
     def _stores(self, unneeded: Unneeded) -> list[Call]:
         """A variable whose array is not made is unbound, so that it never shows an older value."""
@@ -111,7 +99,7 @@ class Outputs:
         return [*assignments, *deletions]
 
     def _real(self, value: Value) -> Value:
-        """An operand, for after the kernels, that gives the real thing. One value gives one object."""
+        """An operand that gives the real object after the kernels. One abstract value gives one object."""
         if isinstance(value, Transient):
             raise EscapingValue(value.why, value.step)
         if not isinstance(value, Array | Foreign | Bound | tuple | list | slice):
@@ -147,10 +135,9 @@ class Outputs:
 
     def _allocate(self, array: Array) -> Var:
         result, is_in_order = Var(f"o{len(self._allocations)}"), array.meta.flags.c_contiguous
-        is_zeroed = is_in_order and all(map(_is_zero, array.parts))  # the system has such pages ready
-        self._allocations.append(
-            Alloc(result, array.shape, array.dtype, None if is_in_order else array.meta.strides, is_zeroed)
-        )
+        is_zeroed = is_in_order and all(map(_is_zero, array.parts))  # `calloc` gets zeroed pages for free
+        strides = None if is_in_order else array.meta.strides
+        self._allocations.append(Alloc(result, array.shape, array.dtype, strides, is_zeroed))
         if not (is_zeroed or all(isinstance(part, Empty) for part in array.parts)):
             self.results[array] = result
         return result

@@ -1,4 +1,4 @@
-"""Variables, attributes and items. Stores wait until the region's kernels have run, and loads see them meanwhile."""
+"""Loads and stores of variables, attributes and items. Stores are deferred until the kernels have run."""
 
 from __future__ import annotations
 
@@ -40,14 +40,10 @@ class Place:
 
     @property
     def getter(self) -> Callable[..., Any]:
-        """For an empty slot, `getattr` would go on to the class's `__getattr__`."""
-        return (
-            operator.getitem
-            if self.is_item
-            else getattr
-            if self.container.kind is CellType
-            else object.__getattribute__
-        )
+        """A slot avoids `getattr`, which would fall back on the class's `__getattr__` if it is empty."""
+        if self.is_item:
+            return operator.getitem
+        return getattr if self.container.kind is CellType else object.__getattribute__
 
     def contents(self) -> Call:
         """What it holds before the region runs, or None."""
@@ -59,7 +55,7 @@ class Place:
         return Call(operator.setitem if self.is_item else setattr, (self.container, self.key, value))
 
     def deletion(self) -> Call:
-        """It may be empty already."""
+        """A call that empties the place, which may be empty already."""
         if self.is_item:
             return Call(dict.pop, (self.container, self.key, None))
         return Call(delattr, (self.container, self.key))
@@ -86,7 +82,7 @@ class Places:
 
     @property
     def stores(self) -> dict[Place, Value]:
-        """The last to each place. An earlier store may have known the place under another name."""
+        """The value last stored to each place. An earlier store may have known the place under another name."""
         return {place: effect.value for place, effect in self.log.latest(Action.STORE).items()}
 
     def resolved(self, place: Place) -> Place:
@@ -109,7 +105,7 @@ class Places:
         return load is not None and new is load.value
 
     def holds_a_value(self, place: Place) -> bool:
-        """For an entry of a dict."""
+        """Whether this entry of a dict exists, given the stores so far."""
         if store := self.log.latest(Action.STORE).get(self.resolved(place)):
             return store.value is not UNBOUND
         if self.guards.has_entry(place.container, place.key):
@@ -152,7 +148,7 @@ class Places:
         return self.load(Place(builtins, name, name))
 
     def item(self, container: Guarded, key: Value, name: str) -> Place:
-        """Of a dict or a list, by a key that later runs must share."""
+        """The place of an item of a dict or a list. It specialises on the key."""
         key = self.guards.known(key)
         if container.kind is list:
             length = self.guards.ask(len, container)
@@ -166,7 +162,7 @@ class Places:
 
 @dataclass
 class Scope:
-    """Where a function's names lead. The variables of an inlined function exist only during capture."""
+    """Resolves a function's names. The variables of an inlined function exist only during tracing."""
 
     places: Places
     namespace: Guarded

@@ -1,4 +1,4 @@
-"""A region: the steps that run as one program. It is what tracing gives, and holds none of the user's values."""
+"""The result of tracing: a region, or run of steps that becomes one program. It holds none of the user's values."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from fuser_magic.program.ir import Program
 class Ending(NamedTuple):
     """Where a region ends, and why."""
 
-    step: int  # the first after it
+    step: int  # the first step after the region
     reason: str = ""
     understood_until: int = 0  # the steps before this one hold no array work that capture has not seen
     expects_error: bool = False
 
 
 class Estimate(NamedTuple):
-    """For the policy. Times are the seconds of one run."""
+    """What the policy weighs. Times are in seconds, for one run."""
 
     unfused_seconds: float = 0.0
     gain: float = 0.0

@@ -1,4 +1,4 @@
-"""Whether a region that is a loop's whole body can take many iterations in one native call."""
+"""Finds the loop-carried arrays of a region that is a loop's whole body, so that the loop can run natively."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fuser_magic.frontend.trace.storage import as_real
 from fuser_magic.frontend.trace.values import Array, Existing
 from fuser_magic.program.ir import Call, Recurrence, Var
 
-_NEED_THE_HOST = Action.MAKE, Action.DRAW, Action.CALL, Action.CHECK
+_NEED_PYTHON = Action.MAKE, Action.DRAW, Action.CALL, Action.CHECK
 
 
 def recurrence_of(places: Places, arrays: Mapping[Array | Existing, Var], variable: Place) -> Recurrence | None:
@@ -21,7 +21,7 @@ def recurrence_of(places: Places, arrays: Mapping[Array | Existing, Var], variab
     log, stores = places.log, places.stores
     if not arrays or any(variable.name in (place.name, place.key) for place in log.latest(Action.LOAD)):
         return None
-    if any(map(log.latest, _NEED_THE_HOST)) or places.guards.changes_lists:
+    if any(map(log.latest, _NEED_PYTHON)) or places.guards.changes_lists:
         return None
     roots = {root.guarded: root for root in arrays if isinstance(root, Existing)}
     swapped: dict[Existing, Array] = {}
@@ -34,8 +34,8 @@ def recurrence_of(places: Places, arrays: Mapping[Array | Existing, Var], variab
         if new.dtype != source.meta.dtype or as_real(new.meta) != as_real(source.meta):
             return None
         swapped[source] = new
-    steady, writes = [*log.latest(Action.PEEK), *swapped], places.trace.accesses.writes
-    if any(overlap_of(root.meta, w.target.meta) is not Overlap.DISJOINT for root in steady for w in writes):
+    unwritten, writes = [*log.latest(Action.PEEK), *swapped], places.trace.accesses.writes
+    if any(overlap_of(root.meta, w.target.meta) is not Overlap.DISJOINT for root in unwritten for w in writes):
         return None
     if len(set(swapped.values())) < len(swapped) or not swapped.keys().isdisjoint(log.latest(Action.VIEW)):
         return None

@@ -1,4 +1,4 @@
-"""Numbers as nodes. A literal is compiled in, and any other number is an argument of the kernel."""
+"""Turns numbers into nodes. A literal is compiled in, and any other number is an argument of the kernel."""
 
 from __future__ import annotations
 

@@ -1,28 +1,22 @@
-"""What arrays hold as a region goes on. A write makes a new version of the memory that it touches."""
+"""Alias analysis of existing memory: forwards writes to later reads, refuses hazards and guards on overlap."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from fuser_magic.frontend.trace import meta_arrays
 from fuser_magic.frontend.trace.breaks import GraphBreak, ResumableBreak
 from fuser_magic.frontend.trace.devices import is_gpu_array, meta_of
 from fuser_magic.frontend.trace.dry_arrays import DryRunArray
 from fuser_magic.frontend.trace.effects import Action, EffectLog
 from fuser_magic.frontend.trace.guards import Guards, is_same_dtype
 from fuser_magic.frontend.trace.memory_maps import may_map_one_file
-from fuser_magic.frontend.trace.meta_arrays import (
-    MOST_OVERLAP_WORK,
-    Overlap,
-    address_of,
-    element_strides,
-    overlap_of,
-    overlaps_itself,
-)
+from fuser_magic.frontend.trace.meta_arrays import Overlap, address_of, element_strides, elements_of, overlap_of
 from fuser_magic.frontend.trace.values import Array, Existing, Guarded, MetaArray, Parts
 from fuser_magic.graph.builder import GraphBuilder
 from fuser_magic.graph.nodes import DType, Input, Node, Origin, Shape, Write
@@ -50,13 +44,8 @@ class Access(NamedTuple):
         return address_of(self.meta) - address_of(self.memory.meta)
 
     @property
-    def elements(self) -> Hashable:
-        """As a location in the log."""
-        return address_of(self.meta), self.meta.shape, self.meta.dtype, element_strides(self.meta)
-
-    @property
     def components(self) -> list[Access]:
-        """A complex array is two real ones, so that an update of it reads each in step with the write."""
+        """Splits a complex array into two real ones, so that updating it in place has dependence distance 0."""
         if self.meta.dtype.kind != "c":
             return [self]
         return [
@@ -82,7 +71,7 @@ class Accesses:
 
     @property
     def writes(self) -> list[PendingWrite]:
-        """The last to each set of elements. No two overlap."""
+        """The last write to each set of elements. No two overlap."""
         return [effect.value for effect in sorted(self.log.latest(Action.WRITE).values())]
 
     def read(self, memory: Existing, array: Array) -> Parts:
@@ -104,7 +93,7 @@ class Accesses:
         self.log.record(Action.PEEK, memory)
 
     def write(self, memory: Existing, array: Array, parts: Parts) -> None:
-        if overlaps_itself(array.meta):
+        if meta_arrays.overlaps_itself(array.meta):
             raise GraphBreak("the target's elements share memory with each other")
         if self.log.latest(Action.CHECK):
             raise ResumableBreak("nothing is written in place until the work before it has been checked for errors")
@@ -112,7 +101,7 @@ class Accesses:
         earlier = self._pending_write_to(memory, array.meta)
         label = array.label or (earlier.target.label if earlier else "")
         target = Access(memory, array.meta, label)
-        self.log.record(Action.WRITE, target.elements, PendingWrite(target, parts, self.builder.origin))
+        self.log.record(Action.WRITE, elements_of(target.meta), PendingWrite(target, parts, self.builder.origin))
 
     def allow_failure(self) -> None:
         if self.writes:
@@ -173,7 +162,7 @@ class Accesses:
 
 
 def overlap_between(first: Array, second: Array) -> Overlap:
-    """The ghosts of different temporaries have the same made-up addresses."""
+    """Like `overlap_of`, but allows for different temporaries having the same made-up addresses."""
     may_share = first.memory is second.memory or all(isinstance(a.memory, Existing) for a in (first, second))
     return overlap_of(first.meta, second.meta) if may_share else Overlap.DISJOINT
 
@@ -189,7 +178,7 @@ def _distance(first: MetaArray, second: MetaArray) -> int:
 
 @printed_as("({0} is not {1} and {0}.flags.owndata and {1}.flags.owndata or {call})")
 def _are_apart(first: MetaArray, second: MetaArray) -> bool:
-    return not (np.shares_memory(first, second, MOST_OVERLAP_WORK) or may_map_one_file(first, second))  # type: ignore[arg-type]
+    return not (np.shares_memory(first, second, meta_arrays.MOST_OVERLAP_WORK) or may_map_one_file(first, second))  # type: ignore[arg-type]
 
 
 def as_real(meta: MetaArray) -> tuple[Shape, DType, Shape]:

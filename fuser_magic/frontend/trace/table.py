@@ -5,7 +5,7 @@ A rule takes the trace and then NumPy's own parameters. Their annotations say ho
     Array        as an array, like `np.asarray` of the argument
     list[Array]  as a sequence of arrays
     Value        as they are
-    others       as constants, which the plan guards
+    others       as constants, which are guarded
 
 An argument that the rule has no parameter for leaves the call to NumPy.
 """
@@ -37,10 +37,10 @@ class Operation:
 
 
 TABLE: dict[Hashable, Operation] = {}
-"""By the identity of the function, whatever name it goes under."""
+"""The operations, keyed by the identity of the function and not by its name."""
 
 PURE: set[Hashable] = set()
-"""Functions that have no effects, so that on plain numbers the plan simply calls them."""
+"""Functions that have no effects, so that on plain numbers the program simply calls them."""
 
 
 def operation(family: str, *spellings: Hashable) -> Callable[[Rule], Rule]:

@@ -1,4 +1,4 @@
-"""One region under capture. It applies the user's operations, by the rules of the table."""
+"""The state of one region while it is traced. It applies the user's operations by the rules of the table."""
 
 from __future__ import annotations
 
@@ -16,25 +16,14 @@ from fuser_magic.frontend.trace.effects import Action
 from fuser_magic.frontend.trace.foreign import Foreign, foreign_among, wrapper_for
 from fuser_magic.frontend.trace.scalars import dtype_of
 from fuser_magic.frontend.trace.table import PURE, TABLE, name_of
-from fuser_magic.frontend.trace.values import (
-    Array,
-    Guarded,
-    Iteration,
-    Selection,
-    Temporary,
-    Value,
-    kind_of,
-    leaves,
-)
+from fuser_magic.frontend.trace.values import Array, Guarded, Iteration, Selection, Temporary, Value, kind_of, leaves
 from fuser_magic.graph.nodes import Node, Origin
 from fuser_magic.runtime.float_errors import WarningLine
 
 MOST_NODES = 4000
 # These hand their operands' items on. Lifting would copy an item that is a list, and later appends would be lost.
 _CONCATENATIONS, _REARRANGEMENTS = (operator.add, operator.iadd), (zip, enumerate, list, tuple)
-
-
-_ELEMENTS = "elements"  # as a location in the log: those of any vector
+_ELEMENTS = "elements"  # the location in the log that stands for the elements of any vector
 
 
 class Performed(NamedTuple):
@@ -52,7 +41,7 @@ class Trace(ArrayFactory):
     def __init__(self, tried: dict[str, set[Any]] | None = None, dry: bool = False) -> None:
         super().__init__({} if tried is None else tried, dry)
         self.performed: list[Performed] = []
-        self.names: dict[Node, dict[str, bool]] = {}  # each with whether it comes from an inlined function
+        self.names: dict[Node, dict[str, bool]] = {}  # each name with whether it comes from an inlined function
         self.warning_lines: dict[tuple[WarningLine, Hashable], int] = {}  # each with its `Origin.warning_index`
         self.warning_namespaces: dict[Guarded, int] = {}  # each with its `WarningLine.namespace`
         self.wrappers: dict[Guarded, Foreign] = {}
@@ -75,7 +64,7 @@ class Trace(ArrayFactory):
         kwargs = {key: self.lift(value) for key, value in kwargs.items()}
         work = self.work
         result = self.location.apply(self.apply, function, args, kwargs)
-        is_delegated = self.wrappers and foreign_among(leaves((args, tuple(kwargs.values()))))  # they perform their own
+        is_delegated = self.wrappers and foreign_among(leaves((args, tuple(kwargs.values()))))  # it records the work
         if not is_delegated and any(isinstance(leaf, Array | Selection) for leaf in leaves((args, result))):
             self.performed.append(Performed(function, args, kwargs, result, self.builder.origin, self.work > work))
         if len(self.builder) > MOST_NODES:
@@ -107,12 +96,12 @@ class Trace(ArrayFactory):
             return [self.array(item) for item in self.items(value)]
         if annotation == "Value":
             return value
-        return (
-            {k: self.guards.known(v) for k, v in value.items()} if isinstance(value, dict) else self.guards.known(value)
-        )
+        if isinstance(value, dict):
+            return {key: self.guards.known(item) for key, item in value.items()}
+        return self.guards.known(value)
 
     def lift(self, value: Value) -> Value:
-        """Looks into a host value: an ndarray becomes an `Array`, and a tuple or a list its items."""
+        """Makes a guarded value abstract: an ndarray becomes an `Array`, and a tuple or a list its lifted items."""
         if isinstance(value, tuple | list):
             return type(value)(map(self.lift, value))
         if isinstance(value, Array) and value.as_python:
@@ -155,13 +144,13 @@ class Trace(ArrayFactory):
         raise GraphBreak("it iterates over something that is long, or not a tuple, a list, a range or an array")
 
     def check_items_are_current(self) -> None:
-        """`items` takes all items at once, where Python takes each when its turn comes."""
+        """Refuses if the items may have changed: `items` takes all at once, where Python takes one per iteration."""
         taken = self.log.latest(Action.ITERATE).get(_ELEMENTS)
         if self.guards.changes_lists or (taken and self.log.since(taken.position, Action.WRITE, Action.UPDATE)):
             raise GraphBreak("it iterates over something that may change meanwhile")
 
     def append(self, items: list[Value], item: Value) -> None:
-        """To a list that the region made."""
+        """Appends to a list that the region made."""
         if id(items) in self.log.latest(Action.ITERATE):
             raise GraphBreak("it appends to a list that is iterated over")
         self.log.record(Action.APPEND, id(items), item)
@@ -179,7 +168,7 @@ class Trace(ArrayFactory):
         return self.new(self.scalars.parts(value, dtype_of(value)), counts=False)
 
     def name(self, value: Value, name: str, *, is_inner: bool = False) -> None:
-        """A name from inside an inlined function comes after those that the code being run gives."""
+        """Labels a value for reports and schedules. Names from inlined functions rank after the running code's own."""
         if isinstance(value, Foreign):
             value.take_name(name, is_inner)
         elif isinstance(value, Array) and isinstance(value.memory, Temporary) and value.size:

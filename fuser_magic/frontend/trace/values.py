@@ -1,4 +1,4 @@
-"""What an expression evaluates to during capture.
+"""Abstract values: what an expression evaluates to during tracing.
 
 A value is a `Guarded`, an `Array`, one of the few classes below, or a plain Python constant, tuple or list of values.
 None of these ever reaches the user's code.
@@ -136,9 +136,9 @@ class Array(Symbolic):
     trace: Tracing
     meta: MetaArray
     memory: Existing | Temporary
-    parent: Array | None = None  # of a view...
-    derive: Callable[[Any], Any] | None = None  # ...with the function that makes the real view of the real parent...
-    path: tuple[ViewStep, ...] = ()  # ...and, in a temporary, the way from its contents to ours
+    parent: Array | None = None  # the array that this is a view of
+    derive: Callable[[Any], Any] | None = None  # makes the real view from the real parent
+    path: tuple[ViewStep, ...] = ()  # the views that lead from the contents of a temporary to this array
     is_scalar: bool = False
     as_python: bool = False  # the scalar is to become a Python number
     label: str = ""  # how the user spells it
@@ -167,7 +167,7 @@ class Array(Symbolic):
 
 @dataclass(eq=False, repr=False)
 class Selection(Symbolic, Transient):
-    """`values[mask]`, whose length depends on the data. Work on it is done in place of all elements, under the mask."""
+    """`values[mask]`, whose length depends on the data. Operations on it are predicated on the mask."""
 
     trace: Tracing
     values: Array

@@ -1,4 +1,4 @@
-"""The steps from a temporary to a view of it. Each can be followed to read, and retraced to write."""
+"""Functionalises views of temporaries: `get` reads through a view, and `put` gives the whole after a write to it."""
 
 from __future__ import annotations
 
@@ -21,19 +21,12 @@ class Sliced(NamedTuple):
         return tuple(builder.view(node, self.shape, self.view_map) for node in whole)
 
     def put(self, builder: GraphBuilder, whole: Parts, new: Parts) -> Parts:
-        source = {
-            view_index.axis: (axis, view_index.step)
-            for axis, view_index in enumerate(self.view_map)
-            if view_index.axis is not None
-        }
-        is_box = len(source) == sum(view_index.axis is not None for view_index in self.view_map)
-        if not is_box or any(abs(step) != 1 for _, step in source.values()):
+        moving = [(axis, index) for axis, index in enumerate(self.view_map) if index.axis is not None]
+        source = {index.axis: (axis, index.step) for axis, index in moving}
+        if len(source) < len(moving) or any(abs(index.step) != 1 for _, index in moving):
             raise ResumableBreak("it writes scattered elements of an array that is still being computed")
-        extents = tuple(1 if view_index.axis is None else self.shape[view_index.axis] for view_index in self.view_map)
-        starts = [
-            min(view_index.start, view_index.start + view_index.step * (extent - 1))
-            for view_index, extent in zip(self.view_map, extents)
-        ]
+        extents = tuple(1 if index.axis is None else self.shape[index.axis] for index in self.view_map)
+        starts = [index.start + min(0, index.step * (extent - 1)) for index, extent in zip(self.view_map, extents)]
         back = [
             ViewIndex(source[axis][0], 0 if source[axis][1] > 0 else extent - 1, source[axis][1])
             if axis in source
@@ -80,7 +73,7 @@ def slice_along(builder: GraphBuilder, node: Node, axis: int, start: int, stop: 
 
 
 def _overlay(builder: GraphBuilder, base: Node, patch: Node, starts: Sequence[int]) -> Node:
-    """`base` with `patch` laid over it: a join of what lies before, the patch and what lies after, axis by axis."""
+    """`base` with `patch` laid over it: on each axis, a concat of what lies before, the patch and what lies after."""
     axis = next((axis for axis, extent in enumerate(patch.shape) if extent != base.shape[axis]), None)
     if axis is None:
         return patch

@@ -1,1 +1,1 @@
-"""The tracer, which evaluates steps abstractly."""
+"""The tracer: an abstract interpreter of Python's syntax tree, which records a region."""

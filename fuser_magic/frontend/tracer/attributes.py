@@ -1,22 +1,13 @@
-"""Python's lookup of an attribute, for the exact types that are known to run no code. Any other ends the region."""
+"""Resolves attributes as Python does, for exact types that are known to run no code. Any other is a graph break."""
 
 from __future__ import annotations
 
 from types import FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
+from fuser_magic.frontend.trace import classes
 from fuser_magic.frontend.trace.breaks import GraphBreak
-from fuser_magic.frontend.trace.classes import (
-    METACLASSES,
-    Missing,
-    Opaque,
-    class_attribute,
-    defines,
-    gets_plainly,
-    is_immutable,
-    library_of,
-    sets_plainly,
-)
+from fuser_magic.frontend.trace.classes import METACLASSES, Missing, Opaque, class_attribute, defines, is_immutable
 from fuser_magic.frontend.trace.guards import Guards
 from fuser_magic.frontend.trace.places import Place, Places
 from fuser_magic.frontend.trace.values import Bound, Guarded, Value
@@ -40,7 +31,7 @@ def load_attribute(places: Places, owner: Guarded, name: str, label: str) -> Val
             raise _refusal(owner, name)
         return _bound(guards, guards.load(class_attribute, owner, name), owner, name)
     kind = _class_of(guards, owner)
-    if owner.kind is Opaque or not guards.ask(gets_plainly, kind):
+    if owner.kind is Opaque or not guards.ask(classes.gets_plainly, kind):
         raise _refusal(owner, name)
     found = _in_class(guards, owner, name)
     if found.kind is property:
@@ -57,10 +48,10 @@ def load_attribute(places: Places, owner: Guarded, name: str, label: str) -> Val
 
 
 def place_of_attribute(places: Places, owner: Guarded, name: str, label: str) -> Place:
-    """Where an assignment to the attribute stores. What a class or a module holds, others see too."""
+    """The place that an assignment to the attribute stores to. Attributes of classes and modules are refused."""
     guards = places.guards
-    is_instance = library_of(owner.kind) != "builtins" and not issubclass(owner.kind, type | Opaque)
-    if is_instance and guards.ask(sets_plainly, _class_of(guards, owner)):
+    is_instance = classes.library_of(owner.kind) != "builtins" and not issubclass(owner.kind, type | Opaque)
+    if is_instance and guards.ask(classes.sets_plainly, _class_of(guards, owner)):
         found = _in_class(guards, owner, name)
         if _is_slot(guards, found, name):
             return Place(owner, name, label)
@@ -101,12 +92,12 @@ def _is_slot(guards: Guards, found: Guarded, name: str) -> bool:
 
 
 def _is_declared_slot(descriptor: Any, name: str) -> bool:
-    """One of `__slots__`, under its own name. The members of built-in types may be read-only."""
+    """Whether it is one of `__slots__`, under its own name. The members of built-in types may be read-only."""
     return descriptor.__name__ == name and "__slots__" in vars(descriptor.__objclass__)
 
 
 def _bound(guards: Guards, found: Guarded, owner: Guarded, name: str) -> Value:
-    """What a class's attribute gives, through an instance or through the class itself."""
+    """Applies the descriptor protocol to a class attribute, reached through an instance or through the class."""
     is_class = owner.kind in METACLASSES
     if found.kind is Missing:
         raise _refusal(owner, name)

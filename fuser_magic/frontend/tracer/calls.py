@@ -1,4 +1,4 @@
-"""Calls. An operation is known by the identity of its function, and a function of the user's is inlined."""
+"""Traces calls. An operation is recognised by the identity of its function, and a user's function is inlined."""
 
 from __future__ import annotations
 

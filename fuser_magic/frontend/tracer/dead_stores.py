@@ -22,12 +22,12 @@ _RUN_CODE_ON_EXIT = ast.With, ast.AsyncWith, ast.Try, ast.TryStar
 
 
 def unneeded_variables(
-    body: Body, caller: Any, start: int, statement: Statement, end: int, scope: Scope, stop: type[GraphBreak]
+    body: Body, caller: Any, start: int, statement: Statement, end: int, scope: Scope, ended_by: type[GraphBreak]
 ) -> Unneeded:
-    """For the region of the steps from `start` to `end`, which is in or just after `statement`."""
+    """The dead variables after the region from step `start` to step `end`, which is in or just after `statement`."""
     guards, is_function = scope.places.guards, body.is_function
     dead, calls_follow = body.dead_at(statement, end)
-    if not dead or stop is ExpectedError:  # a debugger will look
+    if not dead or ended_by is ExpectedError:  # a post-mortem debugger must see every variable
         return Unneeded()
     if body.read_by_sums and not _is_builtin_sum(scope):
         dead -= body.read_by_sums
@@ -40,8 +40,8 @@ def unneeded_variables(
     is_in_loop = any(isinstance(each.node, _LOOPS) for each in enclosing)
     if is_in_loop:  # the next iteration reads these again, perhaps in an inlined function
         dead -= {place.name for place in scope.places.log.latest(Action.LOAD)}
-    if not dead or (is_function and not is_in_loop and stop is not ResumableBreak and end < body.block[-1].end):
-        return Unneeded()  # what Python takes next may raise, and one store is a small price for the debugger's view
+    if not dead or (is_function and not is_in_loop and ended_by is not ResumableBreak and end < body.block[-1].end):
+        return Unneeded()  # the next step may raise, and one more store is cheap enough to keep for a debugger
     if not scope.places.trace.dry and may_look(_later_code(body, enclosing, start, end), scope):
         return Unneeded()
     if calls_follow and not is_function:
@@ -63,13 +63,13 @@ def _none_is_read(caller: Any, names: tuple[str, ...]) -> bool:
 
 def _only_returns(body: Body, statement: Statement, end: int) -> bool:
     """Whether the next step is a `return` whose value, if it has one, the region has made."""
-    block, place = body.homes[statement.start]
+    block, place = body.positions[statement.start]
     return any(isinstance(s.node, ast.Return) and s.steps[-1].index == end for s in block[place : place + 2])
 
 
 def _later_code(body: Body, enclosing: list[Statement], start: int, end: int) -> Iterator[ast.AST]:
     """All that may run after the region, apart from the region's own statements that always run."""
-    own_block, _ = body.homes[start]
+    own_block, _ = body.positions[start]
     first = next((each.start for each in enclosing if isinstance(each.node, _LOOPS)), end)
     for each in enclosing:
         yield from own_parts(each.node)

@@ -17,7 +17,7 @@ _LEAST_ELIDED_BYTES = 256 * 1024
 
 
 def swaps_factors(t: Trace, factors: tuple[Value, Value], are_temporary: list[bool | None]) -> bool:
-    """A temporary is a value that nothing else refers to. None says that capture cannot tell."""
+    """Whether NumPy would swap the factors. `are_temporary` says if each has no other reference, or None if unknown."""
     if not all(kind_of(factor) in (Array, np.ndarray, *NUMBERS) for factor in factors):
         return False
     left, right = map(t.lift, factors)
@@ -49,7 +49,7 @@ def _may_be_elided(t: Trace, temporary: Value, other: Value, *, is_right: bool) 
 
 @functools.lru_cache(maxsize=None, typed=True)
 def _elides(dtype: DType, other: Any, is_right: bool) -> bool:
-    """`other` is the dtype of an array, or the type of a number. Elision also depends on the platform."""
+    """Tries it out, since elision depends on the platform. `other` is the dtype of an array or the type of a number."""
     count, addresses = _LEAST_ELIDED_BYTES // dtype.itemsize, []
 
     def temporary() -> Any:

@@ -72,9 +72,9 @@ class Closure(Transient):
 class Nesting:
     """How deep the tracer is in the user's calls and loops."""
 
-    call: ast.expr | None = None  # the outermost one that is being inlined
+    call: ast.expr | None = None  # the outermost call that is being inlined
     depth: int = 0
-    loops: int = 0  # how many are being unrolled
+    loops: int = 0  # how many loops are being unrolled
 
 
 class Expressions:
@@ -159,7 +159,7 @@ class Expressions:
             return self.perform(node, function, left, right)
         if isinstance(op, ast.Is | ast.IsNot) and (right is None or type(right) is bool):
             if isinstance(left, Array):
-                self.t.lift(left)  # one that is to become a Python bool must be computed first
+                self.t.lift(left)  # refuses a scalar that is to become a Python bool, which must be computed first
             is_possible = kind_of(left) is type(right)
             return (is_possible and self.t.guards.known(left) is right) == isinstance(op, ast.Is)
         if isinstance(op, ast.In | ast.NotIn) and is_plain(kind_of(left)) and isinstance(right, tuple | list):
@@ -246,7 +246,7 @@ class Expressions:
         return self.call(node, function, args, {str(k.arg): self.of(k.value) for k in node.keywords})
 
     def _terms(self, node: ast.GeneratorExp) -> list[Value]:
-        """`sum` adds each term before it makes the next. Here all are made first, so none may change meanwhile."""
+        """`sum` adds each term before it makes the next, but tracing makes all first, so none may change meanwhile."""
         made = [(term, len(self.t.log)) for term in self._comprehended(node)]
         for term, position in made:
             for later in self.t.log.since(position, Action.WRITE, Action.UPDATE):

@@ -1,4 +1,4 @@
-"""A quick, bounded look at what lies a few references away from some values. It runs none of their code."""
+"""A bounded breadth-first search of the objects that some values refer to. It runs none of their code."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fuser_magic.frontend.source.functions import is_users_file, nested_code
 from fuser_magic.frontend.trace.classes import ARRAY_LIBRARIES, class_of, library_of, package_of
 
 _FARTHEST, _LONGEST = 6, 200
-_TRANSPARENT = "builtins", "functools", "types", "collections"  # their objects are looked into, as are the user's
+_TRANSPARENT = "builtins", "functools", "types", "collections"  # the search enters their objects, and the user's
 _HISTORY = "In", "Out", "_ih", "_oh"
 
 

@@ -13,25 +13,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fuser_magic.frontend.trace.classes import (
-    ARRAY_LIBRARIES,
-    METACLASSES,
-    class_of,
-    defines,
-    is_plain,
-    library_of,
-    package_of,
-    sets_plainly,
-)
+from fuser_magic.frontend.trace import classes
+from fuser_magic.frontend.trace.classes import class_of, defines, is_plain, library_of, package_of
 from fuser_magic.frontend.trace.places import Scope
-from fuser_magic.frontend.trace.values import Bound, Guarded, Value, leaves
+from fuser_magic.frontend.trace.values import Bound, Guarded, leaves
 from fuser_magic.frontend.tracer.expressions import Closure
 from fuser_magic.program.ir import Call
 
 Path: TypeAlias = tuple[str, ...]
 """The attributes that are taken of a variable, one after another."""
 
-_LIBRARIES = frozenset({*ARRAY_LIBRARIES, "tqdm", "math", "time", "fuser_magic"})
+_LIBRARIES = frozenset({*classes.ARRAY_LIBRARIES, "tqdm", "math", "time", "fuser_magic"})
 # The libraries' other objects, such as a solver or a Dask graph, may hold a function of the user's.
 _DATA = "ndarray", "Series", "DataFrame", "DataArray", "Generator", "RandomState", "_ArrayFunctionDispatcher"
 _FUNCTIONS_THAT_LOOK = "eval", "query", "bmat", "r_", "c_"
@@ -41,7 +33,7 @@ _MOST_ITEMS, _DEEPEST = 32, 2
 
 
 def may_look(later: Iterable[ast.AST], scope: Scope) -> bool:
-    """Later runs must agree if the answer is no."""
+    """Whether that code may use reflection. Only the answer no is guarded."""
     if (paths := _paths_in(later)) is None:
         return True
     if not paths:
@@ -54,15 +46,11 @@ def may_look(later: Iterable[ast.AST], scope: Scope) -> bool:
     subjects += [(value, ((),)) for place in stores if not place.is_variable for value in leaves(stores[place])]
     if any(isinstance(value, Closure | Bound) for value, _ in subjects):
         return True
-    return not places.guards.ask(_are_inert, tuple(pair for pair in subjects if _is_on_host(pair[0])))
-
-
-def _is_on_host(value: Value) -> bool:
-    return isinstance(value, Guarded | Call)
+    return not places.guards.ask(_are_inert, tuple(pair for pair in subjects if isinstance(pair[0], Guarded | Call)))
 
 
 def _paths_in(roots: Iterable[ast.AST]) -> dict[str, dict[Path, None]] | None:
-    """For each variable that is read. None if the code may look whatever they hold."""
+    """The attribute paths of each variable that is read, or None if the code may use reflection regardless."""
     found: dict[str, dict[Path, None]] = {}
     pending: list[tuple[ast.AST, Path]] = [(root, ()) for root in roots]
     while pending:
@@ -89,20 +77,20 @@ def _leads_to_inert(value: Any, path: Path) -> bool:
     kind, (name, *rest) = class_of(value), path
     if kind is list:
         return name == "append"
-    if not sets_plainly(kind) or defines(kind, name, "__getattr__") or not defines(kind, "__dict__"):
+    if not classes.sets_plainly(kind) or defines(kind, name, "__getattr__") or not defines(kind, "__dict__"):
         return False
     found = dict.get(vars(value), name)
     return _is_inert(found) or _leads_to_inert(found, tuple(rest))
 
 
 def _is_inert(value: Any, depth: int = _DEEPEST) -> bool:
-    """Whether whatever is done with it runs only the code of Python and of those libraries."""
+    """Whether every operation on the value runs only the code of Python and of `_LIBRARIES`."""
     kind = class_of(value)
     if kind is np.ndarray:
         return not value.dtype.hasobject
     if kind is ModuleType:
         return package_of(vars(value).get("__name__")) in _LIBRARIES
-    if kind in METACLASSES:
+    if kind in classes.METACLASSES:
         return library_of(value) in _LIBRARIES or is_plain(value)
     if kind in (tuple, list, dict):
         items = (*value, *value.values()) if kind is dict and len(value) <= _MOST_ITEMS else value

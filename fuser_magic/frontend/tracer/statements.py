@@ -1,4 +1,4 @@
-"""Evaluates statements abstractly. A branch on host values is taken now and guarded, and a short loop is unrolled."""
+"""Evaluates statements abstractly. A branch on guarded values is specialised, and a short loop is unrolled."""
 
 from __future__ import annotations
 
@@ -101,12 +101,11 @@ class Statements(Expressions):
             found = load_attribute(self.places, self._module(str(node.module)), alias.name, alias.name)
             self.scope.store(alias.asname or alias.name, found)
 
-    def _module(self, name: str) -> Guarded:
+    def _module(self, name: str) -> Value:
         place = Place(self.t.guards.load(getattr, sys, "modules"), name, name)
         if not self.places.holds_a_value(place) or kind_of(module := self.places.load(place)) is not ModuleType:
             raise GraphBreak(f"`{name}` is not imported yet")
-        found: Guarded = module
-        return found
+        return module
 
     def _FunctionDef(self, node: ast.FunctionDef) -> None:
         if node.name not in self.scope.own or node.decorator_list or _has_annotations(node):
@@ -127,14 +126,11 @@ class Statements(Expressions):
         self.execute(node.body if self.truth(self.of(node.test)) else node.orelse)
 
     def _For(self, node: ast.For) -> None:
-        is_sequence = kind_of(sequence := self.of(node.iter)) in (range, list, tuple)
-        if (
-            is_sequence
-            and isinstance(sequence, Guarded | range)
-            and not self.t.guards.ask(is_shorter, sequence, MOST_UNROLLED + 1)
-        ):
-            raise GraphBreak("the loop is too long to unroll")  # before its length is guarded
-        items, before = self.t.items(self.of(node.iter)), len(self.t.builder)
+        sequence = self.of(node.iter)
+        is_sized = isinstance(sequence, Guarded | range) and kind_of(sequence) in (range, list, tuple)
+        if is_sized and not self.t.guards.ask(is_shorter, sequence, MOST_UNROLLED + 1):
+            raise GraphBreak("the loop is too long to unroll")  # before its exact length is guarded
+        items, before = self.t.items(sequence), len(self.t.builder)
         if len(items) > MOST_UNROLLED:
             raise GraphBreak("the loop is too long to unroll")
         self.nesting.loops += 1
@@ -155,6 +151,6 @@ class Statements(Expressions):
 
 
 def _has_annotations(node: ast.FunctionDef) -> bool:
-    """Python evaluates them, and any but a name or a constant could do anything."""
+    """Whether evaluating an annotation could have effects, as any but a name or a constant can."""
     annotations = (node.returns, *(part.annotation for part in ast.walk(node.args) if isinstance(part, ast.arg)))
     return not all(isinstance(part, ast.Name | ast.Constant | None) for part in annotations)

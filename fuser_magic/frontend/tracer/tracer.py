@@ -31,28 +31,29 @@ class Running(Protocol):
     namespace: dict[str, Any]
     variables: Sequence[str]
     cells: Sequence[CellType]  # one for each of the variables
-    values: dict[int, Any]  # of the steps that are done, until a later one takes each
+    values: dict[int, Any]  # the results of finished steps, until a later step consumes each
 
 
 @dataclass
 class Tracer:
     running: Running
     start: int
-    tried: dict[str, set[Any]]  # the constants that earlier regions from here were made for
+    tried: dict[str, set[Any]]  # the constants that earlier regions from this step were specialised on
     dry: bool = False
 
     def region(self) -> tuple[Region, Outputs | None]:
         """The outputs still refer to the user's arrays, so the caller releases their places."""
-        block, place = self.running.body.homes[self.start]
+        block, place = self.running.body.positions[self.start]
         self._statements, self._limit = block[place:], block[-1].end
         self._break: type[GraphBreak] = ScalarBreak
-        self._idle: Region | None = None  # what to say if there is no array work, so that later runs need not trace
+        self._fallback: Region | None = None  # cached if there is no array work, so that later runs skip tracing
         while True:
             scope, found = self._new_scope(), None
             try:
                 if found := self._end(scope, *self._evaluate(scope)):
                     return found
-                return self._idle or Region(scope.places.guards.program(), Ending(self._limit, "", self._limit)), None
+                ending = Ending(self._limit, "", self._limit)
+                return self._fallback or Region(scope.places.guards.program(), ending), None
             except GraphBreak as graph_break:
                 self._cut(graph_break, scope.places.trace)
             finally:
@@ -66,17 +67,14 @@ class Tracer:
             for number, (name, cell) in enumerate(zip(running.variables, running.cells))
         }
         empty = {cells[name] for name in cells.keys() & running.body.unbound_at_start if not self.start}
-        return Scope(
-            Places(t, {*cells.values()}, empty),
-            t.guards.parameter(NAMESPACE, running.namespace),
-            cells,
-            is_running=True,
-        )
+        places = Places(t, {*cells.values()}, empty)
+        return Scope(places, t.guards.parameter(NAMESPACE, running.namespace), cells, is_running=True)
 
     def _cut(self, graph_break: GraphBreak, t: Trace) -> None:
+        """Moves the limit back to before the graph break, for the next attempt."""
         limit = graph_break.step if isinstance(graph_break, EscapingValue) else t.step
         if isinstance(graph_break, ResumableBreak):
-            # What comes after the last write does better in the next region, with the work that uses it.
+            # The statements after the last write fuse better in the next region, with the work that uses them.
             starts = [statement.start for statement in self._statements if self.start < statement.start <= t.step]
             last_write = max((write.step for write in t.log.latest(Action.WRITE).values()), default=math.inf)
             limit = next((start for start in starts if start > last_write), starts[-1] if starts else t.step)
@@ -85,10 +83,10 @@ class Tracer:
         ending = Ending(
             limit + is_stuck, str(graph_break), limit + (self._break is ScalarBreak), self._break is ExpectedError
         )
-        self._idle = Region(t.guards.program(), ending)
+        self._fallback = Region(t.guards.program(), ending)
 
     def _evaluate(self, scope: Scope) -> tuple[Statement, Evaluator]:
-        """Goes as far as the limit, and returns the statement that it got to."""
+        """Traces the steps up to the limit, and returns the last statement reached."""
         guards = scope.places.guards
         values = guards.parameter(VALUES, self.running.values)
         for statement in self._statements:
@@ -121,6 +119,7 @@ class Tracer:
         waiting = {step.index: step.node for step in statement.steps if step.index < limit and step.node in needed}
         pending = {index: evaluator.values[node] for index, node in waiting.items() if index not in done}
         unneeded = unneeded_variables(body, self.running, start, statement, limit, scope, self._break)
-        ending, name = Ending(limit, self._idle.ending.reason if self._idle else ""), body.loop_variable(start, limit)
+        ending = Ending(limit, self._fallback.ending.reason if self._fallback else "")
+        name = body.loop_variable(start, limit)
         outputs, consumed = Outputs(scope.places), [index for index in done if index not in waiting]
         return outputs.region(ending, unneeded, pending, consumed, scope.place(name) if name else None), outputs
