@@ -109,10 +109,10 @@ class Notebook:
         """What the cell does, or with `again` what its second run does."""
         self._set_up(case, seed=0)
         self.run(before)
-        seen = self._watch(first_line + case["cell"])
+        seen = self._observe(first_line + case["cell"])
         if "again" in case:
             self.run(case["again"])
-            seen = self._watch(first_line + case["cell"])
+            seen = self._observe(first_line + case["cell"])
         return seen
 
     def check(self, case, options="--force"):
@@ -137,7 +137,7 @@ class Notebook:
         plain = fused = None
         for change in ["setup", *(key for key in ("again", "mend", "reseed") if key in case)]:
             self._apply(case, change, plain)
-            plain = self._watch(case["cell"])
+            plain = self._observe(case["cell"])
             for name in temporaries(case):
                 plain["names"].pop(name, None)
             assert change != "mend" or not plain["error"], f"mending leaves {plain['error']}"
@@ -145,7 +145,7 @@ class Notebook:
             earlier = fuser_magic.last_report()
             if autofuse:
                 self.shell.run_line_magic("autofuse", "on")
-            fused = self._watch(first_line + case["cell"])
+            fused = self._observe(first_line + case["cell"])
             if autofuse:
                 self.shell.run_line_magic("autofuse", "off")
             assert_same_run(plain, fused, case, f"the run after `{change}`")
@@ -164,7 +164,7 @@ class Notebook:
         with contextlib.redirect_stdout(io.StringIO()):
             self.run(case.get("setup", "pass"))
 
-    def _watch(self, text):
+    def _observe(self, text):
         printed = io.StringIO()
         with warnings.catch_warnings(record=True) as caught, contextlib.redirect_stdout(printed):
             warnings.simplefilter("always")

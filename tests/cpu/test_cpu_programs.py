@@ -116,7 +116,7 @@ def test_editing_a_code_generator_invalidates_the_disk_cache(module, monkeypatch
     assert digest() != before
 
 
-def test_an_alarm_compiles_the_diagnosis_once():
+def test_a_non_finite_value_compiles_the_checked_variant_once():
     kernel_cache.clear()
     compiled, before = traced(lambda x: (1 / x).log(), X - 1), kernel_cache.compiled_so_far()
     assert not compiled.run(quiet=True)
@@ -128,7 +128,7 @@ def test_an_alarm_compiles_the_diagnosis_once():
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
-def test_a_long_diagnosis_blames_the_right_operations(dtype):
+def test_a_long_checked_variant_blames_the_right_operations(dtype):
     def chain(x):
         for line in range(1, 13):
             x.builder.origin = Origin(line)

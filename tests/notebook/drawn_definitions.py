@@ -187,9 +187,9 @@ class Forwarding:
         log.append(("Forwarding.getattr", name))
         return getattr(self.target, name)
 
-class Watched(Plain):
+class LoggedReads(Plain):
     def __getattribute__(self, name):
-        log.append(("Watched.getattribute", name))
+        log.append(("LoggedReads.getattribute", name))
         return object.__getattribute__(self, name)
 
 class Audited(Plain):

@@ -17,7 +17,7 @@ MODELS = forms("""
     5: Plain({data}) | Child({data}) | Slotted({data}) | 2: Shared({data}) | Heir({data}) | Abstract() | Abstract
     Governed({data}) | Governed | Point({data}, 2.0) | Record({data}) | 2: Managed({data}) | Overridden({data})
     Cached({data}) | 2: warmed(Cached({data})) | Described({data}) | Lazy({data}) | 2: Fallback({data})
-    Forwarding(Plain({data})) | Watched({data}) | Audited({data}) | Disguised({data}) | Opinionated({data})
+    Forwarding(Plain({data})) | LoggedReads({data}) | Audited({data}) | Disguised({data}) | Opinionated({data})
     Bunch({data}) | module_of({data}) | 2: types.SimpleNamespace(x={data}, w=2.0, apply=double)
 """)
 FUNCTIONS = forms("""
@@ -101,7 +101,7 @@ GRAMMAR = {
         2: {function}({array}) | 2: log.append(first({array})) | print(first({array})) | 3: peek("{local}")
         2: log.append({array} is {array}) | log.append(first(eval("{local}"))) | {deletion} | {definition}
         log.append(first(locals().get("{local}"))) | items.reverse() | items[0], items[1] = items[1], items[0]
-        setattr({model}, "w", 3.0) | globals()["k"] = 3.0 | {new}, {new} = m[n], m[n]\\nlog.append({twins})
+        setattr({model}, "w", 3.0) | globals()["k"] = 3.0 | {new}, {new} = m[n], m[n]\\nlog.append({is_same_object})
         kept.append([j * {number} for j in items]) | kept.append(lambda: {name}) | kept += [{array}]
         {new}, *rest = items | log.append(rng.random()) | Plain.step({model}) | {list_locals}
     """),
@@ -192,7 +192,7 @@ CHANGES = {
         2: o.w = 3.0 | 4: del o.w | o.x = a | o.x = data(11) | del o.x | o.apply = noisy | o.apply = identity
         2: vars(o)["w"] = 5.0 | 2: type(o).w = 5.0 | del type(o).w | type(o).apply = lambda self, v: v + b
         type(o).w = property(lambda self: first(a), lambda self, value: log.append("set w")) | type(o).w = Computed()
-        type(o).x = Stored()\\ntype(o).x.name = "x" | type(o).__getattribute__ = Watched.__getattribute__
+        type(o).x = Stored()\\ntype(o).x.name = "x" | type(o).__getattribute__ = LoggedReads.__getattribute__
         type(o).__setattr__ = Audited.__setattr__ | type(o).__getattr__ = Fallback.__getattr__\\ndel o.w
         o.__class__ = Audited | o.__class__ = Described | o.__dict__ = dict(x=b, w=5.0) | o = type(o)(data(11))
     """,

@@ -78,7 +78,7 @@ class Writer:
             case "new":
                 self.assigned.append(choose(TEMPORARIES))
                 return self.assigned[-1]
-            case "twins":
+            case "is_same_object":
                 return " is ".join(self.assigned[-2:])
             case "temporary":
                 return choose(self.temporaries) if self.temporaries else self.draw("place")

@@ -190,7 +190,7 @@ def test_what_guards_must_notice(notebook, name):
     assert notebook.fuse("--force", case["cell"])["kernels"]
 
 
-def test_watching_a_call_asks_nothing_of_the_users_objects(notebook):
+def test_observing_a_call_asks_nothing_of_the_users_objects(notebook):
     setup = """
 class Spy:
     def __getattribute__(self, name): log.append(name); raise AttributeError(name)

@@ -31,12 +31,12 @@ def interrupted_at(is_the_moment):
     """Sends Ctrl-C at the first call or return that `is_the_moment` accepts. Gives a list that then holds it."""
     sent = []
 
-    def watch(frame, event, argument):
+    def profile(frame, event, argument):
         if not sent and is_the_moment(frame):
             sent.append(frame.f_code.co_qualname)
             signal.raise_signal(signal.SIGINT)
 
-    sys.setprofile(watch)
+    sys.setprofile(profile)
     try:
         yield sent
     finally:

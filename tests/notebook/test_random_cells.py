@@ -40,7 +40,7 @@ WINDOWS = [
 # All this arithmetic is exact under the promise, so the comparison is bit for bit.
 VALUES = """({x} + {y}) ; ({x} - {y} / 4) ; ({x} * 0.5) ; (k - {x}) ; np.maximum({x}, {y}) ; mix({x}, {y}) ; {x}.copy()
 ; np.where({x} > 0, {y}, 1) ; ({x} - {y}.max()) ; np.roll({x}, 1, -1) ; ({x} + a[1, 2]) ; ({full} + 1){window}"""
-STATEMENTS = """{place} = {full} ; {place} = {full} / 2 ; {place} = {other}{turn} ; {place}, {other} = {other}, {full}
+STATEMENTS = """{place} = {full} ; {place} = {full} / 2 ; {place} = {other}{window} ; {place}, {other} = {other}, {full}
 ; {target}[...] = {part} ; {target}[...] = {part} / 4 ; {target}[...] += {part} / 8 ; {place} *= 0.5 ; {target}[:] = k
 ; {place}[{other} > 1] = 0 ; {place}[{place} < 0] += 2 ; np.add({part}, 1, out={target}) ; {place}[1, 2] = 5
 ; v = {target};v -= 1 ; kept.append({target}) ; push({place}, {full}) ; {place} = noisy({other}) + {full}"""
@@ -66,7 +66,7 @@ class Writer:
             return [self.one_of(HEADS), *(f"    {line}" for line in self.block(self.pick([1, 1, 2, 3]), depth - 1))]
         windows, place = self.pick(WINDOWS), self.pick(PLACES)
         names = {"place": place, "other": self.pick(PLACES), "target": place + self.pick(windows)}
-        values = {"part": self.value(windows), "full": self.value(WINDOWS[0]), "turn": self.pick(WINDOWS[0])}
+        values = {"part": self.value(windows), "full": self.value(WINDOWS[0]), "window": self.pick(WINDOWS[0])}
         return [self.one_of(STATEMENTS, **names, **values)]
 
     def block(self, length, depth):

@@ -14,7 +14,7 @@ INDEPENDENT = {
     "in place": "x += 0.01 * y; y -= 0.01 * x",
     "within rows": "rows = rows / rows.max(axis=1, keepdims=True) + 0.1",
     "from a fixed neighbour": "x = 0.5 * x + y[::-1]",
-    "with a result that no turn reads": "x = x * 0.9; half = x / 2",
+    "with a result that no iteration reads": "x = x * 0.9; half = x / 2",
     "overflowing": "x = x * 1e20",
     "overflowing in place": "x *= 1e20",
     "dividing integers by zero": "small = 100 // (small - 1) % 7",
@@ -27,7 +27,7 @@ COUPLED = {
     "from one row": "rows = rows * 0.5 + rows[150]",
     "from a maximum": "x = x / x.max() + y",
     "shifted in place": "x[1:] = 0.5 * x[:-1] + y[1:]",
-    "joined": "x = np.concatenate([x[1:], y[:1]]) * 0.5",
+    "concatenated": "x = np.concatenate([x[1:], y[:1]]) * 0.5",
 }
 
 

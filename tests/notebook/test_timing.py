@@ -223,11 +223,11 @@ def test_warnings_come_once(notebook, recwarn):
 def test_the_copies_are_freed_at_once(notebook, monkeypatch):
     probes, reset = [], Sandbox.reset
 
-    def watched(sandbox, values=None):
+    def recorded_reset(sandbox, values=None):
         reset(sandbox, values)
         probes.append(weakref.ref(sandbox.namespaces[0]["x"]))
 
-    monkeypatch.setattr(Sandbox, "reset", watched)
+    monkeypatch.setattr(Sandbox, "reset", recorded_reset)
     notebook.run(X + MODEL)
     gc.disable()
     try:
