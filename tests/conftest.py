@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -15,6 +16,14 @@ def private_folders():
         patch.setenv("FUSER_MAGIC_CACHE_DIR", os.path.join(folder, "kernels"))
         patch.setenv("IPYTHONDIR", os.path.join(folder, "ipython"))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_interrupts():
+    """A shell starts `pytest &` with SIGINT ignored, and the processes that tests start would inherit that too."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture
