@@ -33,6 +33,7 @@ class Origin(NamedTuple):
     op: str = ""
     is_quiet: bool = False  # NumPy gives no floating-point warnings for it
     site: int = 0  # numbers the places that warnings come from, in the order in which they run
+    warns_as: str = ""  # the name in its warnings, where NumPy takes a shortcut that has another than `op`
 
 
 @dataclass(frozen=True, eq=False)

@@ -176,6 +176,7 @@ Statement: TypeAlias = Value | Store | For | When | CheckFinite | Flag | Barrier
 class Fault(NamedTuple):
     kind: Literal["divide", "over", "invalid", "error"]  # as in np.errstate; "error" is an exception
     origin: Origin
+    iteration: int = 0  # the first that raised it, in a native loop
 
 
 BEGIN, END = Size("begin", 0, least=0), Size("end", 0, least=0)

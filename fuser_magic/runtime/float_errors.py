@@ -85,10 +85,11 @@ class WarningLine(NamedTuple):
 def warn_of(
     faults: Sequence[Fault], sites: Sequence[WarningLine], namespaces: Sequence[dict[str, Any]], filename: str
 ) -> None:
-    """In the order in which NumPy would have met them."""
-    for kind, origin in sorted(faults, key=lambda fault: (fault.origin.site, list(_MESSAGES).index(fault.kind))):
+    """Gives each once, in the order in which NumPy would first have met them."""
+    in_order = sorted(faults, key=lambda fault: (fault.iteration, fault.origin.site, list(_MESSAGES).index(fault.kind)))
+    for kind, origin in dict.fromkeys(fault[:2] for fault in in_order):
         if float_mode().actions[kind] == "warn":
-            site, op = sites[origin.site], _SPELLED_OTHERWISE.get(origin.op, origin.op)
+            site, op = sites[origin.site], origin.warns_as or _SPELLED_OTHERWISE.get(origin.op, origin.op)
             namespace, message = namespaces[site.namespace], f"{_MESSAGES[kind]} encountered in {op}"
             module, registry = namespace.get("__name__", "<string>"), namespace.setdefault("__warningregistry__", {})
             warnings.warn_explicit(message, RuntimeWarning, site.filename or filename, site.line, module, registry)

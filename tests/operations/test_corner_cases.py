@@ -1,5 +1,7 @@
 """Corners of NumPy's ufuncs and reductions, with NumPy as the oracle."""
 
+import warnings
+
 import numpy as np
 import pytest
 from differential import Example, assert_same, check, function_of, observe
@@ -63,6 +65,31 @@ def test_zero_to_minus_infinity_warns_if_numpy_does(statement, dtype, monkeypatc
     assert warnings_of(statement, True, **names) == {"divide by zero"}
     with np.errstate(divide="ignore"):
         compare(statement, **names)
+
+
+def assert_same_messages(expression, *calls):
+    function = function_of(f"def run(x, p):\n    return {expression}\n")
+    fused = fuse(force=True)(function)
+    for arguments in calls:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            want, count = function(*arguments), len(caught)
+            np.testing.assert_allclose(fused(*arguments), want, rtol=1e-6)
+        messages = [str(warning.message) for warning in caught]
+        assert count and messages[count:] == messages[:count]
+        assert last_report().kernels and not last_report().to_dict()["unfused"]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("expression", ["x**p", "np.power(x, p)", "x**0.5", "x**2", "x**-1"])
+def test_a_power_warns_under_the_name_of_numpys_shortcut(expression, dtype):
+    x = np.array([-1, 0, np.finfo(dtype).max], dtype)
+    assert_same_messages(expression, *((x, p) for p in (0.5, 2, -1, 2.0, -1.0, 2.5, x.dtype.type(0.5))))
+
+
+@pytest.mark.parametrize("expression", ["x.max() ** p", "x.max() * p", "p / x.min()", "(x > 0).sum() / (p - p)"])
+def test_scalars_warn_under_their_own_names(expression):
+    assert_same_messages(expression, *((np.array([0, 1e308]), p) for p in (2, 3.0)))
 
 
 @pytest.mark.parametrize("pair", [(np.nan, 1), (1e308, -1e308), (np.inf, np.inf), (-np.inf, -np.inf), (-np.inf, 1)])

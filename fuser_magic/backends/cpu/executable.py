@@ -12,7 +12,7 @@ import numpy as np
 from fuser_magic.backends.cpu.arguments import status_bit
 from fuser_magic.backends.cpu.launch_table import LaunchTable
 from fuser_magic.backends.cpu.native.pool import MOST_THREADS
-from fuser_magic.backends.cpu.native.records import Account, Request
+from fuser_magic.backends.cpu.native.records import ACCOUNT_WORDS, STATUS_BITS, Account, Request
 from fuser_magic.backends.cpu.threads import default_threads
 from fuser_magic.graph.nodes import DType, Node, Scalar
 from fuser_magic.loops.ir import ALARM, Fault
@@ -40,7 +40,7 @@ class CpuExecutable:
         self.kernels, self._scalars, self._placements = kernels, scalars, numbered(placements)
         words = "".join(_word_format(scalar.dtype) for scalar in scalars)
         self._pack = struct.Struct(f"<{len(Request._fields)}Q{words}").pack
-        self._counters_type = ctypes.c_int64 * (_FIELDS * len(kernels))
+        self._counters_type = ctypes.c_int64 * (ACCOUNT_WORDS * len(kernels))
         self._threads = min(default_threads(), MOST_THREADS)
         self._table: LaunchTable | None = None
 
@@ -60,7 +60,7 @@ class CpuExecutable:
         return self._counters_type()
 
     def read(self, counters: Counters) -> list[tuple[int, float]]:
-        accounts = (Account(*counters[start : start + _FIELDS]) for start in range(0, len(counters), _FIELDS))
+        accounts = (Account(*counters[start : start + _FIELDS]) for start in range(0, len(counters), ACCOUNT_WORDS))
         return [(account.launches, account.nanoseconds * 1e-9) for account in accounts]
 
     def run(
@@ -75,9 +75,9 @@ class CpuExecutable:
         status = self._drive(table, arrays, scalars, counters, threads, 0 if quiet else ALARM)
         if not status:
             return ()
-        statuses = _take_statuses(counters)
+        statuses, faults = _take_faults(table, counters, quiet, 1)
         if quiet or not status & ALARM:
-            return _faults(table, statuses, quiet)
+            return faults
         self._heed_alarm(table, statuses, counters)
         return self.run(arrays, scalars, counters, threads)
 
@@ -99,8 +99,7 @@ class CpuExecutable:
         saved = {source: arrays[source].copy(order="K") for source, _ in swaps if may_start_again}
         alarm = 0 if quiet else ALARM
         status = self._drive(table, arrays, scalars, counters, threads, alarm, max(iterations, 0), slots, in_tiles)
-        statuses = _take_statuses(counters)
-        faults = _faults(table, statuses, quiet) if status else []
+        statuses, faults = _take_faults(table, counters, quiet, iterations) if status else ([], [])
         if quiet or not status & ALARM:
             return Repeated(faults, counters[_LAUNCHES] - launched)
         self._heed_alarm(table, statuses, counters)
@@ -111,7 +110,8 @@ class CpuExecutable:
         done = counters[_LAUNCHES] - launched
         arrays = swapped(arrays, swaps if done % 2 else ())
         later = self.repeat(arrays, scalars, counters, threads, quiet, iterations - done, swaps, is_interchanged)
-        return Repeated(list(dict.fromkeys((*faults, *later.faults))), done + later.iterations)
+        faults += [fault._replace(iteration=done + fault.iteration) for fault in later.faults]
+        return Repeated(faults, done + later.iterations)
 
     def _most_iterations(self, iterations: int) -> int:
         """Guards are checked between calls, so a flag that another thread sets still ends the loop soon."""
@@ -122,7 +122,7 @@ class CpuExecutable:
         """The iteration has overwritten nothing yet, so it will start again with the checked variants."""
         alarmed = next(position for position, status in enumerate(statuses) if status & ALARM)
         for position in range(alarmed + 1):
-            counters[position * _FIELDS + _LAUNCHES] -= 1
+            counters[position * ACCOUNT_WORDS + _LAUNCHES] -= 1
         self._table_of([*table.variants[:alarmed], *(planned.checked for planned in self.kernels[alarmed:])])
 
     def _drive(
@@ -161,17 +161,16 @@ class CpuExecutable:
         return table.drive(request + struct.pack(f"<{slots}Q", *swapped_slots) if slots else request)
 
 
-def _take_statuses(counters: Counters) -> list[int]:
-    statuses = counters[_STATUS::_FIELDS]
-    counters[_STATUS::_FIELDS] = [0] * len(statuses)
-    return statuses
-
-
-def _faults(table: LaunchTable, statuses: Sequence[int], quiet: bool) -> list[Fault]:
-    found = (
-        fault
-        for variant, status in zip(table.variants, statuses)
-        for number, fault in enumerate(variant.kernel.faults)
-        if status & status_bit(number)
-    )
-    return [fault for fault in dict.fromkeys(found) if not quiet or fault.kind == "error"]
+def _take_faults(table: LaunchTable, counters: Counters, quiet: bool, iterations: int) -> tuple[list[int], list[Fault]]:
+    """Each kernel's status, and the faults that those stand for. It clears them for the next call."""
+    statuses, faults = counters[_STATUS::ACCOUNT_WORDS], []
+    for position, (variant, status) in enumerate(zip(table.variants, statuses)):
+        if not status:
+            continue
+        bits = position * ACCOUNT_WORDS + _FIELDS
+        for number, fault in enumerate(variant.kernel.faults):
+            if (bit := status & status_bit(number)) and (not quiet or fault.kind == "error"):
+                faults.append(fault._replace(iteration=iterations - counters[bits + bit.bit_length() - 1]))
+        counters[position * ACCOUNT_WORDS + _STATUS] = 0
+        counters[bits : bits + STATUS_BITS] = [0] * STATUS_BITS
+    return statuses, faults

@@ -13,12 +13,12 @@ from fuser_magic.backends.cpu.codegen import phase_symbol
 from fuser_magic.backends.cpu.estimate import nanoseconds
 from fuser_magic.backends.cpu.machine_code import driver, library_of
 from fuser_magic.backends.cpu.native.records import (
+    ACCOUNT_WORDS,
     ARENA_SLOT,
     CACHE_LINE,
     FIRST_SCALAR_SLOT,
     WORD,
     ZERO_SLOT,
-    Account,
     PhaseRecord,
     TableHeader,
 )
@@ -106,7 +106,7 @@ class LaunchTable:
                     nanoseconds=time,
                     frame=(recipe_start - len(steps) * len(PhaseRecord._fields)) * WORD,
                     frame_words=len(recipe) // 2,
-                    account=position * len(Account._fields) * WORD,
+                    account=position * ACCOUNT_WORDS * WORD,
                     launches=number == 0,
                     errors=_error_bits(kernel.faults),
                     can_cancel=can_cancel,

@@ -64,6 +64,12 @@ def part_dtype(dtype: DType) -> DType:
     return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
 
 
+def warn_as(t: Trace, ufunc: np.ufunc, name: str) -> None:
+    """Renames the warnings of the operation in progress, unless `ufunc` is only a part of it."""
+    if t.builder.origin.op == ufunc.__name__:
+        t.builder.origin = t.builder.origin._replace(warns_as=name)
+
+
 def promotion_key(t: Trace, value: Value) -> Any:
     """A dtype, or the type of a Python number, which is weak."""
     if isinstance(value, Array | Selection):

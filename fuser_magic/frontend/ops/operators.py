@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuser_magic.frontend.ops.complex_operators import updated_selection
+from fuser_magic.frontend.ops.operands import common_dtype, promotion_key, warn_as
 from fuser_magic.frontend.ops.powers import power_operator
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.classes import NUMBERS
@@ -47,6 +48,7 @@ UFUNCS: dict[Any, np.ufunc] = {
 }
 IN_PLACE: dict[Any, np.ufunc] = {getattr(operator, f"__i{name}__"): ufunc for name, ufunc in _BINARY.items()}
 _WARN_ON_SCALARS = np.add, np.subtract, np.multiply, np.negative, np.absolute
+_SCALAR_ARITHMETIC = np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.divmod, np.power
 
 
 def _operate(ufunc: np.ufunc, t: Trace, *operands: Value) -> Value:
@@ -56,10 +58,18 @@ def _operate(ufunc: np.ufunc, t: Trace, *operands: Value) -> Value:
     if on_scalars and (not all(map(_is_number, operands)) or kind_of(operands[0]) is complex):
         kinds = " and ".join(dict.fromkeys(kind_of(value).__name__ for value in operands))
         raise GraphBreak(f"the operands are {kinds}, and only plain arrays and numbers fuse")
+    if on_scalars and ufunc in _SCALAR_ARITHMETIC and _needs_no_ufunc(t, operands):
+        warn_as(t, ufunc, f"scalar {ufunc.__name__}")
     result = power_operator(t, *operands) if ufunc is np.power else t.apply(ufunc, *operands)
     if on_scalars and ufunc in _WARN_ON_SCALARS and result.dtype.kind in "iu":
         raise GraphBreak("NumPy checks arithmetic on integer scalars for overflow")
     return result
+
+
+def _needs_no_ufunc(t: Trace, scalars: tuple[Value, ...]) -> bool:
+    """NumPy's scalars do their own arithmetic where one of them already has the common dtype."""
+    common, keys = common_dtype(t, scalars), (promotion_key(t, scalar) for scalar in scalars)
+    return common.kind != "b" and any(isinstance(key, np.dtype) and key == common for key in keys)
 
 
 def _is_number(value: Value) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuser_magic.frontend.ops.complex_powers import complex_lowering, peeks_at_scalars
-from fuser_magic.frontend.ops.operands import as_dtype, common_dtype, copy_of
+from fuser_magic.frontend.ops.operands import as_dtype, common_dtype, copy_of, warn_as
 from fuser_magic.frontend.ops.ufuncs import Lowering, Ufunc
 from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.classes import INTEGERS
@@ -51,7 +51,29 @@ def power_operator(t: Trace, base: Value, exponent: Value, out: Value = None) ->
                 and peeks_at_scalars()
             ):
                 base = copy_of(t, base, expected, "A", scalar=base.is_scalar)  # which is how it is laid out then
+        is_array = not getattr(base, "is_scalar", False)
+        if is_array and base.dtype.kind in "fc" and not isinstance(exponent, Symbolic):
+            dtype_of(exponent)
+            if (number := _usual_value(t, exponent)) in _USUAL_EXPONENTS:
+                warn_as(t, np.power, _name_in_warnings(base.dtype, kind_of(exponent)(number)))
     return _power(t, operator.pow, base, exponent, out=out)
+
+
+def _usual_value(t: Trace, exponent: Value) -> Any:
+    """A constant's value. A variable stays an argument, and gives None, unless it has one of the usual values."""
+    if not isinstance(exponent, Guarded):
+        return exponent
+    return next((n for n in _USUAL_EXPONENTS if t.guards.truth(t.guards.call(operator.eq, exponent, n))), None)
+
+
+def _name_in_warnings(dtype: DType, exponent: Any) -> str:
+    """The ufunc that `**` calls, such as `sqrt`. Each of the usual exponents faults on one of these bases."""
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            np.array([-1, 0, np.finfo(dtype).max], dtype) ** exponent
+    except FloatingPointError as error:
+        return str(error).rpartition(" in ")[2]
+    return ""
 
 
 def _has_no_axes(value: Value) -> bool:
@@ -91,9 +113,7 @@ def _scalar_power(bases: Any, exponent: Any) -> Any:
 
 def _real_lowering(t: Trace, spelling: Any, dtype: DType, exponent: Value) -> Lowering | None:
     dtype_of(exponent)
-    number, is_float = exponent, dtype.kind == "f"
-    if isinstance(exponent, Guarded):  # a variable stays an argument, unless it has one of the usual values
-        number = next((n for n in _USUAL_EXPONENTS if t.guards.truth(t.guards.call(operator.eq, exponent, n))), None)
+    number, is_float = _usual_value(t, exponent), dtype.kind == "f"
     if number in range((_MOST_FLOAT_FACTORS if is_float else _MOST_INTEGER_FACTORS) + 1):
         return lambda b, x, _: _multiplied(b, x, int(number.real))
     if is_float and number == -1:

@@ -84,7 +84,7 @@ class _Driver:
             at_once = _least(
                 _least(iterations - iteration.get(), self._phase(self.zero)["tile_iterations"]), in_round.get()
             )
-            started = self.clock.get()
+            started, job["iterations_left"] = self.clock.get(), iterations - iteration.get()
             job["iterations"] = self.request["in_tiles"].differs(0).select(at_once, 1)
             with function.count(self.zero, self.table["steps"]) as number, function.when(self.halted.get().equals(0)):
                 self._launch(self._phase(number), share)
@@ -137,9 +137,10 @@ class _Driver:
             self._swap_slots()
         worthwhile = (phase["nanoseconds"] * job["iterations"]).truncated_quotient(share)
         job["threads"] = _least(_least(self.request["threads"], phase["tasks"]), worthwhile)
+        account = Record(Account._fields, self.request["counters"] + phase["account"])
+        job["account"] = account.address
         call(function, "run_job", job.address)
 
-        account = Record(Account._fields, self.request["counters"] + phase["account"])
         time, status = now(function), job["status"]
         account["launches"] += phase["launches"] * job["iterations"]
         account["nanoseconds"] += time - self.clock.get()

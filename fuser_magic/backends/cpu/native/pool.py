@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from fuser_magic.backends.cpu.builder import INDEX, Function, Module, Operand, Register
-from fuser_magic.backends.cpu.native.records import PhaseRecord, Record
+from fuser_magic.backends.cpu.native.records import STATUS_BITS, Account, PhaseRecord, Record
 from fuser_magic.backends.cpu.native.system import (
     YIELD,
     atomic,
@@ -28,6 +28,7 @@ MOST_THREADS = 256
 JOB = (
     *("phase", "chunk", "iterations", "frame", "odd_frame", "workspaces", "workspace_bytes", "worker_slots", "threads"),
     *("status", "can_cancel", "cancelled", "has_raised", "interrupts", "thread_state", "next_signal_check"),
+    *("account", "iterations_left"),
 )
 POLL = ("function", "job", "number")  # a kernel calls the first word with the address of the three
 WORKER_SLOT = ("next", "stop", "state", "job", "wake_lock", "number")
@@ -96,6 +97,7 @@ def _work(function: Function) -> None:
     poll["job"], poll["number"] = job.address, number
     workspace, chunk = job["workspaces"] + number * job["workspace_bytes"], job["chunk"]
     begin, status = function.variable(number), function.variable(number.like(0))
+    seen = function.variable(number.like(0))  # the status of one chunk
     with function.count(number, number + threads) as share:
         slot = _slot(job["worker_slots"], (share < threads).select(share, share - threads))
 
@@ -106,13 +108,30 @@ def _work(function: Function) -> None:
         with function.loop_while(has_taken_tasks):
             first = begin.get()
             end = (first + chunk < slot["stop"]).select(first + chunk, slot["stop"])
+            seen.set(number.like(0))
             with function.count(number.like(0), job["iterations"]) as iteration:
                 frame = (iteration & 1).equals(0).select(job["frame"], job["odd_frame"])
                 arguments = f"{frame}, {first}, {end}, {workspace}, {poll.address}"
-                status.set(function.value(f"call i64 {phase}({arguments})", INDEX) | status.get())
+                found = function.value(f"call i64 {phase}({arguments})", INDEX)
+                with function.when((found & ~seen.get()).differs(0), rare=True):
+                    _note_first_faults(job, found, iteration)
+                    seen.set(seen.get() | found)
+            status.set(status.get() | seen.get())
             call(function, "poll_job", poll.address)
     with function.when(status.get().differs(0)):
         atomic("or", job.pointer("status"), status.get())
+
+
+def _note_first_faults(job: Record, status: Register, iteration: Register) -> None:
+    """Tiles go through their iterations one tile after another, so a later tile may meet a fault earlier."""
+    function, account = status.function, Record(Account._fields, job["account"])
+    new = status & ~account["status"]
+    with (
+        function.when(new.differs(0)),
+        function.count(new.like(0), STATUS_BITS) as bit,
+        function.when((new >> bit & 1).differs(0)),
+    ):
+        atomic("max", account.end + bit, job["iterations_left"] - iteration)
 
 
 def _worker_main(function: Function) -> None:

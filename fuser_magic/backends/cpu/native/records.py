@@ -58,12 +58,18 @@ class PhaseRecord(NamedTuple):
 
 
 class Account(NamedTuple):
-    """The counters of one kernel."""
+    """The counters of one kernel.
+
+    A word for each status bit follows. It holds how many iterations were left when the bit was first set.
+    """
 
     launches: int
     nanoseconds: int
     status: int
 
+
+STATUS_BITS = 64
+ACCOUNT_WORDS = len(Account._fields) + STATUS_BITS
 
 ZERO_SLOT, ARENA_SLOT, FIRST_SCALAR_SLOT = range(3)
 
