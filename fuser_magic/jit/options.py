@@ -37,7 +37,7 @@ class Options:
         """Runs that agree on this share their inline caches. None if this run's are its own."""
         if self.recompiles or self.dry_run:
             return None
-        return self.device, self.fast_math, self.strict
+        return self.device, self.fast_math, self.strict, self.forces
 
     @cached_property
     def forces(self) -> bool:

@@ -109,7 +109,7 @@ class Recurrence(NamedTuple):
 
     carried: Sequence[tuple[Var, Var]]  # an input, and the result that takes its place
     store_index: Callable[[Operand], Call]  # assigns to the loop's variable
-    exclusive: Mapping[Var, int]  # the bytes of each contiguous array that shares memory with no other
+    exclusive: Mapping[Var, int]  # the bytes of each written, contiguous array that shares memory with no other
 
 
 @dataclass(frozen=True)

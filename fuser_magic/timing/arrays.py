@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from fuser_magic.frontend.trace.devices import is_on_gpu, meta_of, on_host
+from fuser_magic.frontend.trace.meta_arrays import is_writeable
 
 MOST_BYTES = 1 << 29  # of the user's data that is copied
 _CHUNK = 1 << 16
@@ -53,7 +54,7 @@ class ArrayCopier:
         _, buffer, low = self._buffers[id(root)]
         copied = _view_in(buffer, array, low)
         if not is_on_gpu(array):
-            copied.flags.writeable = array.flags.writeable
+            copied.flags.writeable = is_writeable(array)
         return copied
 
 

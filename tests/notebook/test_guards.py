@@ -4,7 +4,10 @@ import gc
 import warnings
 import weakref
 
+import numpy as np
 import pytest
+
+from fuser_magic import fuse, last_report
 
 MODEL = """
 import collections, enum, functools, sys, types
@@ -240,3 +243,95 @@ def test_warnings_come_in_order_from_their_own_lines(notebook, first_line):
         (5, "multiply"),
     ]
     assert caught[1].filename == notebook["inner"].__code__.co_filename != caught[0].filename
+
+
+def heat(grid, probe):
+    for _ in range(50):
+        if probe[0] < 5:
+            grid[0] += 1.0
+
+
+def heat_and_add(grid, probe):
+    for _ in range(50):
+        grid[0] += probe[0] / 8 + 1
+
+
+@pytest.mark.parametrize("function", [heat, heat_and_add])
+def test_a_peeked_array_that_comes_to_alias_a_written_one(function):
+    fused = fuse(force=True)(function)
+    for row in 1, 0, 1:
+        want, have = np.zeros((2, 2, 99))
+        function(want, want[row])
+        fused(have, have[row])
+        np.testing.assert_array_equal(have, want)
+        assert last_report().kernels
+
+
+def first_warnings(function, *args):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        function(*args)
+    return list(dict.fromkeys((each.category, each.filename, each.lineno, str(each.message)) for each in caught))
+
+
+def diffuse(u):
+    for _ in range(400):
+        u[1:-1] += 10.0 * (u[2:] - 2 * u[1:-1] + u[:-2])
+
+
+def grow_in_place(u):
+    for _ in range(60):
+        u += u
+        u -= 0.25 * u
+        u *= 1e10
+
+
+def grow(u):
+    for _ in range(60):
+        u = u + u
+        u = u - 0.25 * u
+        u = u * 1e10
+    return u
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("function", [diffuse, grow_in_place, grow])
+def test_a_native_loop_warns_in_the_order_of_first_occurrence(function, threads):
+    u = np.random.default_rng(0).random(30_000)
+    u[-1] = 1e200  # so the last tile is the first to overflow
+    fused, want = fuse(force=True, threads=threads)(function), first_warnings(function, u.copy())
+    assert len(want) > 1
+    for _ in range(2):  # the second run starts with the checked variants
+        assert first_warnings(fused, u.copy()) == want
+        assert last_report().kernels
+
+
+def test_a_write_to_a_result_of_broadcast_arrays_stays_with_numpy():
+    def update(y):
+        y += 1
+        return y * 2
+
+    def broadcast():
+        return np.broadcast_arrays(np.ones((1, 99)), np.ones(99))[1]
+
+    fused, want = fuse(force=True)(update), first_warnings(update, broadcast())
+    assert len(want) == 1
+    assert not first_warnings(fused, np.ones(99)[None].view())
+    assert not last_report().to_dict()["unfused"]
+    for each in fused, fuse(force=True)(update):
+        assert first_warnings(each, y := broadcast()) == want
+        assert (y == 2).all() and last_report().kernels
+
+
+def test_the_annotations_of_an_inlined_def_are_looked_up(notebook):
+    setup = "x, T = np.ones(99), int\ndef f(u):\n    def g(v: T) -> float: return v * 2 + 1\n    return g(u)"
+    case = {"setup": setup, "cell": "z = x * 3 + 1\ny = f(x) + 1"}
+    assert not notebook.check(case | {"kernels": 1}).to_dict()["unfused"]
+    notebook.check(case | {"again": "del T"})
+
+
+def test_a_forced_run_changes_no_later_default_run(notebook):
+    notebook.run("x = np.ones(3)\ndef f(v):\n    print(end='')\n    return v * 2 + 1")
+    fused = [bool(notebook.fuse(options, "y = f(x)")["kernels"]) for options in ("", "--force", "")]
+    assert fused == [False, True, False]
+    assert (notebook["y"] == 3).all()

@@ -13,6 +13,7 @@ from fuser_magic.frontend.interop.labels import ALIGNING, Labelled, data_of, reh
 from fuser_magic.frontend.interop.series_values import ONLY_PLAIN_REDUCTIONS, REDUCTIONS, goes_to_numexpr, rule_for
 from fuser_magic.frontend.interop.wrapper import Wrapper, is_measure, measured, member_name
 from fuser_magic.frontend.ops.operators import IN_PLACE
+from fuser_magic.frontend.trace import meta_arrays
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.table import operation
@@ -214,7 +215,7 @@ def _share_index(first: Any, second: Any) -> bool:
 
 
 def _gives_writeable(function: Any, template: Any) -> bool:
-    return bool(function(template).flags.writeable)
+    return meta_arrays.is_writeable(function(template))
 
 
 def _read_only(array: Any) -> Any:

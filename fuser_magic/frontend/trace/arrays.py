@@ -12,7 +12,7 @@ from fuser_magic.frontend.trace.classes import NUMBERS
 from fuser_magic.frontend.trace.devices import Location
 from fuser_magic.frontend.trace.effects import Action, EffectLog
 from fuser_magic.frontend.trace.guards import Guards
-from fuser_magic.frontend.trace.meta_arrays import make_meta, view_map_of
+from fuser_magic.frontend.trace.meta_arrays import make_meta, takes_writes, view_map_of
 from fuser_magic.frontend.trace.scalars import Scalars
 from fuser_magic.frontend.trace.storage import Accesses, guarded_meta
 from fuser_magic.frontend.trace.values import Array, Existing, Guarded, Parts, Temporary, Value
@@ -102,7 +102,7 @@ class ArrayFactory:
         return Array(self, meta, array.memory, array, derive, (*array.path, step))
 
     def write(self, target: Array, parts: Parts) -> None:
-        if target.is_scalar or not target.meta.flags.writeable or not target.size:
+        if target.is_scalar or not takes_writes(target.meta) or not target.size:
             raise GraphBreak("the target is read-only or empty")
         self.work += 1
         if isinstance(memory := target.memory, Existing):

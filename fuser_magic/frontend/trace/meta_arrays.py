@@ -10,10 +10,12 @@ import numpy as np
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.values import MetaArray
 from fuser_magic.graph.nodes import DType, Shape, ViewIndex
+from fuser_magic.program.printer import printed_as
 from fuser_magic.runtime.addresses import array_at
 
 MOST_OVERLAP_WORK = 10_000  # for `np.shares_memory`, whose problem is hard in general
 _NOWHERE = 1 << 20
+_WRITEABLE = 1024  # in `flags.num`
 
 
 def make_meta(shape: Shape, dtype: DType, strides: Shape, address: int = _NOWHERE) -> MetaArray:
@@ -22,6 +24,17 @@ def make_meta(shape: Shape, dtype: DType, strides: Shape, address: int = _NOWHER
 
 def address_of(meta: MetaArray) -> int:
     return int(meta.__array_interface__["data"][0])
+
+
+def is_writeable(array: MetaArray) -> bool:
+    """Reading `flags.writeable` would warn for a result of `np.broadcast_arrays`."""
+    return bool(array.flags.num & _WRITEABLE)
+
+
+@printed_as(f"({_WRITEABLE} <= {{0}}.flags.num < {2 * _WRITEABLE})")
+def takes_writes(array: MetaArray) -> bool:
+    """Whether it is writeable and has no higher flag, such as the one that makes NumPy warn of a write."""
+    return _WRITEABLE <= array.flags.num < 2 * _WRITEABLE
 
 
 def element_strides(meta: MetaArray) -> Shape:

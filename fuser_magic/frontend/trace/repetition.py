@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from fuser_magic.frontend.trace.effects import Action
-from fuser_magic.frontend.trace.meta_arrays import Overlap, overlap_of
 from fuser_magic.frontend.trace.places import Place, Places
-from fuser_magic.frontend.trace.storage import as_real
+from fuser_magic.frontend.trace.storage import Access, as_real
 from fuser_magic.frontend.trace.values import Array, Existing
 from fuser_magic.program.ir import Call, Recurrence, Var
 
@@ -34,16 +31,18 @@ def recurrence_of(places: Places, arrays: Mapping[Array | Existing, Var], variab
         if new.dtype != source.meta.dtype or as_real(new.meta) != as_real(source.meta):
             return None
         swapped[source] = new
-    steady, writes = [*log.latest(Action.PEEK), *swapped], places.trace.accesses.writes
-    if any(overlap_of(root.meta, w.target.meta) is not Overlap.DISJOINT for root in steady for w in writes):
-        return None
     if len(set(swapped.values())) < len(swapped) or not swapped.keys().isdisjoint(log.latest(Action.VIEW)):
+        return None
+    accesses = places.trace.accesses
+    targets = [write.target for write in accesses.writes]
+    if not all(accesses.stays_apart(root, targets) for root in (*log.latest(Action.PEEK), *swapped)):
         return None
     exclusive = {
         arrays[root]: root.meta.nbytes
         for root in roots.values()
         if root.meta.flags.forc
-        and not any(np.may_share_memory(root.meta, o.meta) for o in roots.values() if o is not root)
+        and any(target.memory is root for target in targets)
+        and accesses.stays_apart(root, (Access(o, o.meta, "") for o in roots.values() if o is not root))
     }
     store = places.trace.guards.operand(variable.assignment(None))
     carried = [(arrays[source], arrays[result]) for source, result in swapped.items()]

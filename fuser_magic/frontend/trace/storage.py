@@ -22,6 +22,7 @@ from fuser_magic.frontend.trace.meta_arrays import (
     element_strides,
     overlap_of,
     overlaps_itself,
+    takes_writes,
 )
 from fuser_magic.frontend.trace.values import Array, Existing, Guarded, MetaArray, Parts
 from fuser_magic.graph.builder import GraphBuilder
@@ -79,6 +80,7 @@ class Accesses:
     log: EffectLog
     inputs: dict[Input, Access] = field(default_factory=dict)
     _known: dict[tuple[object, ...], Input] = field(default_factory=dict)
+    _placed: set[tuple[Existing, Existing]] = field(default_factory=set)
 
     @property
     def writes(self) -> list[PendingWrite]:
@@ -146,23 +148,43 @@ class Accesses:
         guards, writes = self.guards, self.log.since(0, Action.WRITE)
         written = list(dict.fromkeys(write.value.target.memory for write in writes))
         for memory in written:
-            guards.ask(getattr, Call(getattr, (self._ndarray(memory), "flags")), "writeable")
+            guards.ask(takes_writes, self._ndarray(memory))
         others = [memory for memory in self.log.latest(Action.READ) if memory not in written]
         for first, second in (*itertools.combinations(written, 2), *itertools.product(written, others)):
-            one, other = self._ndarray(first), self._ndarray(second)
-            if first.meta is second.meta:
-                guards.same(first.host, second.host)
-            elif overlap_of(first.meta, second.meta) is Overlap.DISJOINT:
-                guards.ask(_are_apart, one, other)
-            elif second in written or not self._assumes_the_worst(first, second, writes[0].position):
-                guards.ask(_distance, one, other)
+            if second in written or not self._assumes_the_worst(first, second, writes[0].position):
+                self._guard_placement(first, second)
+
+    def stays_apart(self, memory: Existing, others: Iterable[Access]) -> bool:
+        """Whether `memory` has no element in common with the others. The answer yes is guarded."""
+        others = list(others)
+        if any(overlap_of(memory.meta, other.meta) is not Overlap.DISJOINT for other in others):
+            return False
+        for other in others:
+            self._guard_placement(other.memory, memory)
+        return True
+
+    def _guard_placement(self, first: Existing, second: Existing) -> None:
+        """Each view of one then overlaps each view of the other on later runs as it does now."""
+        if (second, first) in self._placed:
+            return
+        self._placed.add((first, second))
+        if first.meta is second.meta:
+            self.guards.same(first.host, second.host)
+        else:
+            are_apart = overlap_of(first.meta, second.meta) is Overlap.DISJOINT
+            self.guards.ask(_are_apart if are_apart else _distance, self._ndarray(first), self._ndarray(second))
 
     def _ndarray(self, memory: Existing) -> Guarded:
         """The array, or its meta array if it is on a GPU."""
         return self.guards.load(meta_of, memory.host) if is_gpu_array(memory.host.kind) else memory.host
 
     def _assumes_the_worst(self, written: Existing, other: Existing, first_write: int) -> bool:
-        """Whether `other` is only read, before any write, and the kernels already allow for any overlap."""
+        """Whether `other` is only read, before any write, and the kernels already allow for any overlap.
+
+        That is enough for one run. Whatever needs more of the two must ask `stays_apart`.
+        """
+        if written.meta is other.meta or overlap_of(written.meta, other.meta) is Overlap.DISJOINT:
+            return False
         targets = [target for write in self.writes for target in write.target.components]
         return self.log.latest(Action.READ)[other].position < first_write and all(
             overlap_of(target.meta, read.meta) is Overlap.PARTIAL

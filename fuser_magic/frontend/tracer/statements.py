@@ -109,9 +109,14 @@ class Statements(Expressions):
         return found
 
     def _FunctionDef(self, node: ast.FunctionDef) -> None:
-        if node.name not in self.scope.own or node.decorator_list or _has_annotations(node):
+        annotations = _evaluated_annotations(node)
+        are_plain = all(isinstance(part, ast.Name | ast.Constant) for part in annotations)  # others could do anything
+        if node.name not in self.scope.own or node.decorator_list or not are_plain:
             raise GraphBreak("Python defines the function")
-        self.scope.store(node.name, self._Lambda(node))
+        closure = self._Lambda(node)
+        for annotation in annotations:  # a name may be undefined
+            self.of(annotation)
+        self.scope.store(node.name, closure)
 
     def _Return(self, node: ast.Return) -> None:
         if self.scope.is_running:
@@ -154,7 +159,7 @@ class Statements(Expressions):
         self.execute(node.orelse)
 
 
-def _has_annotations(node: ast.FunctionDef) -> bool:
-    """Python evaluates them, and any but a name or a constant could do anything."""
+def _evaluated_annotations(node: ast.FunctionDef) -> list[ast.expr]:
+    """From 3.14, Python evaluates none when it defines a function."""
     annotations = (node.returns, *(part.annotation for part in ast.walk(node.args) if isinstance(part, ast.arg)))
-    return not all(isinstance(part, ast.Name | ast.Constant | None) for part in annotations)
+    return [part for part in annotations if part and sys.version_info < (3, 14)]
