@@ -42,7 +42,7 @@ class Atom:
 
 
 class Size(Atom):
-    """An argument of the kernel. `value` is what the current plan passes; generated code never sees it."""
+    """An argument of the kernel. `value` is what the current launch passes; generated code never sees it."""
 
     __slots__ = ("value",)
 
@@ -298,7 +298,7 @@ class Index:
 
     @property
     def value(self) -> int:
-        """What an expression of sizes comes to in the current plan."""
+        """What an expression of sizes comes to in the current launch."""
         return int(self.fold(_value_of))
 
     def ordered_terms(self) -> list[tuple[Monomial, int]]:

@@ -37,7 +37,7 @@ class Options:
         """Runs with equal keys share their inline caches. None means that this run shares none."""
         if self.recompiles or self.dry_run:
             return None
-        return self.device, self.fast_math, self.strict
+        return self.device, self.fast_math, self.strict, self.forces
 
     @cached_property
     def forces(self) -> bool:

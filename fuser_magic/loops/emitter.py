@@ -57,7 +57,7 @@ class Emitter:
         self._proven, inner = before, self._scopes.pop()
         self._forget()
         self._scopes[-1].written.update((buffer, {}) for buffer in inner.written)
-        self._scopes[-1].block.append(ir.For(variable, start, stop, inner.block, parallel))
+        self._scopes[-1].block.append(ir.Loop(variable, start, stop, inner.block, parallel))
 
     @contextlib.contextmanager
     def unrolled(self, variable: Variable, value: int) -> Iterator[None]:

@@ -89,14 +89,14 @@ class _Interpreter:
                 case ir.Store(buffer, index, mask, value):
                     offsets, on, stored = _side_by_side(self.index(index), self.holds(mask), self.values[value])
                     self.memory[buffer].elements[self.memory[buffer].find(offsets[on], buffer.name)] = stored[on]
-                case ir.For(variable, start, stop, body):
+                case ir.Loop(variable, start, stop, body):
                     for step in range(self.index(start), self.index(stop)):
                         self.atoms[variable] = step
                         self.run(body)
                 case ir.When(condition, body):
                     self.run(body if self.values[condition].any() else [])
                 case ir.CheckFinite(value):
-                    self.status |= 0 if np.isfinite(self.values[value]).all() else ir.ALARM
+                    self.status |= 0 if np.isfinite(self.values[value]).all() else ir.NON_FINITE
                 case ir.Flag(condition, fault):
                     self.status |= int(self.values[condition].any()) << (fault + 1)
 

@@ -19,7 +19,7 @@ from fuser_magic.symbolic import Index, Size, Thread, Variable
 Mask: TypeAlias = tuple[Index, ...]
 Block: TypeAlias = list["Statement"]
 
-ALARM = 1
+NON_FINITE = 1
 """The status bit that `CheckFinite` sets. Bit `n + 1` stands for the kernel's fault `n`."""
 
 
@@ -139,7 +139,7 @@ class Store:
 
 
 @dataclass(eq=False)
-class For:
+class Loop:
     variable: Variable
     start: Index
     stop: Index
@@ -157,7 +157,7 @@ class When:
 
 @dataclass(eq=False)
 class CheckFinite:
-    """The fast variant's only check: sets `ALARM` if the value is not finite, and may if it is near overflow."""
+    """The fast variant's only check: sets `NON_FINITE` if the value is not finite, and may if it is near overflow."""
 
     value: Value
 
@@ -170,12 +170,13 @@ class Flag:
     fault: int
 
 
-Statement: TypeAlias = Value | Store | For | When | CheckFinite | Flag | Barrier
+Statement: TypeAlias = Value | Store | Loop | When | CheckFinite | Flag | Barrier
 
 
 class Fault(NamedTuple):
     kind: Literal["divide", "over", "invalid", "error"]  # as in np.errstate; "error" is an exception
     origin: Origin
+    iteration: int = 0  # the first that raised it, in a native loop
 
 
 BEGIN, END = Size("begin", 0, least=0), Size("end", 0, least=0)
@@ -216,7 +217,7 @@ class Kernel:
 def walk(block: Block) -> Iterator[Statement]:
     for statement in block:
         yield statement
-        if isinstance(statement, For | When):
+        if isinstance(statement, Loop | When):
             yield from walk(statement.body)
 
 
@@ -228,6 +229,6 @@ def indices_of(statement: Statement) -> Sequence[Index]:
             return (statement.index,)
         case Holds():
             return statement.mask
-        case For():
+        case Loop():
             return statement.start, statement.stop
     return ()

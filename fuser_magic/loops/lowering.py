@@ -18,7 +18,7 @@ from fuser_magic.loops.accumulators import Accumulator
 from fuser_magic.loops.emitter import Emitter
 from fuser_magic.loops.expressions import Expression
 from fuser_magic.loops.indexing import Address, Indexing, Point, address_in_array
-from fuser_magic.loops.ir import BEGIN, END, Block, Buffer, For, IndexedLoad, Kernel, Load, Phase, Store, Value
+from fuser_magic.loops.ir import BEGIN, END, Block, Buffer, IndexedLoad, Kernel, Load, Loop, Phase, Store, Value
 from fuser_magic.loops.partitioning import LoopRange, Partition, Partitions
 from fuser_magic.schedule.core.nesting import Nest, SharedLoop
 from fuser_magic.schedule.core.stages import Stage
@@ -223,7 +223,7 @@ def _without_unread_scratch(kernel: Kernel) -> Kernel:
 
 def _without_stores(block: Block, buffers: Container[Buffer]) -> Block:
     return [
-        replace(statement, body=_without_stores(statement.body, buffers)) if isinstance(statement, For) else statement
+        replace(statement, body=_without_stores(statement.body, buffers)) if isinstance(statement, Loop) else statement
         for statement in block
         if not (isinstance(statement, Store) and statement.buffer in buffers)
     ]

@@ -52,7 +52,7 @@ class _Printer:
                     yield f"{indent}{self.name(statement)} = {self.expression(statement)}{line}"
                 case ir.Store(buffer, index, mask, value):
                     yield f"{indent}{self.name(buffer)}[{index}] = {self.name(value)}{_condition(mask, ' if ')}"
-                case ir.For(variable, start, stop, body, parallel):
+                case ir.Loop(variable, start, stop, body, parallel):
                     kind = "" if parallel is Parallel.SERIAL else f"  # {parallel}"
                     yield f"{indent}for {variable} in range({'' if start == 0 else f'{start}, '}{stop}):{kind}"
                     yield from self.block(body, indent + "    ")

@@ -87,10 +87,11 @@ class WarningLine(NamedTuple):
 def warn_of(
     faults: Sequence[Fault], lines: Sequence[WarningLine], namespaces: Sequence[dict[str, Any]], filename: str
 ) -> None:
-    """Issues NumPy's warnings for these faults, in the order in which NumPy would have."""
-    for kind, origin in sorted(faults, key=lambda f: (f.origin.warning_index, list(_MESSAGES).index(f.kind))):
+    """Issues each of NumPy's warnings once, in the order in which NumPy would first have."""
+    in_order = sorted(faults, key=lambda f: (f.iteration, f.origin.warning_index, list(_MESSAGES).index(f.kind)))
+    for kind, origin in dict.fromkeys(fault[:2] for fault in in_order):
         if float_mode().actions[kind] == "warn":
-            place, op = lines[origin.warning_index], _SPELLED_OTHERWISE.get(origin.op, origin.op)
+            place, op = lines[origin.warning_index], origin.warns_as or _SPELLED_OTHERWISE.get(origin.op, origin.op)
             namespace, message = namespaces[place.namespace], f"{_MESSAGES[kind]} encountered in {op}"
             module, registry = namespace.get("__name__", "<string>"), namespace.setdefault("__warningregistry__", {})
             warnings.warn_explicit(message, RuntimeWarning, place.filename or filename, place.line, module, registry)

@@ -7,7 +7,7 @@ from fuser_magic.fusion.row_by_row import merge_by_rows
 from fuser_magic.graph.layout import span
 from fuser_magic.loops.faults import with_checks
 from fuser_magic.loops.interpreter import interpret
-from fuser_magic.loops.ir import ALARM
+from fuser_magic.loops.ir import NON_FINITE
 from fuser_magic.loops.lowering import lower
 from fuser_magic.schedule.auto.cpu import schedule_for_cpu
 from fuser_magic.schedule.core.manual import schedule_by_hand
@@ -38,7 +38,7 @@ def run(trace, planned, checked=True):
             arrays[node] = strided(node, nested.schedule.group.strides[node])
         variant = with_checks(kernel, checked=checked)
         status = interpret(variant, arrays)
-        kinds |= {"alarm"} if status & ALARM else set()
+        kinds |= {"alarm"} if status & NON_FINITE else set()
         kinds |= {fault.kind for bit, fault in enumerate(variant.faults) if status >> (bit + 1) & 1}
     return arrays, kinds
 

@@ -8,13 +8,13 @@ from tracing import Trace, Traced
 
 from fuser_magic.fusion.groups import find_groups
 from fuser_magic.graph.nodes import Concat, Empty
-from fuser_magic.loops.ir import Apply, For, Load, Store
+from fuser_magic.loops.ir import Apply, Load, Loop, Store
 from fuser_magic.loops.printer import print_kernel
 from fuser_magic.symbolic import Index, Lane, Size, Variable
 
 
 def innermost_loops(kernel):
-    return [loop for loop in statements(kernel, For) if not any(isinstance(inner, For) for inner in loop.body)]
+    return [loop for loop in statements(kernel, Loop) if not any(isinstance(inner, Loop) for inner in loop.body)]
 
 
 def loads_in(loop):

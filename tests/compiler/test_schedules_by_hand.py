@@ -7,7 +7,7 @@ from interpreting import check, plan, run, statements
 from tracing import Trace
 
 from fuser_magic.errors import ScheduleError
-from fuser_magic.loops.ir import For
+from fuser_magic.loops.ir import Loop
 from fuser_magic.schedule.core.record import PlainData
 
 
@@ -46,7 +46,7 @@ def test_the_tiled_example():
     schedule = nested.schedule
     assert (schedule["y"].domain.extents, nested.inlined_at(schedule["t"])) == ([4, 4, 32, 64], 2)
     assert [(buffer.name, buffer.size) for buffer in kernel.scratch] == [("t", 32 * 64)]
-    assert (kernel.phases[0].tasks.value, len(statements(kernel, For))) == (4, 6)
+    assert (kernel.phases[0].tasks.value, len(statements(kernel, Loop))) == (4, 6)
     check(pointwise(35, 67), tiled)
 
 

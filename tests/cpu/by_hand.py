@@ -35,7 +35,7 @@ class Loop:
         self.point = self.counter.index * lanes + (Lane(lanes).index if lanes > 1 else 0)
         self.mask = (size - self.point,)
         self.body, self.buffers, self.arrays = [], [], {}
-        phase = ir.Phase(ONE, [ir.For(self.counter, ZERO, size.ceil_div(lanes), self.body)])
+        phase = ir.Phase(ONE, [ir.Loop(self.counter, ZERO, size.ceil_div(lanes), self.body)])
         self.kernel = ir.Kernel(self.buffers, [], [], [phase])
 
     def buffer(self, array, role="input"):

@@ -84,4 +84,4 @@ def test_watch_raises_the_alarm_for_what_is_not_finite(value, target):
     values[37] = value
     loop = Loop(100, lanes=16)
     loop.add(ir.CheckFinite(loop.load(values)))
-    assert loop.run(TARGETS[target]) == (0 if np.isfinite(value) else ir.ALARM)
+    assert loop.run(TARGETS[target]) == (0 if np.isfinite(value) else ir.NON_FINITE)

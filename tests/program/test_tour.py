@@ -21,10 +21,10 @@ def dumped():
     script = f"""
 import IPython
 shell = IPython.InteractiveShell.instance()
-for cell in "%load_ext fuser_magic", {SETUP!r}, {CELL!r}:
+for cell in {SETUP!r}, {CELL!r}:
     shell.run_cell(cell).raise_error()
 """
-    environment = {**os.environ, "FUSER_MAGIC_DUMP": "all", "FUSER_MAGIC_DISABLE_FEATURES": "avx"}
+    environment = {**os.environ, "FUSER_MAGIC_DISABLE_FEATURES": "avx"}
     run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
     return re.findall(r"^--- (\w+)\n(.*?)(?=^--- |\Z)", run.stderr, re.DOTALL | re.MULTILINE)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, TypeAlias
 
 from fuser_magic.graph.nodes import Scalar, Shape
-from fuser_magic.loops.ir import ALARM, Buffer, Kernel
+from fuser_magic.loops.ir import NON_FINITE, Buffer, Kernel
 from fuser_magic.symbolic import Size
 
 _LARGEST_ON_STACK = 2048  # bytes
@@ -33,7 +33,7 @@ def frame_layout(kernel: Kernel) -> list[FrameWord]:
 
 
 def status_bit(fault: int) -> int:
-    return ALARM << (fault + 1)
+    return NON_FINITE << (fault + 1)
 
 
 def count_on_stack(buffer: Buffer) -> int:

@@ -49,7 +49,7 @@ def generate(kernel: ir.Kernel, target: Target, *, fast_math: bool = False) -> s
 def _is_tight(body: ir.Block) -> bool:
     """Whether the loop gains from strength reduction of its addresses, which can take half of LLVM's time."""
     accesses = [statement for statement in body if isinstance(statement, ir.Load | ir.Store)]
-    is_plain = not any(isinstance(statement, ir.For) for statement in body) and not any(a.mask for a in accesses)
+    is_plain = not any(isinstance(statement, ir.Loop) for statement in body) and not any(a.mask for a in accesses)
     return is_plain and len(accesses) <= _FEW_ACCESSES
 
 
@@ -84,7 +84,7 @@ class _PhaseEmitter:
             return Allocation(origin, self.words[Limit(buffer, False)], self.words[Limit(buffer, True)])
         return Allocation(origin, workspace.like(0), self.indices.value(buffer.size))
 
-    def finish(self, body: ir.Block, periods: Mapping[ir.For, int]) -> None:
+    def finish(self, body: ir.Block, periods: Mapping[ir.Loop, int]) -> None:
         self.periods = periods
         self.copies.update(value.op for value in ir.walk(body) if isinstance(value, ir.Apply))
         for kind in dict.fromkeys(
@@ -93,7 +93,7 @@ class _PhaseEmitter:
             self.non_finite[kind] = self.function.variable(self.function.constant(0, *kind))
         self._block(body)
         for accumulator in self.non_finite.values():
-            self._raise(accumulator.get().differs(0), ir.ALARM)
+            self._raise(accumulator.get().differs(0), ir.NON_FINITE)
         self.function.emit(f"ret {self.status.get()}")
 
     def _raise(self, condition: Register, bit: int) -> None:
@@ -112,7 +112,7 @@ class _PhaseEmitter:
                         pass  # these are rematerialised at each use
                     case ir.Value():
                         self.values[statement] = self._evaluate(statement)
-                    case ir.For(variable, start, stop, body):
+                    case ir.Loop(variable, start, stop, body):
                         self._prepare_divisors(body)
                         with self.function.count(self.indices.value(start), self.indices.value(stop)) as counter:
                             self.indices.define(variable, counter if _is_tight(body) else counter.opaque())

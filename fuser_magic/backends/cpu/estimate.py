@@ -25,7 +25,7 @@ def nanoseconds_of(block: ir.Block, tasks: int, vector_bytes: int) -> int:
         return tasks if atom is ir.END else atom.value if isinstance(atom, Size) else 0
 
     def instructions(statement: ir.Statement) -> int:
-        if isinstance(statement, ir.For):
+        if isinstance(statement, ir.Loop):
             trips = max(0, at_start(statement.stop) - at_start(statement.start))
             return trips * (1 + sum(map(instructions, statement.body)))
         value = statement.value if isinstance(statement, ir.Store) else statement

@@ -12,10 +12,10 @@ import numpy as np
 from fuser_magic.backends.cpu.arguments import status_bit
 from fuser_magic.backends.cpu.launch_table import LaunchTable
 from fuser_magic.backends.cpu.native.pool import MOST_THREADS
-from fuser_magic.backends.cpu.native.records import Account, Request
+from fuser_magic.backends.cpu.native.records import ACCOUNT_WORDS, STATUS_BITS, Account, Request
 from fuser_magic.backends.cpu.threads import default_threads
 from fuser_magic.graph.nodes import DType, Node, Scalar
-from fuser_magic.loops.ir import ALARM, Fault
+from fuser_magic.loops.ir import NON_FINITE, Fault
 from fuser_magic.program.kernels import Placement, PlannedKernel, Repeated, Variant, numbered, swapped
 
 Counters: TypeAlias = "ctypes.Array[ctypes.c_int64]"
@@ -40,7 +40,7 @@ class CpuExecutable:
         self.kernels, self._scalars, self._placements = kernels, scalars, numbered(placements)
         words = "".join(_word_format(scalar.dtype) for scalar in scalars)
         self._pack = struct.Struct(f"<{len(Request._fields)}Q{words}").pack
-        self._counters_type = ctypes.c_int64 * (_FIELDS * len(kernels))
+        self._counters_type = ctypes.c_int64 * (ACCOUNT_WORDS * len(kernels))
         self._threads = min(default_threads(), MOST_THREADS)
         self._table: LaunchTable | None = None
 
@@ -60,7 +60,7 @@ class CpuExecutable:
         return self._counters_type()
 
     def read(self, counters: Counters) -> list[tuple[int, float]]:
-        accounts = (Account(*counters[start : start + _FIELDS]) for start in range(0, len(counters), _FIELDS))
+        accounts = (Account(*counters[start : start + _FIELDS]) for start in range(0, len(counters), ACCOUNT_WORDS))
         return [(account.launches, account.nanoseconds * 1e-9) for account in accounts]
 
     def run(
@@ -72,12 +72,12 @@ class CpuExecutable:
         quiet: bool = False,
     ) -> Sequence[Fault]:
         table = self._table or self._current_table()
-        status = self._drive(table, arrays, scalars, counters, threads, 0 if quiet else ALARM)
+        status = self._drive(table, arrays, scalars, counters, threads, 0 if quiet else NON_FINITE)
         if not status:
             return ()
-        statuses = _take_statuses(counters)
-        if quiet or not status & ALARM:
-            return _faults(table, statuses, quiet)
+        statuses, faults = _take_faults(table, counters, quiet, 1)
+        if quiet or not status & NON_FINITE:
+            return faults
         self._switch_to_checked(table, statuses, counters)
         return self.run(arrays, scalars, counters, threads)
 
@@ -97,11 +97,10 @@ class CpuExecutable:
         in_tiles = iterations >= _FEWEST_ITERATIONS_IN_TILES and is_interchanged
         may_start_again = in_tiles and not quiet and self.kernels[0].can_rerun
         saved = {source: arrays[source].copy(order="K") for source, _ in swaps if may_start_again}
-        exit_bit = 0 if quiet else ALARM
+        exit_bit = 0 if quiet else NON_FINITE
         status = self._drive(table, arrays, scalars, counters, threads, exit_bit, max(iterations, 0), slots, in_tiles)
-        statuses = _take_statuses(counters)
-        faults = _faults(table, statuses, quiet) if status else []
-        if quiet or not status & ALARM:
+        statuses, faults = _take_faults(table, counters, quiet, iterations) if status else ([], [])
+        if quiet or not status & NON_FINITE:
             return Repeated(faults, counters[_LAUNCHES] - launched)
         self._switch_to_checked(table, statuses, counters)
         if in_tiles:  # tiles may be many iterations ahead, so all start again
@@ -111,7 +110,8 @@ class CpuExecutable:
         done = counters[_LAUNCHES] - launched
         arrays = swapped(arrays, swaps if done % 2 else ())
         later = self.repeat(arrays, scalars, counters, threads, quiet, iterations - done, swaps, is_interchanged)
-        return Repeated(list(dict.fromkeys((*faults, *later.faults))), done + later.iterations)
+        faults += [fault._replace(iteration=done + fault.iteration) for fault in later.faults]
+        return Repeated(faults, done + later.iterations)
 
     def _most_iterations(self, iterations: int) -> int:
         """Guards are checked between calls, so a flag that another thread sets still ends the loop soon."""
@@ -120,9 +120,9 @@ class CpuExecutable:
 
     def _switch_to_checked(self, table: LaunchTable, statuses: Sequence[int], counters: Counters) -> None:
         """Uses checked variants from the kernel that met a non-finite value on. The iteration can safely be rerun."""
-        first_failed = next(position for position, status in enumerate(statuses) if status & ALARM)
+        first_failed = next(position for position, status in enumerate(statuses) if status & NON_FINITE)
         for position in range(first_failed + 1):
-            counters[position * _FIELDS + _LAUNCHES] -= 1
+            counters[position * ACCOUNT_WORDS + _LAUNCHES] -= 1
         self._table_of([*table.variants[:first_failed], *(planned.checked for planned in self.kernels[first_failed:])])
 
     def _drive(
@@ -161,17 +161,16 @@ class CpuExecutable:
         return table.drive(request + struct.pack(f"<{slots}Q", *swapped_slots) if slots else request)
 
 
-def _take_statuses(counters: Counters) -> list[int]:
-    statuses = counters[_STATUS::_FIELDS]
-    counters[_STATUS::_FIELDS] = [0] * len(statuses)
-    return statuses
-
-
-def _faults(table: LaunchTable, statuses: Sequence[int], quiet: bool) -> list[Fault]:
-    found = (
-        fault
-        for variant, status in zip(table.variants, statuses)
-        for number, fault in enumerate(variant.kernel.faults)
-        if status & status_bit(number)
-    )
-    return [fault for fault in dict.fromkeys(found) if not quiet or fault.kind == "error"]
+def _take_faults(table: LaunchTable, counters: Counters, quiet: bool, iterations: int) -> tuple[list[int], list[Fault]]:
+    """Each kernel's status, and the faults that those stand for. It clears them for the next call."""
+    statuses, faults = counters[_STATUS::ACCOUNT_WORDS], []
+    for position, (variant, status) in enumerate(zip(table.variants, statuses)):
+        if not status:
+            continue
+        bits = position * ACCOUNT_WORDS + _FIELDS
+        for number, fault in enumerate(variant.kernel.faults):
+            if (bit := status & status_bit(number)) and (not quiet or fault.kind == "error"):
+                faults.append(fault._replace(iteration=iterations - counters[bits + bit.bit_length() - 1]))
+        counters[position * ACCOUNT_WORDS + _STATUS] = 0
+        counters[bits : bits + STATUS_BITS] = [0] * STATUS_BITS
+    return statuses, faults

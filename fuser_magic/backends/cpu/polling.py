@@ -15,7 +15,7 @@ _LONG_TASK, _LONG_LOOP, _LONG_ITERATION = 20_000_000, 2_000_000, 10_000
 _SHORT_ITERATIONS_PER_POLL = 1024
 
 
-def polled_loops(phase: ir.Phase, vector_bytes: int) -> dict[ir.For, int]:
+def polled_loops(phase: ir.Phase, vector_bytes: int) -> dict[ir.Loop, int]:
     """For each loop that polls, the iterations from one poll to the next: a power of two."""
 
     def time_of(block: ir.Block) -> int:
@@ -23,7 +23,7 @@ def polled_loops(phase: ir.Phase, vector_bytes: int) -> dict[ir.For, int]:
 
     if time_of(phase.body) < _LONG_TASK:
         return {}
-    loops = (each for each in ir.walk(phase.body) if isinstance(each, ir.For) and time_of([each]) > _LONG_LOOP)
+    loops = (each for each in ir.walk(phase.body) if isinstance(each, ir.Loop) and time_of([each]) > _LONG_LOOP)
     return {loop: 1 if time_of(loop.body) > _LONG_ITERATION else _SHORT_ITERATIONS_PER_POLL for loop in loops}
 
 
@@ -32,7 +32,7 @@ def polling_key(kernel: ir.Kernel, vector_bytes: int) -> str:
     found = [polled_loops(phase, vector_bytes) for phase in kernel.phases]
     if not any(found):
         return ""
-    loops = [[each for each in ir.walk(phase.body) if isinstance(each, ir.For)] for phase in kernel.phases]
+    loops = [[each for each in ir.walk(phase.body) if isinstance(each, ir.Loop)] for phase in kernel.phases]
     return str([periods.get(loop) for periods, own in zip(found, loops) for loop in own])
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from fuser_magic.graph.nodes import Write
-from fuser_magic.loops.ir import Barrier, Block, Buffer, For, IndexedLoad, Load, Store, walk
+from fuser_magic.loops.ir import Barrier, Block, Buffer, IndexedLoad, Load, Loop, Store, walk
 from fuser_magic.symbolic import ONE, Atom, Index, Lane, Thread, Variable
 
 MemoryAccess: TypeAlias = Load | IndexedLoad | Store
@@ -42,7 +42,7 @@ class _Barriers:
             if self._race(pending, accesses):
                 result.append(Barrier())
                 pending = []
-            if isinstance(statement, For):
+            if isinstance(statement, Loop):
                 body = self.placed(statement.body, [])
                 repeats = not statement.parallel.divides_tasks and self._race(accesses, accesses)
                 statement = replace(statement, body=[*body, Barrier()] if repeats else body)

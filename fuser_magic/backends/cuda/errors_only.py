@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fuser_magic.backends.cuda.lanes import uses_of
-from fuser_magic.loops.ir import Block, CheckFinite, Flag, For, Kernel, Value
+from fuser_magic.loops.ir import Block, CheckFinite, Flag, Kernel, Loop, Value
 
 
 def with_errors_only(fast: Kernel) -> Kernel:
@@ -21,7 +21,7 @@ def with_errors_only(fast: Kernel) -> Kernel:
                     statement = Flag(condition, errors.index(fast.faults[fault]))
                 case Value() | Flag() | CheckFinite() if statement not in used:
                     continue
-                case For():
+                case Loop():
                     statement = replace(statement, body=pruned(statement.body))
             used.update(uses_of(statement))
             kept.append(statement)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from fuser_magic.backends.cuda.barriers import MemoryAccess, may_alias
-from fuser_magic.loops.ir import Block, Flag, Fold, For, IndexedLoad, Load, Statement, Store, Value
+from fuser_magic.loops.ir import Block, Flag, Fold, IndexedLoad, Load, Loop, Statement, Store, Value
 
 
 @dataclass(eq=False)
@@ -46,7 +46,7 @@ def in_lane_loops(block: Block, is_wide: Callable[[Statement], bool]) -> Iterato
     loop, stores = LaneLoop(), list[Statement]()
     for statement in block:
         lanes, wide = lanes_of(statement), is_wide(statement)
-        is_fence = isinstance(statement, Fold | For) or (lanes == 1 and not isinstance(statement, Value))
+        is_fence = isinstance(statement, Fold | Loop) or (lanes == 1 and not isinstance(statement, Value))
         if is_fence or lanes not in (1, loop.count) or any(_clash(statement, other) for other in (*loop.body, *stores)):
             yield from (loop, *stores) if loop.body else stores
             loop, stores = LaneLoop(lanes), []

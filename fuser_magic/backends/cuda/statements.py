@@ -116,7 +116,7 @@ class PhaseBody:
             case ir.Store(buffer, index, mask, value):
                 assignment = f"{self._names.of(buffer)}[{self._printer.of(index)}] = {self._use(value)};"
                 yield f"if ({self._printer.condition(mask)}) {assignment}" if mask else assignment
-            case ir.For():
+            case ir.Loop():
                 yield from self._block_of_grid(statement) if statement.parallel.divides_tasks else self._loop(statement)
             case ir.Flag(condition, fault):
                 yield f"if ({self._use(condition)}) atomicMax(status, {fault + 1});"
@@ -125,7 +125,7 @@ class PhaseBody:
             case _:
                 raise TypeError(f"a GPU kernel has no {type(statement).__name__}")
 
-    def _block_of_grid(self, loop: ir.For) -> Iterator[str]:
+    def _block_of_grid(self, loop: ir.Loop) -> Iterator[str]:
         counter, tasks = loop.variable, self._phase.tasks
         start, stop = (indices.with_sizes(end, {ir.BEGIN: ZERO, ir.END: tasks}) for end in (loop.start, loop.stop))
         limits = (">=", start, ZERO), ("<", stop, tasks)
@@ -133,16 +133,16 @@ class PhaseBody:
         declaration = f"const index_t {counter} = blockIdx.x;"
         used = (index for statement in ir.walk(loop.body) for index in ir.indices_of(statement))
         body = [*self._printer.unmerge(counter, used), *self._block(loop.body)]
-        if tests or sum(isinstance(s, ir.For) and s.parallel.divides_tasks for s in ir.walk(self._phase.body)) > 1:
+        if tests or sum(isinstance(s, ir.Loop) and s.parallel.divides_tasks for s in ir.walk(self._phase.body)) > 1:
             yield f"if ({declaration} {' && '.join(tests) or 'true'}) {{"
             yield from indented(body)
             yield "}"
         else:
             yield from (declaration, *body)
 
-    def _loop(self, loop: ir.For) -> Iterator[str]:
+    def _loop(self, loop: ir.Loop) -> Iterator[str]:
         trips, counter = (loop.stop - loop.start).constant, loop.variable
-        is_innermost = not any(isinstance(statement, ir.For) for statement in loop.body)
+        is_innermost = not any(isinstance(statement, ir.Loop) for statement in loop.body)
         if is_innermost and trips is not None and trips <= _MOST_UNROLLED:
             yield "#pragma unroll"
         else:

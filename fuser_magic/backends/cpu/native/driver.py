@@ -55,7 +55,7 @@ class _Driver:
     def __init__(self, function: Function) -> None:
         self.function, self.zero = function, function.constant(0, INDEX)
         self.request = Record(Request._fields, function.parameter("request"))
-        self.table = Record(TableHeader._fields, self.request["plan"])
+        self.table = Record(TableHeader._fields, self.request["table"])
         self.job = Record(JOB, Pointer.on_stack(function, INDEX, len(JOB)).address)
         self.slots = self._words(self.table["scalars"] + self.request["array_count"] + FIRST_SCALAR_SLOT)
         self.frame, self.odd_frame = (self._words(self.table["longest_frame"]) for _ in range(2))
@@ -84,7 +84,7 @@ class _Driver:
             at_once = _least(
                 _least(iterations - iteration.get(), self._phase(self.zero)["tile_iterations"]), in_round.get()
             )
-            started = self.clock.get()
+            started, job["iterations_left"] = self.clock.get(), iterations - iteration.get()
             job["iterations"] = self.request["in_tiles"].differs(0).select(at_once, 1)
             with function.count(self.zero, self.table["steps"]) as number, function.when(self.halted.get().equals(0)):
                 self._launch(self._phase(number), share)
@@ -137,13 +137,14 @@ class _Driver:
             self._swap_slots()
         worthwhile = (phase["nanoseconds"] * job["iterations"]).truncated_quotient(share)
         job["threads"] = _least(_least(self.request["threads"], phase["tasks"]), worthwhile)
+        account = Record(Account._fields, self.request["counters"] + phase["account"])
+        job["account"] = account.address
         call(function, "run_job", job.address)
 
-        account = Record(Account._fields, self.request["counters"] + phase["account"])
         time, status = now(function), job["status"]
         account["launches"] += phase["launches"] * job["iterations"]
         account["nanoseconds"] += time - self.clock.get()
         account["status"] |= status
         self.clock.set(time)
         self.status.set(self.status.get() | status)
-        self.halted.set(status & (phase["errors"] | self.request["alarm"]) | job["cancelled"])
+        self.halted.set(status & (phase["errors"] | self.request["exit_bit"]) | job["cancelled"])

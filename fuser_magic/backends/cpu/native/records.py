@@ -15,13 +15,13 @@ CACHE_LINE = 64
 class Request(NamedTuple):
     """One call of the driver. The bits of the program's scalars follow it, and then the slots to swap."""
 
-    plan: int  # the address of the `TableHeader`
+    table: int  # the address of the `TableHeader`
     arrays: int  # the id of a tuple of arrays
     array_count: int
     arena: int  # the id of the array that holds intermediates, scratch and workspaces
     counters: int
     threads: int
-    alarm: int  # the status bit that ends the run, if any
+    exit_bit: int  # the status bit that ends the run, if any
     can_cancel: int  # 1 for a single run, which an interrupt may abandon before it writes in place
     iterations: int
     in_tiles: int  # 1 if tasks are independent across iterations, so each can run many in a row
@@ -58,12 +58,18 @@ class PhaseRecord(NamedTuple):
 
 
 class Account(NamedTuple):
-    """The counters of one kernel."""
+    """The counters of one kernel.
+
+    A word for each status bit follows. It holds how many iterations were left when the bit was first set.
+    """
 
     launches: int
     nanoseconds: int
     status: int
 
+
+STATUS_BITS = 64
+ACCOUNT_WORDS = len(Account._fields) + STATUS_BITS
 
 ZERO_SLOT, ARENA_SLOT, FIRST_SCALAR_SLOT = range(3)
 
