@@ -25,12 +25,14 @@ _NANOSECONDS_PER_INSTRUCTION = 0.3  # on one vector register
 ENTRY_SECONDS = 2.5e-6  # entering a compiled region
 REFUSAL_SECONDS = 5e-6  # checking the guards of a region that stays with NumPy, and timing it
 VIEW_SECONDS = 0.15e-6  # a NumPy call that only makes a view
+WORK_SECONDS = 30e-9  # one simple operation of Python's, the unit in which a compiled loop counts its work
+LOOP_ENTRY_SECONDS, LOOP_EXIT_SECONDS = 30e-6, 50e-6  # entering a compiled loop, and resuming Python inside it
 _UFUNC, _OTHER_CALL, _GPU_LAUNCH = 0.6e-6, 2.5e-6, 10e-6
 _PER_ARGUMENT = 0.25e-6
 _PER_DRAW = 15e-6  # reading a random generator's state, advancing it and writing it back
 _NUMPY_PER_BYTE, _KERNEL_PER_BYTE = 0.03e-9, 0.025e-9
 _NUMPY_PER_INSTRUCTION = 0.03e-9  # over what a kernel takes, for one element
-_COMPILING, _COMPILING_PER_NODE = 0.02, 0.001
+_COMPILING, _COMPILING_PER_NODE, _COMPILING_PER_LETTER = 0.02, 0.001, 0.5e-6
 
 
 def cost_of(node: Node) -> int:
@@ -90,6 +92,10 @@ def estimate_fused(graph: Graph) -> float:
 
 def estimate_compiling(graph: Graph) -> float:
     return _COMPILING + _COMPILING_PER_NODE * len(graph.nodes)
+
+
+def estimate_compiling_loop(source: str) -> float:
+    return _COMPILING + _COMPILING_PER_LETTER * len(source)
 
 
 def launches_saved(operations: int) -> float:

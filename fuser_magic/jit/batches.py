@@ -17,6 +17,7 @@ ENDLESS = object()
 """What a `while` loop iterates over."""
 
 _SIZED = range, list, tuple, dict, set, str
+_SIZED_ITERATORS = {type(iter(range(0))), type(iter([])), type(iter(()))}
 _FIRST_SAMPLE, _FIRST_SAMPLE_IF_FORCED, _LATER_SAMPLE, _WHILE_USEFUL = 4, 256, 2, 64  # instrumented iterations
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 64, 1 << 16  # iterations that run as written
 _SCALAR_ITERATION = 1e-6  # seconds; too short to hold array work
@@ -24,7 +25,12 @@ _SLOW_ITERATION = 1e-3  # seconds; instrumenting costs such an iteration next to
 
 
 class LoopBatches:
-    def __init__(self, recorder: Recorder, iterable: Any, is_instrumented: bool) -> None:
+    is_resumed = False  # its first batch is the rest of an iteration that a compiled loop began
+    refusal: tuple[int, str] | None = None  # the line and the reason, if it is not compiled
+    _is_waiting = False  # the batch runs as written until the loop repays compiling
+
+    def __init__(self, recorder: Recorder, index: int, iterable: Any, is_instrumented: bool) -> None:
+        self.index, self._began = index, time.perf_counter()
         self.is_instrumented, self.is_done = is_instrumented, False
         self.is_scalar = False
         self.batch: Iterable[Any] = ()
@@ -33,10 +39,11 @@ class LoopBatches:
         self._range = iter(iterable) if type(iterable) is range else None
         self._length = _length_of(iterable)
         items = () if self._is_endless else self._range or iter(iterable)
+        self.iterator: Any = None if self._is_endless else items
         if not is_immutable(type(items)):  # `chain` would call the iterator's own `__iter__`, which `for` does not
             items = map(next, itertools.repeat(items))  # type: ignore[arg-type]
         self._items = itertools.chain(items, self._note_the_end())
-        self._while_batch: list[None] = []
+        self._while_batch: list[Any] = []
         self._iterations = self._size = 0
         self._backoff, self._launches, self._started = _FIRST_BACKOFF, 0, 0.0
 
@@ -58,11 +65,42 @@ class LoopBatches:
         elif now - self._started < _SLOW_ITERATION * self._size:
             self.is_instrumented, self._size = False, self._backoff
             self._backoff = min(4 * self._backoff, _LONGEST_BACKOFF)
-        self._launches, self._started = self._recorder.launches, now
+        self._start_batch(now)
+
+    def _start_batch(self, now: float) -> None:
+        self._launches, self._started, self._is_waiting = self._recorder.launches, now, False
         if self._is_endless:
             self.batch = self._while_batch = [None] * self._size
         else:
             self.batch = itertools.islice(self._items, self._size)
+
+    @property
+    def may_be_compiled(self) -> bool:
+        return self._recorder.options.compiles_loops and bool(self.is_instrumented or self._size)
+
+    def run_instrumented(self, batch: list[Any] | None = None) -> None:
+        """The next batch is one iteration: the given one, or else the loop's next."""
+        self._iterations, self.is_instrumented, self._size = self._iterations + self._size, True, 1
+        self._start_batch(time.perf_counter())
+        if batch:
+            self.batch = self._while_batch = batch
+
+    def run_as_written(self, fewest: int) -> None:
+        """Batches double, so that few are needed."""
+        self._iterations, self.is_instrumented, self.is_scalar = self._iterations + self._size, False, False
+        self._size = min(max(2 * self._size, fewest), _LONGEST_BACKOFF)
+        self._start_batch(time.perf_counter())
+        self._is_waiting = True
+
+    def seconds_as_written(self) -> float:
+        return time.perf_counter() - self._started if self._is_waiting else 0.0
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+    def count(self, iterations: int) -> None:
+        self._iterations += iterations
 
     def leave(self) -> None:
         self.is_done = True
@@ -70,7 +108,7 @@ class LoopBatches:
 
     def close(self) -> None:
         """Lets go of the iterator at once, as a `for` statement does."""
-        del self.batch, self._items
+        del self.batch, self._items, self.iterator, self._while_batch
 
     @property
     def has_launched(self) -> bool:
@@ -79,7 +117,7 @@ class LoopBatches:
     @property
     def expected_iterations(self) -> int:
         """A loop of unknown length is taken to be halfway."""
-        return max(self._length - self._iterations, self._iterations, 1)
+        return max(self._length - self._iterations, self._iterations + self._size * self._is_endless, 1)
 
     @property
     def iterations_left(self) -> int:
@@ -95,4 +133,8 @@ def _length_of(iterable: Any) -> int:
     """The length, or 0 where asking for it could run the user's code."""
     if (kind := class_of(iterable)) is np.ndarray:
         return len(iterable) if iterable.ndim else 0
+    if kind is enumerate or kind is zip:
+        return _length_of(next(iter(iterable.__reduce__()[1]), None))
+    if kind in _SIZED_ITERATORS:
+        return operator.length_hint(iterable)
     return len(iterable[: 1 << 62] if kind is range else iterable) if kind in _SIZED else 0

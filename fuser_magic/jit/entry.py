@@ -72,7 +72,9 @@ class Entry(InstrumentedFunction, Decorated):
 
     def returned(self, recorder: Recorder) -> None:
         """Remembers the region if the whole call was one, for the fast path of `start`."""
-        if len(recorder.counters) == 1 and not (recorder.unfused or recorder.deferred or self.options.dry_run):
+        if len(recorder.counters) == 1 and not (
+            recorder.unfused or recorder.loops or recorder.deferred or self.options.dry_run
+        ):
             (only,), last = recorder.counters, self.body.block[-1]
             is_whole = only.source is self.source and (only.start, only.region.ending.step) == (0, last.end - 1)
             if is_whole and isinstance(last.node, ast.Return) and len(last.steps) > 1:

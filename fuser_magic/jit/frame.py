@@ -12,12 +12,13 @@ from typing import Any, Self
 from fuser_magic.errors import hide_our_frames
 from fuser_magic.frontend.tracer.expressions import OPERATORS
 from fuser_magic.jit.batches import ENDLESS, LoopBatches
-from fuser_magic.jit.dispatch import Dispatcher
 from fuser_magic.jit.instrumented import InstrumentedFunction
+from fuser_magic.jit.loop_dispatch import LoopDispatcher
 from fuser_magic.jit.session import Session
+from fuser_magic.report.records import NotCompiled
 
 
-class Frame(Dispatcher):
+class Frame(LoopDispatcher):
     result: Any = None
     is_instrumented = True  # whether the current batch of a loop's iterations is instrumented
     iteration: None = None  # the dummy target of the `for` that runs a batch of a `while` loop
@@ -70,6 +71,9 @@ class Frame(Dispatcher):
             return False
         self._step = index
         self._observer.before_step(index, self.values, is_understood=index < self._understood_until)
+        if self._path and isinstance(self._path[-1].statement.node, ast.If):
+            self._path.pop()
+            self.follow_path()
         return True
 
     def gives(self, value: Any) -> None:
@@ -94,15 +98,20 @@ class Frame(Dispatcher):
     def begin_loop(self, index: int, iterable: Any = ENDLESS) -> bool:
         session = self.session
         is_instrumented = session.policy.instruments((self.code, "loop", index))
-        session.loops.append(LoopBatches(session.recorder, iterable, is_instrumented))
+        session.loops.append(loop := LoopBatches(session.recorder, index, iterable, is_instrumented))
+        if self._path:
+            self.resumed(loop)
         return True
 
     def has_iterations(self) -> bool:
         loop = self.session.loops[-1]
+        if loop.is_resumed:
+            loop.is_resumed = False
+        elif not (loop.is_done or (loop.may_be_compiled and self.enter_compiled(loop))):
+            loop.next_batch()
         if loop.is_done:
             self.new_iteration()
             return False
-        loop.next_batch()
         self.is_instrumented = loop.is_instrumented
         return True
 
@@ -114,12 +123,18 @@ class Frame(Dispatcher):
 
     def new_iteration(self) -> None:
         self.next = self._python_until = 0
+        if self._path:
+            self.follow_path()
 
     def leave_loop(self) -> None:
         self.session.loops[-1].leave()
 
     def end_loop(self) -> None:
-        self.session.loops.pop().close()
+        loop, self._path = self.session.loops.pop(), ()
+        loop.close()
+        if loop.refusal and loop.refusal[1]:
+            loop_line = self.body.statement(loop.index).node.lineno
+            self.session.recorder.not_compiled[NotCompiled(self.source, loop_line, *loop.refusal)] += loop.seconds
 
 
 for _node, _name in OPERATORS.items():

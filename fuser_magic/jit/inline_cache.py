@@ -55,7 +55,10 @@ class InlineCache:
         if outputs:
             outputs.places.release()
         new = CompiledRegion(region, self.start, source, self.traces >= FREE_TRACES)
-        self.regions, self.traces = [new, *self.regions[: _MOST_REGIONS - 1]], self.traces + 1
-        now = time.perf_counter()
-        self._not_before = now + _TIME_PER_TRACE * (now - started)
+        self.regions = [new, *self.regions[: _MOST_REGIONS - 1]]
+        self.note_trace(started)
         return new
+
+    def note_trace(self, started: float) -> None:
+        self.traces, now = self.traces + 1, time.perf_counter()
+        self._not_before = now + _TIME_PER_TRACE * (now - started)

@@ -37,7 +37,7 @@ OUTERMOST: ContextVar[Outermost] = ContextVar("outermost")
 class InstrumentedCode:
     def __init__(self, body: Body, source: Source, rewriter: Rewriter) -> None:
         self.body, self.source, self.rewriter = body, source, rewriter
-        self.caches: dict[Hashable, dict[int, InlineCache]] = {}  # for each `Options.cache_key`, by step
+        self.caches: dict[Hashable, dict[Hashable, InlineCache]] = {}  # for each `Options.cache_key`, by step
         self._deferred: dict[int, Instrumented] = {}
 
     @functools.cached_property

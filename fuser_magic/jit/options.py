@@ -40,5 +40,9 @@ class Options:
         return self.device, self.fast_math, self.strict, self.forces
 
     @cached_property
+    def compiles_loops(self) -> bool:
+        return not (self.dry_run or self.schedule or self.device == "cuda")
+
+    @cached_property
     def forces(self) -> bool:
         return self.force or self.strict or self.dry_run or self.schedule is not None

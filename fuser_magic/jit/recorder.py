@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from fuser_magic.errors import UnfusedError
 from fuser_magic.jit.inline_cache import CompiledRegion
 from fuser_magic.jit.options import Options
-from fuser_magic.report.records import Launched, RunRecord, RunTiming, Source, Timing, Unfused
+from fuser_magic.report.records import Launched, LoopRun, NotCompiled, RunRecord, RunTiming, Source, Timing, Unfused
 from fuser_magic.report.report import Report
 
 
@@ -26,6 +27,8 @@ class Recorder:
         self.counters: dict[CompiledRegion, Any] = {}
         self.unfused: dict[Hashable, Unfused] = {}
         self.deferred: dict[Hashable, Launched] = {}  # work that another library will run later
+        self.loops: dict[str, LoopRun] = {}  # by their code
+        self.not_compiled: defaultdict[NotCompiled, float] = defaultdict(float)
         self.timing = RunTiming() if options.time and not options.dry_run else None
         self.timings: dict[CompiledRegion, Timing] = {}
         self.on_timing: Callable[[str, float], None] = lambda label, fraction: None
@@ -59,7 +62,8 @@ class Recorder:
             copies += 0.0 if region.program.on_gpu else getattr(counters, "copy_seconds", 0.0)
         work = [*launched, *self.deferred.values()], list(self.unfused.values()), self.compiled
         times = self.seconds, self.capture_seconds, self.compile_seconds
-        return RunRecord(self.source, *work, *times, self.options.dry_run, self.note, copies, self.timing)
+        loops = list(self.loops.values()), dict(self.not_compiled)
+        return RunRecord(self.source, *work, *times, self.options.dry_run, self.note, copies, self.timing, *loops)
 
 
 def latest_report() -> Report | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+from collections.abc import Hashable
 
 from fuser_magic.errors import ScheduleError
 from fuser_magic.jit.batches import LoopBatches
@@ -27,13 +28,13 @@ class Session:
         self.options, self.recorder, self.thread = options, Recorder(options), threading.get_ident()
         self.loops: list[LoopBatches] = []  # the running loops, the innermost last
         self.policy = Policy(self.recorder, self.loops)
-        self.private_caches: dict[InstrumentedCode, dict[int, InlineCache]] = {}  # caches that no other run shares
+        self.private_caches: dict[InstrumentedCode, dict[Hashable, InlineCache]] = {}  # caches that no other run shares
 
     def end(self, seconds: float) -> None:
         self.thread = 0
         self.recorder.end(seconds)
 
-    def caches_of(self, code: InstrumentedCode) -> dict[int, InlineCache]:
+    def caches_of(self, code: InstrumentedCode) -> dict[Hashable, InlineCache]:
         key = self.options.cache_key
         return self.private_caches.setdefault(code, {}) if key is None else code.caches.setdefault(key, {})
 

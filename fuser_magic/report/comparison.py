@@ -99,7 +99,9 @@ def estimate(record: RunRecord) -> tuple[float, float]:
     shared -= sum(tasks.runs * _median(tasks.timing.fused) for tasks in timing.tasks)
     if not record.copy_seconds:  # a launch on the GPU returns at once, and the wait for it comes later
         shared -= sum(_kernel_seconds(r) for r in record.launched if r.kernels[0].device == "cuda")
-    plain = max(shared, 0.0) + (parts["parts_baseline_seconds"] or 0.0)
+    plain = (
+        max(shared, 0.0) + (parts["parts_baseline_seconds"] or 0.0) + sum(loop.plain_seconds for loop in record.loops)
+    )
     return max(warm, shared), _median(timing.baseline) if timing.baseline else max(plain, timing.least_baseline)
 
 

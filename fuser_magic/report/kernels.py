@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fuser_magic.graph.nodes import Constant, Input, Scalar
 from fuser_magic.loops.printer import print_kernel
 from fuser_magic.report import figures
-from fuser_magic.report.records import Launched, Source
+from fuser_magic.report.records import Launched, LoopRun, Source
 from fuser_magic.schedule.core.record import PlainData
 
 if TYPE_CHECKING:
@@ -72,6 +72,26 @@ class KernelSummary:
             "loop_nest": print_kernel(planned.kernel),
             "boundary": boundary._asdict() if boundary else None,
             "replay": {"steps": steps, "axes": plain.axes()},
+        }
+
+
+class LoopSummary(NamedTuple):
+    """A compiled loop, which counts as a kernel."""
+
+    name: str
+    run: LoopRun
+
+    @property
+    def place(self) -> str:
+        return figures.place(self.run.lines, self.run.source.function)
+
+    def to_dict(self) -> dict[str, Any]:
+        run = self.run
+        return {
+            **{"name": self.name, "device": "cpu", "scheduler": "loop", "function": run.source.function},
+            **{"lines": list(run.lines), "source": run.code, "launches": run.launches, "seconds": run.seconds},
+            **{"bytes": 0, "tensors": {}, "iterations": run.iterations},
+            "exits": [{"line": line, "reason": reason, "count": n} for (line, reason), n in run.exits.most_common()],
         }
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -72,6 +73,33 @@ class Launched(NamedTuple):
     reason: str = ""  # for the graph break that ends it
 
 
+@dataclass(eq=False)
+class LoopRun:
+    """One compiled loop, with all its runs added up."""
+
+    source: Source
+    lines: range
+    code: str  # LLVM IR
+    launches: int = 0
+    iterations: int = 0  # of the outermost loop
+    seconds: float = 0.0
+    plain_seconds: float = 0.0  # what the cost model says that Python would take
+    exits: Counter[tuple[int, str]] = field(default_factory=Counter)  # how often each line was left to Python, and why
+
+    def add(self, seconds: float, iterations: int, plain_seconds: float) -> None:
+        self.launches, self.iterations = self.launches + 1, self.iterations + iterations
+        self.seconds, self.plain_seconds = self.seconds + seconds, self.plain_seconds + plain_seconds
+
+
+class NotCompiled(NamedTuple):
+    """A loop that Python ran."""
+
+    source: Source
+    line: int
+    cause_line: int
+    reason: str
+
+
 class RunRecord(NamedTuple):
     source: Source
     launched: Sequence[Launched]
@@ -84,3 +112,5 @@ class RunRecord(NamedTuple):
     note: str
     copy_seconds: float = 0.0  # to and from the GPU, for NumPy arrays
     timing: RunTiming | None = None
+    loops: Sequence[LoopRun] = ()
+    not_compiled: Mapping[NotCompiled, float] = {}  # with the seconds of each

@@ -55,11 +55,16 @@ class Report(RunSummary):
         """JSON-ready. The keys are described in docs/report.md."""
         record = self.record
         return {
-            "kernels": [kernel.to_dict() for kernel in self.kernels],
+            "kernels": [*(kernel.to_dict() for kernel in self.kernels), *(loop.to_dict() for loop in self.loops)],
             "unfused": [
                 {"line": u.line, "function": u.source.function, "op": u.op, "reason": u.reason}
                 | {"calls": u.calls, "seconds": u.seconds}
                 for u in record.unfused
+            ],
+            "loops_not_compiled": [
+                {"line": loop.line, "function": loop.source.function, "cause_line": loop.cause_line}
+                | {"reason": loop.reason, "seconds": seconds}
+                for loop, seconds in record.not_compiled.items()
             ],
             "compiled": record.compiled,
             "operations": self.operations,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fuser_magic.report import figures
 from fuser_magic.report.comparison import Comparison, compare, runs_of
 from fuser_magic.report.diagram import distinct_regions
-from fuser_magic.report.kernels import KernelSummary, summarise
+from fuser_magic.report.kernels import KernelSummary, LoopSummary, summarise
 from fuser_magic.report.operations import unfused_bytes
 from fuser_magic.report.records import RunRecord, Unfused
 
@@ -16,6 +16,8 @@ KERNEL_HEADINGS = "Kernel", "Source", "Scheduler", "Launches", "Time", "Bytes", 
 UNFUSED_HEADINGS = "Not fused", "Source", "Reason", "Calls", "Time"
 FIRST_NUMBER = 3  # in both tables, the columns from here on hold numbers
 MOST_ROWS = 60
+_MOST_EXITS = 3
+_NOTICEABLE_SECONDS = 0.01
 
 
 class TextTable(NamedTuple):
@@ -35,6 +37,10 @@ class RunSummary:
     @property
     def kernels(self) -> list[KernelSummary]:
         return list(self._kernels_by_key.values())
+
+    @cached_property
+    def loops(self) -> list[LoopSummary]:
+        return [LoopSummary(f"kernel {n}", run) for n, run in enumerate(self.record.loops, len(self.kernels) + 1)]
 
     @cached_property
     def comparison(self) -> Comparison | None:
@@ -64,7 +70,8 @@ class RunSummary:
         record, kernels = self.record, self.kernels
         devices = " on the GPU" if any(kernel.planned.device == "cuda" for kernel in kernels) else ""
         fused = f"{figures.counted(self.operations, 'operation')} in {figures.counted(len(kernels), 'kernel')}{devices}"
-        phrases = [fused if kernels else "Nothing fused"]
+        loops = [f"{figures.counted(len(self.loops), 'loop')} compiled"] * bool(self.loops)
+        phrases = [*[fused] * bool(kernels), *loops] or ["Nothing fused"]
         if record.is_dry:
             phrases.append("dry run")
         else:
@@ -82,7 +89,10 @@ class RunSummary:
         return phrases
 
     def tables(self) -> list[TextTable]:
-        kernels, unfused = list(map(kernel_row, self.kernels)), list(map(unfused_row, self.record.unfused))
+        kernels, unfused = (
+            [*map(kernel_row, self.kernels), *map(loop_row, self.loops)],
+            list(map(unfused_row, self.record.unfused)),
+        )
         both = (KERNEL_HEADINGS, kernels), (UNFUSED_HEADINGS, unfused)
         return [TextTable(headings, rows[:MOST_ROWS], len(rows[MOST_ROWS:])) for headings, rows in both if rows]
 
@@ -93,7 +103,7 @@ class RunSummary:
             "capture": record.capture_seconds,
             "compile": record.compile_seconds,
             "copies": record.copy_seconds,
-            "kernels": sum(kernel.seconds for kernel in self.kernels),
+            "kernels": sum(kernel.seconds for kernel in self.kernels) + sum(loop.seconds for loop in record.loops),
             "unfused": sum(each.seconds for each in record.unfused),
         }
         return parts | {"other": max(0.0, record.seconds - sum(parts.values()))}
@@ -112,6 +122,22 @@ class RunSummary:
             if boundary := kernel.planned.group.boundary:
                 advice = f" To avoid that, {boundary.advice}." if boundary.advice else ""
                 found.append(f"{kernel.name.capitalize()} is separate because {boundary.reason}.{advice}")
+        return found + self.remarks_on_loops()
+
+    def remarks_on_loops(self) -> list[str]:
+        """Which lines a compiled loop left to Python, and why each slow loop was not compiled."""
+        found = [
+            f"{loop.name.capitalize()} left {figures.place([line], loop.run.source.function)} to Python "
+            f"{figures.counted(count, 'time')}, since {reason}."
+            for loop in self.loops[:MOST_ROWS]
+            for (line, reason), count in loop.run.exits.most_common(_MOST_EXITS)
+        ]
+        for (source, line, cause_line, reason), seconds in list(self.record.not_compiled.items())[:MOST_ROWS]:
+            cause = f"on line {cause_line} " if cause_line not in (0, line) else ""
+            if seconds > _NOTICEABLE_SECONDS:
+                found.append(
+                    f"The loop on {figures.place([line], source.function)} is not compiled, since {cause}{reason}."
+                )
         return found
 
 
@@ -126,6 +152,11 @@ def kernel_row(kernel: KernelSummary) -> tuple[str, ...]:
         figures.size(kernel.bytes),
         figures.rounded(kernel.bytes / seconds / 1e9) if seconds else "-",
     )
+
+
+def loop_row(loop: LoopSummary) -> tuple[str, ...]:
+    run, iterations = loop.run, figures.counted(loop.run.iterations, "iteration")
+    return loop.name, loop.place, f"loop of {iterations}", f"{run.launches:,}", figures.duration(run.seconds), "-", "-"
 
 
 def unfused_row(work: Unfused) -> tuple[str, ...]:

@@ -52,10 +52,11 @@ def _defer(number: int, frame: FrameType | None) -> None:
 class InterruptsHeld:
     """A critical section. Deferred handlers run when the outermost ends. Only the main thread takes signals."""
 
-    __slots__ = ("_is_outermost",)
+    __slots__ = "_is_outermost", "is_in_main_thread"
 
-    def __enter__(self) -> None:
-        self._is_outermost = not _handlers and threading.get_ident() == threading.main_thread().ident
+    def __enter__(self) -> InterruptsHeld:
+        self.is_in_main_thread = threading.get_ident() == threading.main_thread().ident
+        self._is_outermost = self.is_in_main_thread and not _handlers
         if self._is_outermost:
             try:
                 for number in _SIGNALS:
@@ -65,6 +66,7 @@ class InterruptsHeld:
             except BaseException:  # out of a handler that was not replaced yet
                 _release()
                 raise
+        return self
 
     def __exit__(self, *error: object) -> None:
         if self._is_outermost:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import hashlib
 import os
 import sys
 from collections.abc import Callable
@@ -34,6 +35,11 @@ def library_of(variant: Variant) -> jit.Library:
         compile_code,
         partial(jit.Library, target=host()),
     )
+
+
+def library_of_loop(source: str) -> jit.Library:
+    key = _key(f"loop {hashlib.sha256(source.encode()).hexdigest()}")
+    return kernel_cache.fetch(key, partial(jit.object_code, source, host()), partial(jit.Library, target=host()))
 
 
 def _key(name: str) -> str:

@@ -30,7 +30,7 @@ PLACEHOLDER = "\0frame\0"
 Reaching them through a constant adds no name to the user's namespace.
 """
 
-_DEEPEST_LOOPS = 5  # each instrumented loop takes three of the twenty blocks that Python lets nest
+DEEPEST_LOOPS = 5  # each instrumented loop takes three of the twenty blocks that Python lets nest
 _DECLARATIONS = ast.Global, ast.Nonlocal, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Pass
 _TIED_TO_THE_FRAME = ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr
 
@@ -174,7 +174,7 @@ class Rewriter:
     def _compound(self, statement: Statement, taken: dict[int, Any]) -> list[ast.stmt]:
         node = statement.node
         if isinstance(node, ast.For | ast.While):
-            return [self._loop(statement, node, taken) if self._loops < _DEEPEST_LOOPS else _replaced(node, taken)]
+            return [self._loop(statement, node, taken) if self._loops < DEEPEST_LOOPS else _replaced(node, taken)]
         blocks = [self.block(block) for block in statement.blocks]
         self._locate(node)
         if isinstance(node, ast.AsyncFor):

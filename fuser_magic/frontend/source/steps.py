@@ -6,6 +6,7 @@ A region may start or end at any step. That is how the argument of an unknown ca
 from __future__ import annotations
 
 import ast
+import builtins
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -49,6 +50,21 @@ class Statement:
     @property
     def start(self) -> int:
         return self.steps[0].index
+
+    @cached_property
+    def likely_inner_iterations(self) -> int:
+        """A guess from the text, for one run of a block: an inner loop, or a call that may hide one, means several."""
+        parts = [part for block in self.blocks for statement in block for part in ast.walk(statement.node)]
+        calls = (
+            part for part in parts if isinstance(part, ast.Call) and getattr(part.func, "id", "") not in vars(builtins)
+        )
+        if any(isinstance(part, ast.For | ast.While) for part in parts):
+            return 64
+        return (
+            8
+            if any(getattr(getattr(call.func, "value", None), "id", "") not in ("np", "math") for call in calls)
+            else 1
+        )
 
     @cached_property
     def indices(self) -> dict[ast.AST, int]:

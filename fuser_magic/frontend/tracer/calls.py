@@ -58,7 +58,7 @@ class Evaluator(Statements):
         if function.kind is types.FunctionType and (
             code := guards.identify(guards.load(getattr, function, "__code__"), is_users)
         ):
-            return self._inline(node, _closure_of(self.scope, function, undecorated(code)), args, kwargs)
+            return self._inline(node, closure_of(self.scope, function, undecorated(code)), args, kwargs)
         raise GraphBreak(_why_not(guards.sample(function)))
 
     def _inline(self, node: ast.expr, closure: Closure, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -67,7 +67,7 @@ class Evaluator(Statements):
         definition = closure.definition
         if any(isinstance(part, ast.Yield | ast.YieldFrom) for part in ast.walk(definition)):
             raise GraphBreak("it calls a generator")
-        scope = closure.scope.nested(local_names(definition), _bind(closure, args, kwargs))
+        scope = closure.scope.nested(local_names(definition), bind(closure, args, kwargs))
         scope.declared_global = names_declared(definition, ast.Global)
         evaluator = Evaluator(Nesting(self.nesting.call or node, self.nesting.depth + 1), scope)
         try:
@@ -105,7 +105,7 @@ def _is_method_of_random(function: Any) -> bool:
     return is_cython and str(function.__module__).startswith("numpy.random")
 
 
-def _closure_of(caller: Scope, function: Guarded, code: types.CodeType) -> Closure:
+def closure_of(caller: Scope, function: Guarded, code: types.CodeType) -> Closure:
     """Guards the function's code, and not its identity: a compiled region then keeps nothing of the user's alive."""
     places, guards = caller.places, caller.places.guards
     if isinstance(definition := definition_of(code), str):
@@ -138,7 +138,7 @@ def _string_keys(mapping: dict[Any, Any]) -> tuple[str, ...] | None:
     return tuple(mapping) if all(type(key) is str for key in mapping) else None
 
 
-def _bind(closure: Closure, args: list[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
+def bind(closure: Closure, args: list[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
     declared, parameter = closure.definition.args, inspect.Parameter
     if declared.kwarg:
         raise GraphBreak("the function takes any keywords")

@@ -1,0 +1,147 @@
+"""Calls in a compiled loop. A known function has a rule, and a function of the user's is inlined."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import marshal
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fuser_magic.frontend.loops.draws import DRAWS
+from fuser_magic.frontend.loops.expressions import Activation
+from fuser_magic.frontend.loops.flow import Merge
+from fuser_magic.frontend.loops.library import METHODS, applied, rule_for
+from fuser_magic.frontend.loops.lists import append
+from fuser_magic.frontend.loops.statements import LoopStatements, storable
+from fuser_magic.frontend.loops.values import SCALARS, Composite, Shaped, list_of, tuple_of
+from fuser_magic.frontend.source.functions import Definition, is_users, undecorated
+from fuser_magic.frontend.source.liveness import local_names, names_bound, names_declared
+from fuser_magic.frontend.source.steps import Block, outline
+from fuser_magic.frontend.trace.breaks import GraphBreak
+from fuser_magic.frontend.trace.classes import class_of, name_of_callable
+from fuser_magic.frontend.trace.values import Bound, Guarded, Method, Value
+from fuser_magic.frontend.tracer.calls import DEEPEST_INLINING, bind, closure_of
+
+
+class LoopCalls(LoopStatements):
+    def call(self, node: ast.expr, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+        guards = self.guards
+        if isinstance(function, Bound):
+            if isinstance(function.method, Guarded):
+                return self.call(node, function.method, [function.receiver, *args], kwargs)
+            return self._apply(functools.partial(self._method, function.method), [function.receiver, *args], kwargs)
+        if not isinstance(function, Guarded):
+            raise GraphBreak("it calls something other than a function")
+        if function.kind is types.FunctionType and guards.ask(
+            _fingerprint, code := guards.load(getattr, function, "__code__")
+        ):
+            return self._inline(node, function, undecorated(guards.sample(code)), args, kwargs)
+        if function.kind in _METHODS and (draw := guards.ask(_draw_of, function)):
+            return self.call(node, Bound(draw, guards.load(getattr, function, "__self__")), args, kwargs)
+        if function.kind is types.MethodType:
+            receiver, method = (guards.load(getattr, function, part) for part in ("__self__", "__func__"))
+            return self.call(node, method, [self.places.lifted(receiver), *args], kwargs)
+        if (known := guards.identify(function, _is_known)) is len:
+            return self._apply(self._length, args, kwargs)
+        if not known:
+            raise GraphBreak(f"`{name_of_callable(guards.sample(function))}` is not compiled")
+        return self._apply(functools.partial(applied, rule_for(known), self.f), args, kwargs)  # type: ignore[arg-type]
+
+    def _apply(self, rule: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+        def one(*values: Value) -> Value:
+            values = tuple(map(self._known_if_a_dtype, values))
+            return rule(*values[: len(args)], **dict(zip(kwargs, values[len(args) :])))
+
+        return self.f.each([*args, *kwargs.values()], one)
+
+    def _known_if_a_dtype(self, value: Value) -> Value:
+        is_class = isinstance(value, Guarded) and value.kind is type
+        return (self.guards.identify(value, SCALARS.__contains__) or value) if is_class else value
+
+    def _length(self, *args: Value, **kwargs: Value) -> Value:
+        if (
+            kwargs
+            or len(args) != 1
+            or (isinstance(args[0], Composite) and args[0].make not in (tuple_of, list_of, range))
+        ):
+            raise GraphBreak("it takes the length of an iterator")
+        return self.sequences.length(args[0])
+
+    def _method(self, method: Method, receiver: Value, /, *args: Value, **kwargs: Value) -> Value:
+        if method.owner is list:
+            return applied(_append, self.f, self.places.borrowed(receiver), *args, **kwargs)
+        if method.owner is not np.ndarray:
+            return applied(DRAWS[method.owner][method.name], self.f, self.places.stream_of(receiver), *args, **kwargs)
+        if not isinstance(receiver, Shaped):
+            raise GraphBreak(f"the method `{method.name}` is compiled only for arrays")
+        return applied(METHODS[method.name], self.f, receiver, *args, **kwargs)
+
+    def _inline(
+        self, node: ast.expr, function: Guarded, code: types.CodeType, args: Sequence[Value], kwargs: dict[str, Value]
+    ) -> Value:
+        f, closure = self.f, closure_of(self.activation.scope, function, code)
+        calls, definition = (*self.activation.calls, node, closure.definition), closure.definition
+        if definition in self.activation.calls or len(calls) > 2 * DEEPEST_INLINING:
+            raise GraphBreak(f"`{code.co_name}` is recursive")
+        f.facts.learn("inlines", node)
+        f.has_helpers.add(f.resume.statement)
+        closure.scope.declared_global = names_declared(definition, ast.Global)
+        block, own, assigned = _outline(definition)
+        activation = Activation(closure.scope, calls, own, returning=(returning := Merge(f, "return")))
+        for name, value in bind(closure, list(args), kwargs).items():
+            value = (
+                Composite(tuple_of, tuple(map(f.settled, value))) if type(value) is tuple else self.places.lifted(value)
+            )
+            storable(value)
+            if name in assigned:
+                f.assign_variable(activation.key_of(name), value)
+            else:
+                activation.fixed[name] = f.kept(value)
+        for name in sorted(assigned & own - _parameters(definition)):
+            f.variable_for(activation.key_of(name)).tag.set(f.word(0))
+        before = f.position, self.places.is_in_helper
+        LoopCalls(self.places, activation).block(block)
+        returning.arrive()
+        f.position, self.places.is_in_helper = before
+        result = returning.value()
+        f.forget([key for key in f.environment or () if type(key) is tuple and key[0] == calls])
+        return result
+
+
+def _parameters(definition: Definition) -> set[str]:
+    return {node.arg for node in ast.walk(definition.args) if isinstance(node, ast.arg)}
+
+
+def _append(f: Any, items: Value, value: Value, /) -> None:
+    append(f, items, value)
+
+
+_METHODS = types.MethodType, types.BuiltinMethodType
+
+
+@functools.lru_cache(maxsize=256)
+def _outline(definition: Definition) -> tuple[Block, frozenset[str], frozenset[str]]:
+    """Its statements, its variables, and those that it assigns. Every pass must see the same statements."""
+    is_lambda = isinstance(definition, ast.Lambda)
+    body: Any = [ast.copy_location(ast.Return(definition.body), definition)] if is_lambda else definition.body  # type: ignore[arg-type]
+    return outline(body), local_names(definition), names_bound(body)
+
+
+def _fingerprint(code: types.CodeType) -> bytes:
+    """Equal for a function that is defined again with the same text, as by running its cell. Empty for a library's."""
+    return marshal.dumps(undecorated(code).replace(co_filename=""), 2) if is_users(code) else b""
+
+
+def _draw_of(method: Any) -> Method | None:
+    kind = class_of(method.__self__)
+    if kind not in DRAWS or (name := getattr(method, "__name__", None)) not in DRAWS[kind]:
+        return None
+    return Method(kind, name) if getattr(kind, name).__get__(method.__self__) == method else None
+
+
+def _is_known(function: Any) -> bool:
+    return function is len or rule_for(function) is not None

@@ -1,0 +1,235 @@
+"""Elements, views and gathers of arrays, and stores into them."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuser_magic.backends.cpu.builder import BOOL, Register
+from fuser_magic.frontend.loops.arithmetic import as_index, converted
+from fuser_magic.frontend.loops.boxing import call_python
+from fuser_magic.frontend.loops.elementwise import cast, mapped, same_extent, where
+from fuser_magic.frontend.loops.flow import Flow
+from fuser_magic.frontend.loops.memory import (
+    address_of,
+    charge,
+    checked,
+    computed,
+    element_of,
+    for_each,
+    in_memory,
+    is_contiguous_along_rows,
+    is_one,
+    load,
+    product,
+    spend,
+    store,
+)
+from fuser_magic.frontend.loops.values import Composite, Extent, Lazy, Number, Shaped, Strided, tuple_of
+from fuser_magic.frontend.trace.breaks import GraphBreak
+from fuser_magic.frontend.trace.values import Value
+
+OUT_OF_BOUNDS = "an index is out of bounds"
+_MOST_IN_REGISTERS = 8
+MEMMOVE = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
+
+
+def window(start: int, length: int) -> slice:
+    """As a `Composite`, a slice such as `i - 2 : i + 3`, whose length is known though its start is not."""
+    return slice(start, start + length)
+
+
+def position_in(f: Flow, index: Value, extent: Extent) -> Extent:
+    """An index counted from the start."""
+    number = as_index(f, index)
+    if type(literal := number.literal) is int and isinstance(extent, int) and -extent <= literal < extent:
+        return literal % extent
+    position = (number.register < 0).select(number.register + extent, number.register)
+    f.exit_if(position.view(np.uint64) >= f.word(extent).view(np.uint64), OUT_OF_BOUNDS)
+    return position
+
+
+class _Slice(NamedTuple):
+    start: Extent
+    length: Extent
+    step: int
+    hint: float
+
+
+def _sliced(f: Flow, key: Composite, extent: Extent, hint: float) -> _Slice:
+    if key.make is window:
+        first, length = as_index(f, key.parts[0]).register, key.parts[1].literal
+        f.exit_if((first < 0) | (first > f.word(extent) - length), "a window reaches past an end of its array")
+        return _Slice(first, length, 1, length)
+    bounds: list[Any] = [None if part is None else as_index(f, part) for part in key.parts]
+    if not (step := 1 if bounds[2] is None else bounds[2].literal):
+        raise GraphBreak("the step of a slice is not a constant")
+    if isinstance(extent, int) and all(bound is None or bound.literal is not None for bound in bounds):
+        taken = range(extent)[slice(*(bound and bound.literal for bound in bounds))]
+        return _Slice(taken.start if taken else 0, len(taken), step, len(taken))
+    if step == 1 and bounds[:2] == [None, None]:
+        return _Slice(0, extent, 1, hint)
+    least, most = (f.word(0), f.word(extent)) if step > 0 else (f.word(-1), f.word(extent) - 1)
+
+    def clamped(bound: Number | None, otherwise: Register) -> Register:
+        if bound is None:
+            return otherwise
+        return (bound.register < 0).select(
+            (bound.register + extent).intrinsic("smax", least), bound.register.intrinsic("smin", most)
+        )
+
+    start, stop = (clamped(bound, end) for bound, end in zip(bounds, (least, most)[:: 1 if step > 0 else -1]))
+    distance = (stop - start if step > 0 else start - stop).intrinsic("smax", 0)
+    length = (distance + (abs(step) - 1)).truncated_quotient(abs(step))
+    if any(bound and bound.hint is None for bound in bounds):
+        return _Slice(start, length, step, min(hint, 16) if None not in bounds[:2] else hint / 2)
+    return _Slice(
+        start, length, step, len(range(int(hint))[slice(*(bound and int(bound.hint or 0) for bound in bounds))])
+    )
+
+
+def _keys_of(key: Value) -> Sequence[Value]:
+    return key.parts if isinstance(key, Composite) and key.make is tuple_of else [key]
+
+
+def _view(f: Flow, array: Strided, keys: Sequence[Value]) -> Strided:
+    """It has no axes if the keys name one element."""
+    used = sum(key is not None and key is not ... for key in keys)
+    if used > len(array.shape) or sum(key is ... for key in keys) > 1:
+        raise GraphBreak("the array has too few axes")
+    rest = [Composite(slice, (None, None, None))] * (len(array.shape) - used)
+    place = next((place for place, key in enumerate(keys) if key is ...), len(keys))
+    axes, starts, kept = zip(array.shape, array.strides, array.hints), [], list[tuple[Any, Any, Any]]()
+    for key in (*keys[:place], *rest, *keys[place + 1 :]):
+        if key is None:
+            kept.append((1, 0, 1))
+            continue
+        extent, stride, hint = next(axes)
+        if isinstance(key, Composite) and key.make in (slice, window):
+            start, length, step, hint = _sliced(f, key, extent, hint)
+            kept.append((length, stride if step == 1 else stride * step, hint))
+        else:
+            start = position_in(f, key, extent)
+        starts.append(start)
+    if not kept and place < len(keys):
+        raise GraphBreak("it gives an array with no axes")
+    shape, strides, hints = zip(*kept) if kept else ((), (), ())
+    return replace(array, shape=shape, hints=hints, data=address_of(array, starts), strides=strides, identity=None)
+
+
+def get_item(f: Flow, array: Strided | Lazy, key: Value) -> Value:
+    array, keys = in_memory(f, array), _keys_of(key)
+    if any(isinstance(each, Shaped) for each in keys):
+        return _gathered(f, array, key)
+    view = _view(f, array, keys)
+    f.work += 2 if not view.shape else 5
+    f.is_beyond_regions |= not view.shape
+    return view if view.shape else Number(view.dtype.type, load(f, view.data, view.dtype))
+
+
+def _gathered(f: Flow, array: Strided, key: Value) -> Value:
+    if not (isinstance(key, Shaped) and key.dtype.kind in "iu" and len(array.shape) == 1):
+        charge(
+            f, array if any(getattr(each, "dtype", None) == BOOL for each in _keys_of(key)) else Shaped(BOOL, (), ())
+        )
+        return call_python(f, np.ndarray.__getitem__, array, key)
+
+    def element(index: Number) -> Number:
+        return element_of(f, array, [position_in(f, index, array.shape[0])])
+
+    charge(f, key)
+    return in_memory(f, mapped(f, array.dtype, element, key, vectorises=False))
+
+
+def target_of(f: Flow, array: Value, key: Value) -> Strided:
+    if any(isinstance(each, Shaped) for each in _keys_of(key)):
+        raise GraphBreak("it stores through a mask or an array of indices")
+    return _view(f, in_memory(f, array), _keys_of(key))
+
+
+def set_item(f: Flow, array: Strided | Lazy, key: Value, value: Value) -> None:
+    array = in_memory(f, array)
+    if (
+        isinstance(key, Shaped)
+        and key.dtype == BOOL
+        and isinstance(value, Number)
+        and len(key.shape) == len(array.shape)
+    ):
+        for ours, theirs in zip(array.shape, key.shape):
+            same_extent(f, ours, theirs)
+        write(f, array, where(f, key, converted(f, value, array.dtype), array))
+    else:
+        write(f, target_of(f, array, key), value)
+
+
+def write(f: Flow, target: Strided, value: Value) -> None:
+    """The value is computed whole before any of it is stored, which also makes overlap harmless."""
+    if not target.is_writeable:
+        raise GraphBreak("the array is read-only")
+    if not isinstance(value, Number | Shaped) or len(getattr(value, "shape", ())) > len(target.shape):
+        raise GraphBreak("the value is not a number, or an array that fits")
+    if isinstance(value, Number) and not target.shape:
+        f.work, f.is_beyond_regions = f.work + 2, True
+        _store_element(f, target, target.data, checked(f, converted(f, value, target.dtype)).register)
+        return
+    charge(f, target)
+    source = (
+        checked(f, converted(f, value, target.dtype)) if isinstance(value, Number) else cast(f, value, target.dtype)
+    )
+    for theirs, ours in zip(getattr(source, "shape", ())[::-1], target.shape[::-1]):
+        if not is_one(theirs):
+            same_extent(f, theirs, ours)
+    if target.static_size is not None and target.static_size <= _MOST_IN_REGISTERS:
+        _write_from_registers(f, target, source)
+        return
+    source = source if isinstance(source, Number) else computed(f, source)
+    spend(f, size := product(target.shape))
+    if f.is_logging:
+        f.reserve_log(size * max(target.dtype.itemsize // 8, 1))
+    if isinstance(source, Number) or f.is_logging or not is_contiguous_along_rows(target) or is_one(source.shape[-1]):
+
+        def copy(indices: Sequence[Extent], _: int) -> None:
+            element = source if isinstance(source, Number) else element_of(f, source, indices)
+            _store_element(f, target, address_of(target, indices), element.register)
+
+        for_each(f, target.shape, copy)
+    else:
+        f.has_effect()
+        for_each(f, target.shape[:-1], lambda indices, _: _copy_row(f, target, source, indices))
+
+
+def _copy_row(f: Flow, target: Strided, source: Strided, indices: Sequence[Extent]) -> None:
+    own = [0 if is_one(n) else i for n, i in zip(source.shape, indices[len(target.shape) - len(source.shape) :])]
+    f.call_c(MEMMOVE, address_of(target, indices), address_of(source, own), target.shape[-1] * target.dtype.itemsize)
+
+
+def _write_from_registers(f: Flow, target: Strided, source: Value) -> None:
+    places = list(np.ndindex(*target.shape))  # type: ignore[arg-type]
+    elements = [source if isinstance(source, Number) else checked(f, element_of(f, source, at)) for at in places]
+    for indices, element in zip(places, elements):
+        _store_element(f, target, address_of(target, indices), element.register)
+
+
+def _store_element(f: Flow, target: Strided, address: Register, value: Register) -> None:
+    if f.has_effect():
+        f.log_bytes(address, target.dtype.itemsize)
+    store(f, address, value)
+
+
+def transposed(f: Flow, array: Strided | Lazy) -> Strided:
+    array = in_memory(f, array)
+    return replace(array, shape=array.shape[::-1], hints=array.hints[::-1], strides=array.strides[::-1], identity=None)
+
+
+def row_of(f: Flow, array: Strided, position: Extent) -> Value:
+    """The position is in range."""
+    data, f.is_beyond_regions = address_of(array, [position]), True
+    if len(array.shape) == 1:
+        return Number(array.dtype.type, load(f, data, array.dtype))
+    return replace(
+        array, shape=array.shape[1:], hints=array.hints[1:], data=data, strides=array.strides[1:], identity=None
+    )

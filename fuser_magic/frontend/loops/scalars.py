@@ -1,0 +1,218 @@
+"""Operators on numbers, with Python's rules for Python's types and NumPy's for NumPy's.
+
+The type of a result is found by asking Python, on samples. A rare case exits, and a rare operation is called boxed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fuser_magic.backends.cpu import operations
+from fuser_magic.backends.cpu.builder import BOOL, INDEX, Register
+from fuser_magic.frontend.loops.arithmetic import (
+    BY_ZERO,
+    INLINE,
+    OVERFLOW,
+    constant,
+    converted,
+    floored,
+    is_finite,
+    primitive,
+    with_overflow,
+)
+from fuser_magic.frontend.loops.boxing import call_python
+from fuser_magic.frontend.loops.flow import Flow
+from fuser_magic.frontend.loops.memory import NOT_FINITE, checked, vector_of
+from fuser_magic.frontend.loops.values import SCALARS, Number
+from fuser_magic.frontend.ops.operators import UFUNCS
+from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
+from fuser_magic.frontend.trace.values import Value
+
+FLOAT = np.dtype(np.float64)
+COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+_HINTED = operator.add, operator.sub, operator.mul, operator.floordiv, operator.neg
+_MOST_FACTORS = 8
+_EXACT_IN_FLOAT = 1 << 53
+
+
+def operate(f: Flow, function: Callable[..., Any], *operands: Number) -> Value:
+    with expecting_errors(), np.errstate(all="ignore"):
+        kind = type(function(*(operand.kind(1) for operand in operands)))
+    if kind not in SCALARS:
+        raise GraphBreak(f"it computes with {kind.__name__}")
+    literals = [operand.literal for operand in operands]
+    if None not in literals and function not in (operator.pow, operator.lshift):
+        with expecting_errors():
+            return constant(f, function(*literals))
+    name, is_python = UFUNCS[function].__name__, all(operand.is_python for operand in operands)
+    f.work += 0 if is_python else 1
+    result = (_of_python if is_python else _of_numpy)(f, name, kind, *operands)
+    if result is None:
+        return call_python(f, function, *operands)
+    if function in _HINTED and None not in (hints := [operand.hint for operand in operands]):
+        with contextlib.suppress(ArithmeticError):
+            return replace(result, hint=function(*hints))
+    return result
+
+
+def truth_of(f: Flow, number: Number) -> Register:
+    return converted(f, checked(f, number), BOOL).register
+
+
+def as_float(f: Flow, number: Number) -> Register:
+    if type(number.literal) is int:
+        return f.constant(number.literal, FLOAT)
+    return checked(f, converted(f, number, FLOAT)).register
+
+
+def _exactly_as_float(f: Flow, number: Number) -> Register:
+    if number.kind is int:
+        f.exit_if(
+            (number.register + _EXACT_IN_FLOAT).view(np.uint64) > 2 * _EXACT_IN_FLOAT, "an int is not exact as a float"
+        )
+    return as_float(f, number)
+
+
+def _of_python(f: Flow, name: str, kind: type, *operands: Number) -> Number | None:
+    kinds = {operand.kind for operand in operands}
+    if complex in kinds:
+        return _of_complex(f, name, *operands)
+    if name in COMPARISONS:
+        registers = [_exactly_as_float(f, n) if float in kinds else n.register.convert(INDEX) for n in operands]
+        same = [Number(each.dtype.type, each) for each in registers]
+        return Number(bool, primitive(f, name, same, wraps=True).register)
+    if kind is bool:
+        return Number(bool, operations.apply(name, [operand.register for operand in operands], BOOL, BOOL))
+    if float in kinds or name == "divide":
+        register = _of_floats(f, name, *((as_float if float in kinds else _exactly_as_float)(f, n) for n in operands))
+    elif name == "power":
+        register = _whole_power(operands[0].register.convert(INDEX), operands[1].literal)
+    elif operands[0].kind is bool and name == "invert":
+        raise GraphBreak("Python may warn of `~` on a bool")
+    else:
+        register = _of_ints(f, name, *(operand.register.convert(INDEX) for operand in operands))
+    return None if register is None else Number(kind, register)
+
+
+def _of_ints(f: Flow, name: str, *operands: Register) -> Register:
+    first, second = operands[0], operands[-1]
+    if name in ("add", "subtract", "multiply"):
+        return with_overflow(name[:3], first, second)
+    if name in ("negative", "absolute"):
+        negated = with_overflow("sub", first.like(0), first)
+        return negated if name == "negative" else (first < 0).select(negated, first)
+    if name in ("floor_divide", "remainder"):
+        return floored(name, first, second)
+    if name.endswith("shift"):
+        f.exit_if(second.view(np.uint64) > 63, "a shift is negative or long")
+        if name == "left_shift":
+            f.exit_if(((first << second) >> second).differs(first), OVERFLOW)
+        return first << second if name == "left_shift" else first >> second
+    return first if name == "positive" else operations.apply(name, operands, INDEX, INDEX)
+
+
+def _whole_power(base: Register, exponent: Any) -> Register | None:
+    if type(exponent) is not int or not 0 <= exponent <= _MOST_FACTORS:
+        return None
+    result = base.like(1)
+    for _ in range(exponent):
+        result = with_overflow("mul", result, base)
+    return result
+
+
+def _of_floats(f: Flow, name: str, *operands: Register) -> Register | None:
+    first, second = operands[0], operands[-1]
+    if name in ("divide", "remainder"):
+        f.exit_if(second.equals(0), BY_ZERO)
+    if name == "remainder":
+        return _float_remainder(f, first, second)
+    if name == "power":
+        return float_power(f, first, second)
+    if name == "floor_divide":
+        return None
+    return first if name == "positive" else operations.apply(name, operands, FLOAT, FLOAT)
+
+
+def _float_remainder(f: Flow, dividend: Register, divisor: Register) -> Register:
+    result = f.variable(dividend)
+    with f.when(~((dividend > 0) & (dividend < divisor))):  # a periodic coordinate is mostly in range already
+        rest = c_math(f, "fmod", dividend, divisor)
+        signed = ((rest < 0) ^ (divisor < 0)).select(rest + divisor, rest)
+        result.set(rest.equals(0).select(rest.like(0).intrinsic("copysign", divisor), signed))
+    return result.get()
+
+
+def c_math(f: Flow, name: str, *operands: Register) -> Register:
+    """The C library's function, which Python and NumPy's scalars call too. Both have their own special cases."""
+    result = f.call_c(name + "f" * (operands[0].dtype == np.float32), *operands, result=operands[0].dtype)
+    is_ordinary = is_finite(result)
+    for operand in operands:
+        is_ordinary &= is_finite(operand)
+    f.exit_if(~is_ordinary, NOT_FINITE)
+    return result
+
+
+def float_power(f: Flow, base: Register, exponent: Register) -> Register:
+    """`pow` is within 0.54 ULP, so it gives the rounded square unless that lies near halfway between two floats."""
+    if exponent.name != exponent.like(2).name or not f.target.has_fma:
+        return c_math(f, "pow", base, exponent)
+    square, limits = base * base, np.finfo(base.dtype)
+    is_clear = (square + base.intrinsic("fma", base, -square) * 1.09).equals(square)
+    is_normal = (square > float(limits.tiny / limits.eps**2)) & (square < float(limits.max))
+    result = f.variable(square)
+    with f.when(~((is_clear & is_normal) | base.equals(0)), rare=True):
+        result.set(c_math(f, "pow", base, exponent))
+    return result.get()
+
+
+def _of_complex(f: Flow, name: str, *operands: Number) -> Number | None:
+    """Python's formulas for finite numbers. Compilers for Arm contract them, and 3.14 changes those with a float."""
+    first, *others = (converted(f, operand, np.dtype(complex)).register for operand in operands)
+    is_mixed = any(operand.kind is not complex for operand in operands)
+    if name == "power" and operands[0].kind is complex and operands[1].literal == 2 and not f.target.is_arm:
+        result = _complex_product(f, f.constants([1, 0], FLOAT), _complex_product(f, first, first))
+        f.exit_if(~is_finite(result), NOT_FINITE)
+        return Number(complex, result)
+    if name == "absolute":
+        return Number(float, c_math(f, "hypot", first.shuffle([0]), first.shuffle([1])))
+    if is_mixed and _MIXES_WITHOUT_CONVERTING:
+        return None
+    if name == "multiply" and not f.target.is_arm:
+        result = _complex_product(f, first, others[0])
+        f.exit_if(result.differs(result), NOT_FINITE)
+        return Number(complex, result)
+    return Number(complex, operations.apply(name, [first, *others], FLOAT, FLOAT)) if name in INLINE["c"] else None
+
+
+_MIXES_WITHOUT_CONVERTING = not np.isnan((complex(np.inf, 0) * 2.0).imag)
+
+
+def _complex_product(f: Flow, first: Register, second: Register) -> Register:
+    (a, b), (c, d) = ((each.shuffle([0]), each.shuffle([1])) for each in (first, second))
+    return vector_of(f, [a * c - b * d, a * d + b * c])
+
+
+def _of_numpy(f: Flow, name: str, kind: type, *operands: Number) -> Number | None:
+    dtype = np.result_type(*(operand.kind(1) for operand in operands))
+    if name in COMPARISONS and all(operand.dtype.kind in "biu" for operand in operands):
+        dtype = np.dtype(np.uint64) if dtype == np.uint64 else INDEX
+    elif name == "divide" and dtype.kind in "biu":
+        operands, dtype = tuple(converted(f, operand, dtype) for operand in operands), np.dtype(kind)
+    if kind is not (np.bool if name in COMPARISONS else dtype.type):
+        return None
+    if name == "power" and dtype.kind in "iu":
+        register = _whole_power(converted(f, operands[0], dtype).register, operands[1].literal)
+        return None if register is None else Number(kind, register)
+    if name in ("power", "remainder") and dtype.kind == "f":
+        literal = operands[1].literal
+        first, second = (checked(f, converted(f, operand, dtype)).register for operand in operands)
+        return Number(kind, _of_floats(f, name, first, first.like(2) if literal == 2 else second))  # type: ignore[arg-type]
+    if name not in INLINE[dtype.kind]:
+        return None
+    return primitive(f, name, [converted(f, operand, dtype) for operand in operands], wraps=False)

@@ -1,0 +1,339 @@
+"""Compiles the statements of a loop. Each statement of the running code is atomic: it is done whole, or undone."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import sys
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fuser_magic.frontend.loops.arithmetic import constant
+from fuser_magic.frontend.loops.creation import array
+from fuser_magic.frontend.loops.elementwise import same_extent
+from fuser_magic.frontend.loops.expressions import Activation, LoopExpressions
+from fuser_magic.frontend.loops.flow import Merge, joined
+from fuser_magic.frontend.loops.function import Cause, Exit
+from fuser_magic.frontend.loops.indexing import set_item, target_of, write
+from fuser_magic.frontend.loops.inputs import LoopPlaces
+from fuser_magic.frontend.loops.lists import set_in_list
+from fuser_magic.frontend.loops.memory import load
+from fuser_magic.frontend.loops.values import Borrowed, Composite, Lazy, Number, Shaped, Strided, list_of, tuple_of
+from fuser_magic.frontend.source.steps import Block, Statement
+from fuser_magic.frontend.trace.breaks import GraphBreak
+from fuser_magic.frontend.trace.values import Guarded, Value
+from fuser_magic.frontend.tracer.attributes import place_of_attribute
+
+_LIKELY_ITERATIONS = 16  # of a `while` loop
+_MOST_LINES = 30_000  # of LLVM IR
+
+
+@dataclass
+class _OpenLoop:
+    latch: Merge  # where `continue` goes
+    exhausted: Merge
+    after: Merge
+    is_outermost: bool
+
+
+def iterable_key(statement: Statement, calls: tuple[ast.AST, ...] = ()) -> Hashable:
+    return calls, statement, "iterable"
+
+
+def position_key(statement: Statement, calls: tuple[ast.AST, ...] = ()) -> Hashable:
+    return calls, statement, "position"
+
+
+class LoopStatements(LoopExpressions):
+    def __init__(self, places: LoopPlaces, activation: Activation, loops_left: int = sys.maxsize) -> None:
+        """`loops_left` more may nest, since Python must be able to resume inside each."""
+        super().__init__(places, activation)
+        self._loops: list[_OpenLoop] = []
+        self._loops_left, self._is_running = loops_left, not activation.calls
+        self.repeats = False  # some path leads back to the head of the outermost loop
+
+    def _begin(self, statement: Statement, is_at_head: bool = False) -> None:
+        f = self.f
+        f.position, self.places.is_in_helper = (self.activation.calls, statement, is_at_head), not self._is_running
+        if self._is_running:
+            f.resume, f.effects = Exit(statement, is_at_head), set()
+
+    def _commit(self) -> None:
+        if self._is_running and self.f.environment is not None:
+            self.f.commit()
+
+    def block(self, block: Block) -> None:
+        f = self.f
+        for statement in block:
+            if f.environment is None:
+                return
+            self._begin(statement)
+            f.attempt(lambda: self._statement(statement))  # noqa: B023
+
+    def _statement(self, statement: Statement) -> None:
+        f, node = self.f, statement.node
+        if (method := getattr(self, f"_{type(node).__name__}", None)) is None:
+            raise GraphBreak(f"Python's {type(node).__name__} is not compiled")
+        if f.mark()[0] > _MOST_LINES:
+            raise GraphBreak("the loop is too long to compile")
+        for place in f.facts.about("assigned by a helper", statement) if self._is_running else ():
+            if f.layouts_of(place)[0]:  # undoing the statement would bring this array back
+                f.attempt(lambda: f.kept(self.places.load(place)))  # noqa: B023
+        method(statement if statement.blocks else node)
+        if not statement.blocks:
+            self._commit()
+
+    # Assignment
+
+    def _Assign(self, node: ast.Assign) -> None:
+        value = self.before(self.of(node.value), *node.targets)
+        value = self.f.kept(value) if node.targets[1:] else value
+        for target in node.targets:
+            self.assign(target, value)
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> None:
+        if self._is_running or not (node.value and isinstance(node.target, ast.Name)):
+            raise GraphBreak("Python may evaluate or store this annotation")
+        self.assign(node.target, self.of(node.value))
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        f = self.f
+        match target:
+            case ast.Name(name):
+                f.each([value], lambda each: self._store_name(name, each))
+            case ast.Tuple(targets) | ast.List(targets):
+                if isinstance(value, Composite) and value.make in (tuple_of, list_of):
+                    self._unpack(targets, value)
+                else:
+                    f.each([value], lambda each: self._unpack(targets, each))
+            case ast.Subscript():
+                both = self.operands([target.value, target.slice])
+                f.each([*both, value], lambda *each: self._store_item(target, *each))
+            case ast.Attribute():
+                f.each([self.of(target.value), value], lambda *each: self._store_attribute(target, *each))
+            case _:
+                raise GraphBreak("a starred target is not compiled")
+
+    def _store_name(self, name: str, value: Value) -> None:
+        if name in self.activation.own:
+            self.f.assign_variable(self.activation.key_of(name), storable(value))
+        else:
+            self.activation.scope.store(name, storable(value))
+
+    def _store_item(self, target: ast.Subscript, container: Value, key: Value, value: Value) -> None:
+        if isinstance(container := self.places.borrowed(container), Strided | Lazy):
+            set_item(
+                self.f, container, key, array(self.f, value, container.dtype) if isinstance(value, Composite) else value
+            )
+        elif isinstance(container, Borrowed):
+            set_in_list(self.f, container, key, value)
+        else:
+            self.places.store(self.entry(target, container, key), storable(value))
+
+    def _store_attribute(self, target: ast.Attribute, owner: Value, value: Value) -> None:
+        if not isinstance(owner, Guarded):
+            raise GraphBreak(f"it sets the attribute `{target.attr}` of a number or an array")
+        self.places.store(place_of_attribute(self.places, owner, target.attr, ast.unparse(target)), storable(value))
+
+    def _unpack(self, targets: list[ast.expr], value: Value) -> None:
+        f, value = self.f, self.f.settled(value)
+        length = self.sequences.length(value)
+        same_extent(f, length.register if length.literal is None else length.literal, len(targets))
+        items = [self.sequences.item(value, place) for place in range(len(targets))]
+        for target, item in zip(targets, [self.before(item, *targets) for item in items]):
+            self.assign(target, item)
+
+    def _AugAssign(self, node: ast.AugAssign) -> None:
+        f, target = self.f, node.target
+
+        def update(old: Value, store: Any) -> None:
+            old = self.before(old, node.value)
+            new = self._unchecked(node.value)
+            f.each([old, new], functools.partial(self._update, node.op, store))
+
+        def of_item(container: Value, key: Value) -> None:
+            assert isinstance(target, ast.Subscript)
+            if not isinstance(container, Shaped):
+                update(self.item(target, container, key), lambda new: self._store_item(target, container, key, new))
+                return
+            view = target_of(f, self.before(container, node.value), key)
+            update(
+                view if view.shape else Number(view.dtype.type, load(f, view.data, view.dtype)),
+                lambda new: write(f, view, new),
+            )
+
+        if isinstance(target, ast.Subscript):
+            f.each(self.operands([target.value, target.slice]), of_item)
+        elif isinstance(target, ast.Attribute):
+            owner = self.of(target.value)
+            if isinstance(owner, Guarded):
+                place_of_attribute(self.places, owner, target.attr, "")  # which refuses a property
+            update(self.attribute(target, owner), lambda new: self._store_attribute(target, owner, new))
+        else:
+            update(self.of(target), lambda new: self.assign(target, new))
+
+    def _update(self, op: ast.operator, store: Callable[[Value], None], old: Value, operand: Value) -> None:
+        result = self.operate(op, old, operand)
+        if not isinstance(old, Strided):
+            self.f.each([result], store)
+        elif isinstance(op, ast.MatMult) or not np.can_cast(result.dtype, old.dtype, "same_kind"):
+            raise GraphBreak("the result does not fit the array that it updates")
+        else:
+            write(self.f, old, result)
+
+    # Simple statements
+
+    def _Expr(self, node: ast.Expr) -> None:
+        self.f.settled(self.of(node.value))
+
+    def _Pass(self, node: ast.stmt) -> None:
+        pass
+
+    _Global = _Nonlocal = _Pass
+
+    def _Assert(self, node: ast.Assert) -> None:
+        if not sys.flags.optimize:
+            self.f.exit_if(~self._boolean(self.condition(node.test)).register, "an assertion fails")
+
+    def _Raise(self, node: ast.Raise) -> None:
+        self.f.leave(Cause.CHECK, "it raises")
+
+    def _Return(self, node: ast.Return) -> None:
+        if self.activation.returning:
+            self.activation.returning.arrive(node.value and self.of(node.value))
+        else:
+            self.f.leave(Cause.END)
+
+    def _Break(self, node: ast.stmt) -> None:
+        self._leave_loop(self._loops[-1].after)
+
+    def _Leave(self, node: ast.stmt) -> None:
+        self._leave_loop(self._loops[-1].exhausted)
+
+    def _leave_loop(self, to: Merge) -> None:
+        if self._loops[-1].is_outermost:
+            self.f.leave(Cause.END)
+        else:
+            to.arrive()
+
+    def _Continue(self, node: ast.stmt) -> None:
+        self._loops[-1].latch.arrive()
+
+    # Compound statements
+
+    def _If(self, statement: Statement) -> None:
+        f, node = self.f, statement.node
+        assert isinstance(node, ast.If)
+        holds = self.condition(node.test)
+        self._commit()
+        if isinstance(holds, bool):
+            self.block(statement.blocks[not holds])
+        else:
+            f.fork(holds, *(lambda block=block: self.block(block) for block in statement.blocks)).enter()
+
+    def _For(self, statement: Statement) -> None:
+        node = statement.node
+        assert isinstance(node, ast.For)
+        self._check_is_resumable(statement)
+        self.loop(statement, self.of(node.iter))
+
+    def _While(self, statement: Statement) -> None:
+        self._check_is_resumable(statement)
+        self.loop(statement)
+
+    def _check_is_resumable(self, statement: Statement) -> None:
+        if len(self._loops) >= self._loops_left:
+            raise GraphBreak("its loops nest too deeply")
+
+    def loop(self, statement: Statement, iterable: Value = None, is_outermost: bool = False) -> float:
+        """Returns the likely work of one iteration."""
+        f, calls, node = self.f, self.activation.calls, statement.node
+        loop = _OpenLoop(Merge(f, "latch"), Merge(f, "exhausted"), Merge(f, "after"), is_outermost)
+        if isinstance(node, ast.For) and self._is_running and not _is_only_names(node.target):
+            raise GraphBreak("the loop's target is not a variable")
+        length = self._start(statement, iterable, is_outermost) if isinstance(node, ast.For) else None
+        if not length:
+            f.assign_variable(position_key(statement, calls), constant(f, 0), is_shared=is_outermost)
+        self._commit()
+
+        head, outer_work, outer_total = f.fresh("head"), f.work, f.nested_work
+        assert f.environment is not None
+        f.environment = at_head = joined(f.environment, f.facts.heads.get((calls, statement), f.environment))
+        f.emit(f"br label %{head}")
+        f.start_block(head)
+        f.work = f.nested_work = 0.0
+        self._loops.append(loop)
+        self._begin(statement, is_at_head=True)
+        f.attempt(lambda: self._next(statement, iterable, length))
+        self._commit()
+        self.block(statement.blocks[0])
+        loop.latch.arrive()
+        self._loops.pop()
+        loop.latch.enter()
+        if f.environment is not None:
+            self._repeat(statement, head, at_head)
+            self.repeats |= is_outermost
+        work = f.work + f.nested_work
+        f.work, f.nested_work = outer_work, outer_total + work * ((length and length.hint) or _LIKELY_ITERATIONS)
+
+        loop.exhausted.enter()
+        self.block(statement.blocks[1])
+        loop.after.arrive()
+        loop.after.enter()
+        return work
+
+    def _start(self, statement: Statement, iterable: Value, is_outermost: bool) -> Number:
+        """Python resumes an inner loop from these two variables."""
+        f, calls = self.f, self.activation.calls
+        length: Number = f.each([iterable], self.sequences.length)
+        f.assign_variable(iterable_key(statement, calls), iterable, is_shared=self._is_running and not is_outermost)
+        f.assign_variable(position_key(statement, calls), constant(f, 0), is_shared=self._is_running)
+        return length
+
+    def _next(self, statement: Statement, original: Value, length: Number | None) -> None:
+        f, calls, loop, node = self.f, self.activation.calls, self._loops[-1], statement.node
+        position = f.load_variable(position_key(statement, calls)).register
+        if isinstance(node, ast.For) and length:
+            iterable = (
+                original
+                if getattr(original, "make", None) is range
+                else f.load_variable(iterable_key(statement, calls))
+            )
+            if (
+                f.each([iterable], lambda each: constant(f, self.sequences.can_change_length(each))).literal
+                is not False
+            ):
+                length = f.each([iterable], self.sequences.length)
+            f.fork(position >= length.register, lambda: self._leave_loop(loop.exhausted), lambda: None).enter()
+            self.assign(node.target, f.each([iterable], lambda each: self.sequences.item(each, position)))
+        if length or loop.is_outermost:
+            following = Number(int, f.value(f"add nuw nsw {position}, 1", position.dtype))
+            f.assign_variable(position_key(statement, calls), following)
+
+    def _repeat(self, statement: Statement, head: str, at_head: Any) -> None:
+        f, key = self.f, (self.activation.calls, statement)
+        self._begin(statement, is_at_head=True)
+        f.poll()
+        if f.effects:
+            f.reserve_log(0)
+        assert f.environment is not None
+        if (widened := joined(at_head, f.environment)) != at_head:
+            f.facts.heads[key], f.facts.has_grown = widened, True
+        f.emit(f"br label %{head}")
+        f.environment = None
+
+
+def storable(value: Value) -> Value:
+    if isinstance(value, Composite):
+        if value.make not in (tuple_of, range):
+            raise GraphBreak("a variable would hold a new list or an iterator")
+        for part in value.parts:
+            storable(part)
+    return value
+
+
+def _is_only_names(target: ast.expr) -> bool:
+    return all(isinstance(part, ast.Name | ast.Tuple | ast.List | ast.Store) for part in ast.walk(target))

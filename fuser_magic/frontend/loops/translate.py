@@ -1,0 +1,107 @@
+"""Translates one loop statement, from the state that it is in now, to LLVM IR and the guards that it needs."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from fuser_magic.frontend.loops.calls import LoopCalls
+from fuser_magic.frontend.loops.expressions import Activation
+from fuser_magic.frontend.loops.flow import Flow
+from fuser_magic.frontend.loops.function import BUFFERS, Checks, Exit, Facts
+from fuser_magic.frontend.loops.inputs import LoopPlaces
+from fuser_magic.frontend.loops.state import StateMap
+from fuser_magic.frontend.loops.values import Composite
+from fuser_magic.frontend.source.liveness import names_bound, names_read
+from fuser_magic.frontend.source.rewrite import DEEPEST_LOOPS
+from fuser_magic.frontend.source.steps import Statement
+from fuser_magic.frontend.trace.breaks import GraphBreak
+from fuser_magic.frontend.trace.places import Scope
+from fuser_magic.frontend.trace.trace import Trace
+from fuser_magic.frontend.trace.values import Guarded, Value
+from fuser_magic.frontend.tracer.tracer import Running
+from fuser_magic.program.ir import CELLS, NAMESPACE, VALUES, Call, Do, Program
+
+REMAINDER, OBJECTS = "remainder", "objects"
+"""Keys of a translation's `values`. Its program takes what is left to iterate over, and gives the loop's objects."""
+
+_MOST_PASSES = 12
+_LARGE_FOR_ONE_REGION = 16  # elements
+
+
+class Refusal(NamedTuple):
+    line: int
+    reason: str  # empty where a region does better
+
+
+class Translation(NamedTuple):
+    """It holds none of the user's objects."""
+
+    source: str
+    state: StateMap
+    exits: list[Exit]
+    with_helpers: frozenset[Statement]
+    work: float  # of one iteration, in units of one simple Python operation
+    calls_python: bool
+
+
+def translate(
+    running: Running, loop: Statement, remainder: Any, checks: Checks
+) -> tuple[Program, Translation | Refusal]:
+    t, facts = Trace({}, False), Facts()
+    guards = t.guards
+    cells = {
+        name: guards.parameter(Call(operator.getitem, (CELLS, number)), cell)
+        for number, (name, cell) in enumerate(zip(running.variables, running.cells))
+    }
+    places = LoopPlaces(t, {*cells.values()})
+    scope = Scope(places, guards.parameter(NAMESPACE, running.namespace), cells, is_running=True)
+    values = guards.parameter(VALUES, {REMAINDER: remainder})
+    around = sum(isinstance(each.node, ast.For | ast.While) for each in running.body.enclosing(loop.start))
+    try:
+        for _ in range(_MOST_PASSES):
+            facts.has_grown = False
+            places.begin_pass(f := Flow(facts, checks))
+            f.resume, statements = Exit(loop, True), LoopCalls(places, Activation(scope), DEEPEST_LOOPS - around)
+            is_for = isinstance(loop.node, ast.For)
+            iterable = _iterable(places, guards.load(operator.getitem, values, REMAINDER)) if is_for else None
+            work = statements.loop(loop, iterable, is_outermost=True)
+            if not facts.has_grown:
+                break
+        else:
+            raise GraphBreak("the types of its variables do not settle")
+        if not statements.repeats:
+            statement, reason = f.breaks[-1] if f.breaks else (loop, "it never repeats")
+            return guards.program(), Refusal(statement.steps[-1].node.lineno, reason)
+        if _is_one_region(loop, f):
+            return guards.program(), Refusal(loop.node.lineno, "")
+        state = StateMap(f, loop, places.locks)
+        giving = Do(guards.operand(Call(operator.setitem, (values, OBJECTS, tuple(f.objects[BUFFERS + 1 :])))))
+        translation = Translation(f.finish(), state, list(f.exits), frozenset(f.has_helpers), work, f.calls_python)
+        return replace(guards.program(), effects=[giving]), translation
+    except GraphBreak as graph_break:
+        return guards.program(), Refusal(loop.node.lineno, str(graph_break))
+    finally:
+        places.scopes.append(scope)
+        places.release()
+
+
+def _iterable(places: LoopPlaces, remainder: Guarded) -> Value:
+    guards = places.guards
+    if remainder.kind is not tuple:
+        raise GraphBreak("it iterates over something other than a range, an array, a list or a tuple")
+    make, *parts = (guards.load(operator.getitem, remainder, place) for place in range(guards.ask(len, remainder)))
+    if (maker := guards.identify(make, callable)) is None:
+        return parts[0] if parts[0].kind is tuple else places.lifted(parts[0])
+    return Composite(maker, tuple(_iterable(places, part) for part in parts))
+
+
+def _is_one_region(loop: Statement, f: Flow) -> bool:
+    """A body of whole-array operations is one region, whose native loop has vector math and threads."""
+    body = loop.blocks[0]
+    if not isinstance(loop.node, ast.For) or any(statement.blocks for statement in body) or f.is_beyond_regions:
+        return False
+    uses_its_variable = names_bound([loop.node.target]).intersection(names_read(each.node for each in body))
+    return f.largest > _LARGE_FOR_ONE_REGION and not uses_its_variable

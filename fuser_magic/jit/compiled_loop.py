@@ -1,0 +1,89 @@
+"""A translated loop in its inline cache: its guards, its machine code, and one run of it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import operator
+from collections.abc import Callable, Sequence
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from fuser_magic.backends.cpu.machine_code import library_of_loop
+from fuser_magic.dump import dump
+from fuser_magic.frontend.loops.function import EXIT, Exit
+from fuser_magic.frontend.loops.state import LoopState
+from fuser_magic.frontend.loops.translate import OBJECTS, REMAINDER, Refusal, Translation
+from fuser_magic.program.ir import Program
+from fuser_magic.program.python import CompiledProgram
+from fuser_magic.runtime.float_errors import float_mode
+from fuser_magic.runtime.interrupts import FLAGS, InterruptsHeld
+
+_SIGNATURE = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)
+
+
+class CompiledLoop:
+    function: Callable[[int, tuple[Any, ...]], int] | None = None
+    balance = 0.0  # the seconds that its recent runs have saved, less what entering and leaving cost
+    pause = paused_for = 0  # in batches, while it loses
+    non_finite_exits = 0
+
+    def __init__(self, program: Program, outcome: Translation | Refusal, is_quiet: bool) -> None:
+        self._guards: Callable[..., object] = CompiledProgram(program).run
+        self.outcome, self.is_quiet = outcome, is_quiet
+
+    @classmethod
+    def refusing(cls, refusal: Refusal, is_quiet: bool) -> CompiledLoop:
+        return cls(Program(()), refusal, is_quiet)
+
+    def objects_for(self, namespace: dict[str, Any], cells: Sequence[CellType], remainder: Any) -> Any:
+        """None if a guard fails."""
+        values = {REMAINDER: remainder}
+        passes = self.is_quiet == float_mode().is_quiet and self._guards(namespace, cells, values, None) is True
+        return values.get(OBJECTS, ()) if passes else None
+
+    def compile(self) -> None:
+        assert isinstance(self.outcome, Translation)
+        dump("loop", self.outcome.source)
+        self._library = library_of_loop(self.outcome.source)
+        self.function = _SIGNATURE(self._library.address("loop"))
+
+    def run(
+        self, objects: tuple[Any, ...], reload: Callable[[], Any], finish: Callable[[LoopState, Exit], None]
+    ) -> None:
+        """An interrupt is raised only after `finish`, when all of the state is Python's again."""
+        translation = self.outcome
+        assert isinstance(translation, Translation) and self.function
+        locks: list[Any] = []
+
+        def may_go_on() -> bool:
+            """The loop calls it every few milliseconds. Calling it has run signal handlers and other threads."""
+            for lock in locks:
+                lock.release()
+            for lock in locks:
+                lock.acquire()
+            now = reload()
+            is_same = now is not None and all(map(_is_same, objects, now))
+            return is_same and not (FLAGS.arrived and held.is_in_main_thread)
+
+        state = LoopState(translation.state, (may_go_on, [None], *objects))
+        with InterruptsHeld() as held, contextlib.ExitStack() as stack:
+            found = {id(lock := state.objects[place]): lock for place in translation.state.locks}
+            for address in sorted(found):  # one order for all threads, so that none can deadlock
+                stack.enter_context(found[address])
+                locks.append(found[address])
+            if translation.calls_python and not self.is_quiet:
+                stack.enter_context(np.errstate(divide="raise", over="raise", invalid="raise"))
+            try:
+                self.function(state.address, state.objects)
+            finally:
+                state.write_back()
+                finish(state, translation.exits[state.words[EXIT]])
+                state.objects = ()
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    """The guards make some ints, such as addresses, anew on each run."""
+    return first is second or (type(first) is type(second) is int and operator.eq(first, second))

@@ -1,0 +1,225 @@
+"""Enters compiled loops between two iterations, and resumes instrumented code wherever they exit.
+
+To resume inside nested statements, the frame follows a path of waypoints. At each it skips to a compound statement, and
+supplies the test's value or the iterator in place of evaluating the header again.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+import time
+from functools import partial
+from typing import Any, NamedTuple
+
+from fuser_magic.frontend.loops.function import Cause, Checks, Exit
+from fuser_magic.frontend.loops.iteration import advance, remainder_of
+from fuser_magic.frontend.loops.state import LoopState
+from fuser_magic.frontend.loops.statements import iterable_key, position_key
+from fuser_magic.frontend.loops.translate import Refusal, Translation, translate
+from fuser_magic.frontend.source.steps import Leave, Statement
+from fuser_magic.fusion.costs import LOOP_ENTRY_SECONDS, LOOP_EXIT_SECONDS, WORK_SECONDS, estimate_compiling_loop
+from fuser_magic.jit.batches import ENDLESS, LoopBatches
+from fuser_magic.jit.compiled_loop import CompiledLoop
+from fuser_magic.jit.dispatch import Dispatcher
+from fuser_magic.jit.inline_cache import InlineCache
+from fuser_magic.jit.policy import NOT_HOT
+from fuser_magic.report.records import LoopRun
+from fuser_magic.runtime import kernel_cache
+from fuser_magic.runtime.float_errors import float_mode
+
+_FEWEST_ITERATIONS = 64  # with those of the loops around and inside it
+_MOST_VERSIONS, _FREE_TRANSLATIONS = 8, 6
+_MOST_NON_FINITE_EXITS = 3
+_SHORTEST_BATCH = 1e-3  # seconds
+_MOST_CREDIT, _MOST_DEBT = 5e-3, 1e-3  # seconds
+_WORTH_INSTRUMENTING = 1e-4  # seconds that one run saves
+
+
+class Waypoint(NamedTuple):
+    statement: Statement
+    header: Any = None  # the truth of an `if`, or the iterator of a loop
+    branch: int | None = None  # the block to enter; None for the statement that is to run, or a loop's next iteration
+
+
+class LoopCache(InlineCache):
+    """The versions of one loop statement, the newest first."""
+
+    hotness = 0.0  # the seconds that it has run as written
+    is_precise = False  # it often meets infinity or NaN
+
+    def __init__(self, start: int) -> None:
+        super().__init__(start)
+        self.loops: list[CompiledLoop] = []
+
+
+class LoopDispatcher(Dispatcher):
+    _path: list[Waypoint] | tuple[()] = ()  # the next waypoint last
+    _is_rare = False  # the statement at its end is Python's for a rare case, so there is nothing to trace
+
+    def enter_compiled(self, loop: LoopBatches) -> bool:
+        """Whether it has chosen the loop's next batch, perhaps after running many iterations natively."""
+        session, statement = self.session, self.body.statement(loop.index)
+        runs = math.prod(each.expected_iterations for each in session.loops)
+        if not session.options.forces and runs * statement.likely_inner_iterations < _FEWEST_ITERATIONS:
+            return False
+        cache = self.caches.get(statement) or self.caches.setdefault(statement, LoopCache(loop.index))
+        assert isinstance(cache, LoopCache)
+        remainder = None if loop.iterator is None else remainder_of(loop.iterator, set())
+        compiled, objects = self._version_for(cache, statement, remainder)
+        if compiled is None or float_mode().checks_underflow:
+            return False
+        if isinstance(outcome := compiled.outcome, Refusal):
+            loop.refusal = outcome
+            return False
+        if compiled.pause:
+            compiled.pause -= 1
+            return False
+        if not compiled.function:
+            cache.hotness += loop.seconds_as_written()
+            seconds = max(outcome.work, 1) * WORK_SECONDS
+            if not session.options.forces and max(cache.hotness, runs * seconds) < estimate_compiling_loop(
+                outcome.source
+            ):
+                loop.refusal = Refusal(statement.node.lineno, NOT_HOT)
+                loop.run_as_written(math.ceil(_SHORTEST_BATCH / seconds))
+                return True
+            if not self._compile(compiled):
+                return False
+        loop.refusal = None
+        reload = partial(compiled.objects_for, self.namespace, self.cells, remainder)
+        compiled.run(objects, reload, partial(self._leave, loop, compiled, time.perf_counter()))
+        if compiled.non_finite_exits > _MOST_NON_FINITE_EXITS and compiled in cache.loops:
+            cache.loops.remove(compiled)
+            cache.is_precise = True
+        return True
+
+    def _version_for(self, cache: LoopCache, statement: Statement, remainder: Any) -> tuple[CompiledLoop | None, Any]:
+        for compiled in cache.loops:
+            if (objects := compiled.objects_for(self.namespace, self.cells, remainder)) is not None:
+                return compiled, objects
+        if not (self.session.options.forces or cache.may_trace(_FREE_TRANSLATIONS)) or float_mode().checks_underflow:
+            return None, None
+        started, is_quiet = time.perf_counter(), float_mode().is_quiet
+        checks: Checks = "none" if is_quiet else "precise" if cache.is_precise else "fast"
+        try:
+            compiled = CompiledLoop(*translate(self, statement, remainder, checks), is_quiet)
+        except Exception as error:
+            compiled = CompiledLoop.refusing(Refusal(statement.node.lineno, self.session.handle_error(error)), is_quiet)
+        cache.loops = [compiled, *cache.loops[: _MOST_VERSIONS - 1]]
+        cache.note_trace(started)
+        self.session.recorder.capture_seconds += time.perf_counter() - started
+        objects = compiled.objects_for(self.namespace, self.cells, remainder)
+        return (None if objects is None else compiled), objects
+
+    def _compile(self, compiled: CompiledLoop) -> bool:
+        recorder, started, before = self.session.recorder, time.perf_counter(), kernel_cache.compiled_so_far()
+        try:
+            compiled.compile()
+        except Exception as error:
+            compiled.outcome = Refusal(0, self.session.handle_error(error))
+        recorder.compiled += kernel_cache.compiled_so_far() - before
+        recorder.compile_seconds += time.perf_counter() - started
+        return bool(compiled.function)
+
+    def _leave(self, loop: LoopBatches, compiled: CompiledLoop, started: float, state: LoopState, exit: Exit) -> None:
+        statement, translation = self.body.statement(loop.index), compiled.outcome
+        assert isinstance(translation, Translation)
+        has_ended = isinstance(exit.statement.node, Leave)
+        iterations = state.iterations - has_ended
+        if loop.iterator is not None:
+            advance(loop.iterator, iterations)
+        loop.count(iterations)
+        if has_ended:
+            loop.leave()
+        elif exit.statement is statement:
+            loop.run_instrumented()
+        else:
+            self._path = self._path_to(exit, statement, state)
+            self._is_rare = exit.cause is not Cause.UNSUPPORTED and exit.statement not in translation.with_helpers
+            loop.run_instrumented(self._target_of(statement))
+        self._account(statement, compiled, translation, time.perf_counter() - started, iterations, state.work, exit)
+
+    def _account(
+        self,
+        statement: Statement,
+        compiled: CompiledLoop,
+        translation: Translation,
+        seconds: float,
+        iterations: int,
+        work: int,
+        exit: Exit,
+    ) -> None:
+        """It goes by counts and not by the clock, since the regions that take over may give other bits."""
+        recorder, is_early = self.session.recorder, exit.cause not in (Cause.END, Cause.POLL)
+        gain = work * WORK_SECONDS - LOOP_ENTRY_SECONDS - LOOP_EXIT_SECONDS * bool(self._path or is_early)
+        compiled.balance = min(compiled.balance + gain, _MOST_CREDIT)
+        compiled.non_finite_exits += exit.cause is Cause.NOT_FINITE
+        if compiled.balance < -_MOST_DEBT and not recorder.options.forces:
+            compiled.pause = compiled.paused_for = min(2 * compiled.paused_for + 1, 1024)
+            compiled.balance = -_MOST_DEBT / 2
+        recorder.launches += gain > _WORTH_INSTRUMENTING or recorder.options.forces
+        if (run := recorder.loops.get(translation.source)) is None:
+            run = recorder.loops[translation.source] = LoopRun(self.source, _lines_of(statement), translation.source)
+        run.add(seconds, iterations, work * WORK_SECONDS)
+        if is_early:
+            run.exits[exit.statement.steps[-1].node.lineno, exit.reason] += 1
+
+    # Resuming
+
+    def _path_to(self, exit: Exit, outermost: Statement, state: LoopState) -> list[Waypoint]:
+        def waypoint(statement: Statement, branch: int | None) -> Waypoint:
+            if isinstance(statement.node, ast.If):
+                return Waypoint(statement, not branch, branch)
+            if isinstance(statement.node, ast.While):
+                return Waypoint(statement, ENDLESS, branch)
+            iterator = iter(() if branch else state.hidden(iterable_key(statement)))
+            advance(iterator, state.hidden(position_key(statement)))
+            return Waypoint(statement, iterator, branch)
+
+        start = exit.statement.start
+        around = [each for each in self.body.enclosing(start) if each.start > outermost.start]
+        path = [waypoint(each, int(not each.blocks[0] or start >= each.blocks[0][-1].end)) for each in around]
+        return [waypoint(exit.statement, None) if exit.is_at_head else Waypoint(exit.statement), *path[::-1]]
+
+    def _target_of(self, statement: Statement) -> list[Any]:
+        """A batch that assigns to the loop's target what it holds already."""
+
+        def value_of(target: ast.expr) -> Any:
+            if not isinstance(target, ast.Name):
+                return tuple(map(value_of, target.elts))  # type: ignore[attr-defined]
+            if target.id in self.variables:
+                return self.cells[self.variables.index(target.id)].cell_contents
+            return self.namespace[target.id]
+
+        return [value_of(statement.node.target) if isinstance(statement.node, ast.For) else None]
+
+    def follow_path(self) -> None:
+        """Skips to the next waypoint."""
+        assert self._path
+        statement, header, _ = self._path[-1]
+        self._observer.explain("")
+        if header is None:
+            self._path.pop()
+            self.next = statement.start
+            self._python_until = self._understood_until = statement.steps[-1].index + 1 if self._is_rare else 0
+            return
+        last = statement.steps[-1]
+        self.next, self._python_until, self._understood_until = last.index, last.index + 1, last.index + 1
+        for operand in last.operands:
+            self.values[statement.indices[operand]] = header
+
+    def resumed(self, loop: LoopBatches) -> None:
+        """Makes a loop that has just begun go on from where the compiled one was."""
+        assert self._path
+        statement, _, branch = self._path.pop()
+        if branch:
+            loop.leave()
+        else:
+            loop.run_instrumented(None if branch is None else self._target_of(statement))
+            loop.is_resumed = True
+
+
+def _lines_of(statement: Statement) -> range:
+    node = statement.node
+    return range(node.lineno, (node.body[-1].end_lineno or 0) + 1)  # type: ignore[attr-defined]

@@ -1,0 +1,93 @@
+"""The addresses and object layouts by which compiled loops call CPython, NumPy and the C library."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+HEADER = object.__basicsize__  # the bytes of `PyObject`, after which each type's own fields begin
+TYPE = HEADER - 8
+TUPLE_ITEMS = tuple.__basicsize__
+LIST_ITEMS = HEADER + 8
+ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, ARRAY_DTYPE, ARRAY_FLAGS = range(HEADER, HEADER + 56, 8)
+C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE, WARNS_ON_WRITE = 0x1, 0x4, 0x100, 0x400, 1 << 31
+
+_NUMPY = {
+    "PyArray_Scalar": ("_ARRAY_API", 60),
+    "PyArray_NewCopy": ("_ARRAY_API", 85),
+    "PyArray_NewFromDescr": ("_ARRAY_API", 94),
+    "PyArray_SetBaseObject": ("_ARRAY_API", 282),
+    "PyUFunc_getfperr": ("_UFUNC_API", 28),
+}
+_WORD, _OBJECT = ctypes.c_ssize_t, ctypes.py_object
+
+
+def word_at(address: int) -> int:
+    return _WORD.from_address(address).value
+
+
+def object_at(address: int) -> Any:
+    return ctypes.cast(address, _OBJECT).value
+
+
+@functools.cache
+def address_of(name: str) -> int:
+    """Of a function of CPython, of NumPy or its distributions, or of the C library. 0 if this build hides it."""
+    if name in _NUMPY:
+        table, place = _NUMPY[name]
+        capsule = getattr(importlib.import_module("numpy._core._multiarray_umath"), table)
+        pointer_in = ctypes.PYFUNCTYPE(_WORD, _OBJECT, ctypes.c_char_p)(address_of("PyCapsule_GetPointer"))
+        return word_at(pointer_in(capsule, None) + 8 * place)
+    if name.startswith("Py"):
+        library: ctypes.CDLL = ctypes.pythonapi
+    elif name.startswith("random_"):
+        library = ctypes.CDLL(importlib.import_module("numpy.random._generator").__file__)
+    else:
+        library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+    return ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0
+
+
+class InnerLoop(NamedTuple):
+    """A ufunc's loop for some dtypes: `function(pointers, extents, strides, data)`."""
+
+    function: int
+    data: int
+
+
+def inner_loop(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> InnerLoop | None:
+    codes = "".join(dtype.char for dtype in dtypes)
+    functions, data = word_at(id(ufunc) + HEADER + 16), word_at(id(ufunc) + HEADER + 24)
+    if (signature := f"{codes[: ufunc.nin]}->{codes[ufunc.nin :]}") not in ufunc.types or not functions:
+        return None
+    offset = 8 * ufunc.types.index(signature)
+    return InnerLoop(found, word_at(data + offset) if data else 0) if (found := word_at(functions + offset)) else None
+
+
+def is_writeable(array: np.ndarray[Any, Any]) -> bool:
+    """`flags.writeable` itself warns, of a result of `np.broadcast_arrays`."""
+    return array.flags.num & (WRITEABLE | WARNS_ON_WRITE) == WRITEABLE
+
+
+def view_of(base: np.ndarray[Any, Any], address: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """What slicing `base` would give."""
+    create, set_base = _view_functions()
+    words, flags = _WORD * len(shape), base.flags.num & WRITEABLE
+    for stolen in base.dtype, base:
+        ctypes.pythonapi.Py_IncRef(_OBJECT(stolen))
+    view = create(np.ndarray, base.dtype, len(shape), words(*shape), words(*strides), address, flags, None)
+    set_base(view, base)
+    return view
+
+
+@functools.cache
+def _view_functions() -> tuple[Any, Any]:
+    integer, pointer = ctypes.c_int, ctypes.c_void_p
+    create = ctypes.PYFUNCTYPE(_OBJECT, _OBJECT, _OBJECT, integer, pointer, pointer, pointer, integer, pointer)
+    set_base = ctypes.PYFUNCTYPE(integer, _OBJECT, _OBJECT)
+    return create(address_of("PyArray_NewFromDescr")), set_base(address_of("PyArray_SetBaseObject"))
