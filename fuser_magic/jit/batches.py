@@ -85,12 +85,13 @@ class LoopBatches:
         if batch:
             self.batch = self._while_batch = batch
 
-    def run_as_written(self, fewest: int) -> None:
-        """Batches double, so that few are needed."""
+    def run_as_written(self, fewest: int) -> int:
+        """Returns the likely size of the batch. Batches double, so that few are needed."""
         self._iterations, self.is_instrumented, self.is_scalar = self._iterations + self._size, False, False
         self._size = min(max(2 * self._size, fewest), _LONGEST_BACKOFF)
         self._start_batch(time.perf_counter())
         self._is_waiting = True
+        return min(self._size, self.expected_iterations)
 
     def seconds_as_written(self) -> float:
         return time.perf_counter() - self._started if self._is_waiting else 0.0

@@ -18,7 +18,7 @@ from fuser_magic.frontend.loops.state import LoopState
 from fuser_magic.frontend.loops.statements import iterable_key, position_key
 from fuser_magic.frontend.loops.translate import Refusal, Translation, translate
 from fuser_magic.frontend.source.steps import Leave, Statement
-from fuser_magic.fusion.costs import LOOP_ENTRY_SECONDS, LOOP_EXIT_SECONDS, WORK_SECONDS, estimate_compiling_loop
+from fuser_magic.fusion.costs import LOOP_ENTRY_SECONDS, LOOP_EXIT_SECONDS, WORK_SECONDS
 from fuser_magic.jit.batches import ENDLESS, LoopBatches
 from fuser_magic.jit.compiled_loop import CompiledLoop
 from fuser_magic.jit.dispatch import Dispatcher
@@ -76,13 +76,11 @@ class LoopDispatcher(Dispatcher):
             compiled.pause -= 1
             return False
         if not compiled.function:
-            cache.hotness += loop.seconds_as_written()
             seconds = max(outcome.work, 1) * WORK_SECONDS
-            if not session.options.forces and max(cache.hotness, runs * seconds) < estimate_compiling_loop(
-                outcome.source
-            ):
+            cache.hotness += loop.seconds_as_written()
+            if not session.policy.admits_loop(max(cache.hotness, runs * seconds), outcome.source):
                 loop.refusal = Refusal(statement.node.lineno, NOT_HOT)
-                loop.run_as_written(math.ceil(_SHORTEST_BATCH / seconds))
+                cache.hotness += loop.run_as_written(math.ceil(_SHORTEST_BATCH / seconds)) * seconds
                 return True
             if not self._compile(compiled):
                 return False

@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Hashable, Sequence
 
-from fuser_magic.fusion.costs import ENTRY_SECONDS, REFUSAL_SECONDS, estimate_compiling
+from fuser_magic.fusion.costs import ENTRY_SECONDS, REFUSAL_SECONDS, estimate_compiling, estimate_compiling_loop
 from fuser_magic.jit.batches import LoopBatches
 from fuser_magic.jit.inline_cache import CompiledRegion
 from fuser_magic.jit.recorder import Recorder
@@ -18,6 +18,7 @@ _ALWAYS_INSTRUMENTED = 4  # entries in a row with no launch; after those, only e
 _WORTH_A_KERNEL, _WORTH_ONE_OF_MANY = 0.5e-3, 5e-3  # seconds that one run saves
 _CLEAR_WIN = 0.6  # the share of NumPy's time saved, above which a kernel is compiled eagerly
 _EXPECTED_RERUNS = 10  # of a cell with such a kernel, which the cache then serves
+_UNNOTICED = 0.12  # seconds that one run may spend on compiling loops on credit
 
 
 class Policy:
@@ -62,6 +63,12 @@ class Policy:
             return NOT_HOT
         factor = _EXPECTED_RERUNS if gain > _CLEAR_WIN * unfused_seconds else 0.5
         return "" if max(candidate.hotness, gain * runs) * factor > estimate_compiling(region.graph) else NOT_HOT
+
+    def admits_loop(self, seconds: float, source: str) -> bool:
+        """Whether a loop that Python takes so long over is to be compiled now. It gives the same bits either way."""
+        recorder, cost = self._recorder, estimate_compiling_loop(source)
+        credit = _EXPECTED_RERUNS if recorder.capture_seconds + recorder.compile_seconds + cost < _UNNOTICED else 1
+        return self._options.forces or seconds * credit > cost
 
 
 def has_stack_left(frames: int | None = None) -> bool:

@@ -138,13 +138,16 @@ def primitive(f: LoopFunction, name: str, operands: Sequence[Number], wraps: boo
     return warning_if_not_finite(f, result, operands) if rule.warns and dtype.kind in "fc" else result
 
 
-def run_inner_loop(f: LoopFunction, loop: c_api.InnerLoop, *arrays: Sequence[Any]) -> None:
-    """The arrays are its pointers, its extents and its strides. The processor's flags say whether NumPy would warn."""
+def run_inner_loop(f: LoopFunction, loop: c_api.InnerLoop, *arrays: Sequence[Any], is_spread: bool = False) -> None:
+    """The arrays are its pointers, its extents and its strides. The processor's flags say whether NumPy would warn.
+
+    Where any fault `is_spread` to one result, the fast variant tests that instead, which costs less.
+    """
     pointers, extents, strides = map(f.on_stack, arrays)
-    if f.checks != "none":
+    if reads_flags := f.checks == "precise" or (f.checks == "fast" and not is_spread):
         f.call_c("PyUFunc_getfperr")
     f.call_c(loop.function, pointers, extents, strides, f.external(loop.data), is_void=True)
-    if f.checks != "none":
+    if reads_flags:
         f.exit_if((f.call_c("PyUFunc_getfperr") & _FLOAT_FLAGS).differs(0), NOT_FINITE)
 
 

@@ -194,17 +194,6 @@ def _with_numbers(function: Callable[..., Any], f: Flow, *operands: Value) -> Va
     return apply_operator(f, function, *operands)
 
 
-_REDUCERS: dict[str, Any] = {
-    "sum": reductions.total,
-    "mean": reductions.mean,
-    "prod": reductions.product_of,
-    "max": partial(reductions.extreme, "maximum"),
-    "min": partial(reductions.extreme, "minimum"),
-    "any": partial(reductions.logical, "bitwise_or"),
-    "all": partial(reductions.logical, "bitwise_and"),
-    "argmax": partial(reductions.position_of, "greater"),
-    "argmin": partial(reductions.position_of, "less"),
-}
 _LIBM = "exp expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc"
 _BOXED = {
     math: "gamma lgamma hypot gcd lcm isqrt comb perm factorial ldexp frexp modf degrees radians copysign isclose",
@@ -219,7 +208,7 @@ _BOXED = {
 METHODS: dict[str, Rule] = {
     **{
         name: _or_boxed(partial(reductions.reduced, rule), getattr(np.ndarray, name))
-        for name, rule in _REDUCERS.items()
+        for name, rule in reductions.REDUCERS.items()
     },
     **{
         name: partial(_boxed, getattr(np.ndarray, name))
@@ -267,7 +256,7 @@ FUNCTIONS: dict[Any, Rule] = {
     math.isfinite: _of_float(bool, is_finite),
     **{
         getattr(np, name): _or_boxed(partial(reductions.reduced, rule), getattr(np, name))
-        for name, rule in _REDUCERS.items()
+        for name, rule in reductions.REDUCERS.items()
     },
     **{getattr(np, name): partial(creation.uniform, n) for name, n in (("empty", None), ("zeros", 0), ("ones", 1))},
     **{

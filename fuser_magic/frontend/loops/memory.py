@@ -154,11 +154,16 @@ def allocate(f: LoopFunction, like: Shaped) -> Strided:
         functions = f.on_stack([f.external_function(name) for name in names])
         found.set(f.call_outlined("new_buffer", _new_buffer, [site, nbytes, f.object(BUFFERS), functions]))
         f.exit_if(found.get().equals(0), "there is no memory")
-    header = Pointer.at(owner := found.get())
-    for place, word in enumerate((len(like.shape), *like.shape), _RANK):
-        (header + place).store(f.word(word))
     strides = tuple(product(like.shape[axis + 1 :]) * like.dtype.itemsize for axis in range(len(like.shape)))
-    return Strided(like.dtype, like.shape, like.hints, owner + HEADER_BYTES, strides, owner, 0)
+    owner = found.get()
+    return described(f, Strided(like.dtype, like.shape, like.hints, owner + HEADER_BYTES, strides, owner, 0))
+
+
+def described(f: LoopFunction, array: Strided) -> Strided:
+    """Writes a buffer's shape in its header, from which Python makes the array that owns it."""
+    for place, word in enumerate((len(array.shape), *array.shape), _RANK):
+        (Pointer.at(array.owner) + place).store(f.word(word))
+    return array
 
 
 def _free_buffer(parameters: list[Register]) -> Register:

@@ -3,72 +3,146 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fuser_magic.backends.cpu.builder import BOOL, INDEX, DType
-from fuser_magic.frontend.loops.arithmetic import constant, converted, primitive, run_inner_loop
+from fuser_magic.frontend.loops.arithmetic import INLINE, constant, converted, primitive, run_inner_loop
 from fuser_magic.frontend.loops.elementwise import cast, loop_dtypes, same_extent
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.memory import (
+    address_of,
     allocate,
     charge,
     checked,
     computed,
+    described,
     element_of,
     for_each,
     in_memory,
-    leaves_of,
+    lanes_for,
     load,
     product,
+    require_c_order,
     spend,
     store,
 )
-from fuser_magic.frontend.loops.values import Extent, Lazy, Number, Shaped, Strided
+from fuser_magic.frontend.loops.values import Extent, Lazy, Number, Shaped, Strided, tuple_of
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.values import Value
+from fuser_magic.graph.primitives import identity
 from fuser_magic.runtime import c_api
 
 Array = Strided | Lazy
-Reducer = Callable[[Flow, Array, bool], Number]
-"""Reduces a whole array. The flag says whether NumPy would sum it pairwise."""
+Reducer = Callable[[Flow, Array], Number]
+"""Reduces a whole array."""
 
+_WORK_OF_A_REDUCTION = 60
 _MOST_UNROLLED_TERMS = 32
 _LARGE_FOR_BLAS = 1 << 20  # elements. A region would leave the product to NumPy too, but it polls for interrupts
 
 
-def reduced(reducer: Reducer, f: Flow, array: Value, axis: Value = None) -> Value:
+def reduced(reducer: Reducer, f: Flow, array: Value, /, axis: Value = None, *, keepdims: Value = None) -> Value:
     if not isinstance(array, Strided | Lazy) or array.dtype.kind == "c":
         raise GraphBreak("it reduces something other than a real array")
+    if keepdims is not None and type(getattr(keepdims, "literal", None)) is not bool:
+        raise GraphBreak("`keepdims` is not a constant")
     charge(f, array)
-    f.work += 40
-    rank = len(array.shape)
-    along: Any = getattr(axis, "literal", None)
-    if axis is not None and (type(along) is not int or not -rank <= along < rank):
-        raise GraphBreak("the axis is not one constant")
-    if axis is None or rank == 1:
-        return reducer(f, array, True)
-    along, source = along % rank, array if isinstance(array, Strided) else computed(f, array)
+    f.work += _WORK_OF_A_REDUCTION
+    axes, rank = _axes_of(axis, len(array.shape), reducer in _ONE_AXIS), len(array.shape)
+    keeps_axes = bool(keepdims and keepdims.literal)
+    if len(axes) == rank and not keeps_axes:
+        return reducer(f, array)
+    require_c_order(f, array)
+    if axes == list(range(rank - len(axes), rank)) or reducer not in _ACCUMULATED:
+        result = _one_by_one(reducer, f, array, axes)
+    elif rank - 1 not in axes:
+        result = _accumulated(reducer, f, array, axes)
+    else:
+        raise GraphBreak("its axes are not adjacent")
+    return result if keeps_axes else described(f, _without(result, axes))
 
-    def element(indices: Sequence[Extent], _: int) -> Number:
-        data = source.data
-        for index, stride in zip(indices, _without(source.strides, along)):
-            data = data + index * stride
-        line = replace(source, shape=(source.shape[along],), strides=(source.strides[along],), data=data)
-        return reducer(f, line, along == rank - 1)
+
+def _axes_of(axis: Value, rank: int, is_single: bool) -> list[int]:
+    if axis is None:
+        return list(range(rank))
+    parts = axis.parts if getattr(axis, "make", None) is tuple_of and not is_single else [axis]
+    literals: list[Any] = [getattr(part, "literal", None) for part in parts]
+    axes = {each % rank for each in literals if type(each) is int and -rank <= each < rank}
+    if not 0 < len(axes) == len(literals):
+        raise GraphBreak("its axes are not constants")
+    return sorted(axes)
+
+
+def _without(array: Strided, axes: Collection[int]) -> Strided:
+    shape, hints, strides = (_others(each, axes) for each in (array.shape, array.hints, array.strides))
+    return replace(array, shape=shape, hints=hints, strides=strides)
+
+
+def _others(items: Sequence[Any], axes: Collection[int]) -> tuple[Any, ...]:
+    return tuple(item for axis, item in enumerate(items) if axis not in axes)
+
+
+def _result_of(f: Flow, array: Array, dtype: DType, axes: Collection[int]) -> Strided:
+    """A buffer in which each of those axes is 1."""
+    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(array.shape))
+    return allocate(f, Shaped(dtype, shape, tuple(1 if axis in axes else n for axis, n in enumerate(array.hints))))
+
+
+def _one_by_one(reducer: Reducer, f: Flow, array: Array, axes: Sequence[int]) -> Strided:
+    """Reduces one slice for each element of the result."""
+    source = array if isinstance(array, Strided) else computed(f, array)
+    slices = _without(source, _others(range(len(source.shape)), axes))
+
+    def element(indices: Sequence[Extent]) -> Number:
+        return checked(f, reducer(f, replace(slices, data=address_of(source, indices))))
 
     mark = f.mark()
-    dtype = element([0] * (rank - 1), 1).dtype
+    dtype = element([]).dtype
     f.rewind(mark)
-    shape, hints = _without(source.shape, along), _without(source.hints, along)
-    return in_memory(f, Lazy(dtype, shape, hints, element, leaves_of(array), vectorises=False))
+    result = _result_of(f, array, dtype, axes)
+    for_each(f, result.shape, lambda indices, _: store(f, address_of(result, indices), element(indices).register))
+    return result
 
 
-def _without(items: tuple[Any, ...], place: int) -> tuple[Any, ...]:
-    return items[:place] + items[place + 1 :]
+def _accumulated(reducer: Reducer, f: Flow, array: Array, axes: Sequence[int]) -> Strided:
+    """Where the last axis stays, NumPy combines whole rows, one after another."""
+    f.exit_if(f.word(product(array.shape[axes[-1] + 1 :])).equals(1), "NumPy sums one column pairwise")
+    _require_elements(f, array)
+    name, dtype = _ACCUMULATED[reducer], array.dtype
+    if name in ("add", "multiply"):
+        dtype = np.dtype(float) if reducer is mean and dtype.kind != "f" else _widened(dtype)
+    if name not in INLINE[dtype.kind]:
+        raise GraphBreak(f"`{name}` of {dtype} is not compiled")
+    array, result = cast(f, array, dtype), _result_of(f, array, dtype, axes)
+
+    def update(shape: Sequence[Extent], compute: Callable[[Sequence[Extent], int], Number]) -> None:
+        def visit(indices: Sequence[Extent], lanes: int) -> None:
+            own = [0 if axis in axes else index for axis, index in enumerate(indices)]
+            store(f, address_of(result, own), checked(f, compute(indices, lanes)).register)
+
+        for_each(f, shape, visit, lanes_for(f, array))
+
+    def combined(indices: Sequence[Extent], lanes: int) -> Number:
+        return primitive(f, name, [element_of(f, each, indices, lanes) for each in (result, array)], wraps=True)
+
+    spend(f, product(array.shape))
+    update(result.shape, lambda _, lanes: Number(dtype.type, f.constant(identity(name, dtype).item(), dtype, lanes)))
+    update(array.shape, combined)
+    if reducer is mean:
+        count = Number(int, f.word(product([array.shape[axis] for axis in axes])))
+        update(result.shape, lambda indices, lanes: _divided(f, element_of(f, result, indices, lanes), count))
+    return result
+
+
+def _divided(f: Flow, sums: Number, count: Number) -> Number:
+    """NumPy divides by an intp, and so in float64."""
+    wide = np.dtype(float)
+    divisor = Number(wide.type, converted(f, count, wide).register.splat(sums.register.lanes))
+    return converted(f, primitive(f, "divide", [converted(f, sums, wide), divisor], wraps=True), sums.dtype)
 
 
 def _folded(f: Flow, array: Array, start: Number, step: Callable[[Number, Number], Number]) -> Number:
@@ -91,14 +165,14 @@ def _widened(dtype: DType) -> DType:
     return dtype if dtype.kind == "f" else np.dtype(np.uint64) if dtype.kind == "u" else INDEX
 
 
-def total(f: Flow, array: Array, is_pairwise: bool) -> Number:
+def total(f: Flow, array: Array) -> Number:
     array = cast(f, array, dtype := _widened(array.dtype))
     zero = converted(f, constant(f, 0), dtype)
 
     def add(*terms: Number) -> Number:
         return functools.reduce(lambda a, b: primitive(f, "add", [a, b], wraps=True), terms)
 
-    if dtype.kind != "f" or not is_pairwise:
+    if dtype.kind != "f":
         return _folded(f, array, zero, add)
     if (size := array.static_size) and size <= _MOST_UNROLLED_TERMS:
         terms = [element_of(f, array, at) for at in np.ndindex(*array.shape)]
@@ -109,8 +183,10 @@ def total(f: Flow, array: Array, is_pairwise: bool) -> Number:
     line = array if isinstance(array, Strided) and len(array.shape) == 1 else computed(f, array)
     store(f, result := f.on_stack([0]), zero.register)
     spend(f, count := product(line.shape))
-    run_inner_loop(f, _loop_of(np.add, dtype), [result, line.data, result], [count], [0, line.strides[-1], 0])
-    return Number(dtype.type, load(f, result, dtype))
+    run_inner_loop(
+        f, _loop_of(np.add, dtype), [result, line.data, result], [count], [0, line.strides[-1], 0], is_spread=True
+    )
+    return Number(dtype.type, load(f, result, dtype), is_unchecked=f.checks == "fast")
 
 
 def _loop_of(ufunc: np.ufunc, dtype: DType) -> c_api.InnerLoop:
@@ -119,32 +195,31 @@ def _loop_of(ufunc: np.ufunc, dtype: DType) -> c_api.InnerLoop:
     return loop
 
 
-def mean(f: Flow, array: Array, is_pairwise: bool) -> Number:
+def mean(f: Flow, array: Array) -> Number:
     _require_elements(f, array)
-    dtype, wide = array.dtype if array.dtype.kind == "f" else np.dtype(float), np.dtype(float)
-    operands = total(f, cast(f, array, dtype), is_pairwise), Number(int, f.word(product(array.shape)))
-    return converted(f, primitive(f, "divide", [converted(f, each, wide) for each in operands], wraps=True), dtype)
+    dtype = array.dtype if array.dtype.kind == "f" else np.dtype(float)
+    return _divided(f, total(f, cast(f, array, dtype)), Number(int, f.word(product(array.shape))))
 
 
-def product_of(f: Flow, array: Array, _: bool) -> Number:
+def product_of(f: Flow, array: Array) -> Number:
     one = converted(f, constant(f, 1), dtype := _widened(array.dtype))
     return _folded(f, cast(f, array, dtype), one, lambda a, b: primitive(f, "multiply", [a, b], wraps=True))
 
 
-def extreme(name: str, f: Flow, array: Array, _: bool) -> Number:
+def extreme(name: str, f: Flow, array: Array) -> Number:
     _require_elements(f, array)
     if array.dtype == BOOL:
-        return logical("bitwise_or" if name == "maximum" else "bitwise_and", f, array, False)
+        return logical("bitwise_or" if name == "maximum" else "bitwise_and", f, array)
     first = checked(f, element_of(f, array, [0] * len(array.shape)))
     return _folded(f, array, first, lambda a, b: primitive(f, name, [a, b], wraps=True))
 
 
-def logical(name: str, f: Flow, array: Array, _: object) -> Number:
+def logical(name: str, f: Flow, array: Array) -> Number:
     start = Number(np.bool, f.constant(name == "bitwise_and", BOOL))
     return _folded(f, cast(f, array, BOOL), start, lambda a, b: primitive(f, name, [a, b], wraps=True))
 
 
-def position_of(comparison: str, f: Flow, array: Array, _: bool) -> Number:
+def position_of(comparison: str, f: Flow, array: Array) -> Number:
     """Of the first NaN, or else of the first extreme."""
     _require_elements(f, array)
     found, seen = f.variable(f.word(0)), f.variable(f.word(0))
@@ -176,8 +251,11 @@ def matmul(f: Flow, *operands: Value) -> Value:
     out = [result.strides[axis] if len(each.shape) == 2 else 0 for each, axis in ((a, 0), (b, -1))]
     strides = 0, 0, 0, row_stride, a.strides[-1], b.strides[0], column_stride, *out
     spend(f, product([rows, inner, columns]))
-    run_inner_loop(f, _loop_of(np.matmul, dtype), [a.data, b.data, result.data], [1, rows, inner, columns], strides)
-    return result if like.shape else Number(dtype.type, load(f, result.data, dtype))
+    pointers, is_spread = [a.data, b.data, result.data], not like.shape and dtype.kind == "f"
+    run_inner_loop(f, _loop_of(np.matmul, dtype), pointers, [1, rows, inner, columns], strides, is_spread=is_spread)
+    if like.shape:
+        return result
+    return Number(dtype.type, load(f, result.data, dtype), is_unchecked=is_spread and f.checks == "fast")
 
 
 def flattened(f: Flow, array: Array) -> Array:
@@ -186,3 +264,24 @@ def flattened(f: Flow, array: Array) -> Array:
         return array
     dense = computed(f, array)
     return replace(dense, shape=(product(dense.shape),), hints=(dense.typical_size,), strides=dense.strides[-1:])
+
+
+REDUCERS: dict[str, Reducer] = {
+    "sum": total,
+    "mean": mean,
+    "prod": product_of,
+    "max": functools.partial(extreme, "maximum"),
+    "min": functools.partial(extreme, "minimum"),
+    "any": functools.partial(logical, "bitwise_or"),
+    "all": functools.partial(logical, "bitwise_and"),
+    "argmax": functools.partial(position_of, "greater"),
+    "argmin": functools.partial(position_of, "less"),
+}
+_ONE_AXIS = REDUCERS["argmax"], REDUCERS["argmin"]
+_ACCUMULATED = {
+    total: "add",
+    mean: "add",
+    product_of: "multiply",
+    REDUCERS["max"]: "maximum",
+    REDUCERS["min"]: "minimum",
+}
