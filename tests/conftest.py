@@ -32,3 +32,9 @@ def notebook():
 
     with Notebook() as opened:
         yield opened
+
+
+@pytest.fixture
+def regions_only(monkeypatch):
+    """Keeps whole loops from being compiled, so that their bodies become regions."""
+    monkeypatch.setattr("fuser_magic.jit.options.Options.compiles_loops", False)

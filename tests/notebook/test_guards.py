@@ -257,7 +257,7 @@ def heat_and_add(grid, probe):
 
 
 @pytest.mark.parametrize("function", [heat, heat_and_add])
-def test_a_peeked_array_that_comes_to_alias_a_written_one(function):
+def test_a_peeked_array_that_comes_to_alias_a_written_one(function, regions_only):
     fused = fuse(force=True)(function)
     for row in 1, 0, 1:
         want, have = np.zeros((2, 2, 99))

@@ -123,7 +123,7 @@ def test_small_work_in_a_loop_is_left_alone_unless_forced(notebook):
     cell = "for i in range(20):\n    v = v * 2 + i"
     report = notebook.fuse("", cell)
     assert not report["kernels"] and "`force`" in report["unfused"][0]["reason"]
-    assert notebook.fuse("--force", cell)["kernels"][0]["launches"] == 20
+    assert notebook.fuse("--force", cell)["kernels"][0]["iterations"] == 20
 
 
 def test_a_hot_loop_fuses_by_itself(notebook):

@@ -289,7 +289,7 @@ EXAMPLES = {
         """p @ q[0]  q @ q  np.matmul(q, p[0])  p[0] @ q  v @ v  np.dot(p, p[0])  p.dot(p.T)  q @ p[:, :, None]
         np.einsum("ij,ij->i", a, b)  np.einsum("ij,kj", a, b)  np.einsum("nij,nj->ni", q, p)  np.einsum("ii", sq)
         np.einsum("...i,...i", c, c)  np.einsum("i,j->ji", u, v)  np.einsum("ijk->kj", c)
-        np.einsum("ij,j,i->", a, v, u)  np.vecdot(a, v)  np.linalg.vecdot(a, b, axis=0)""",
+        np.einsum("ij,j,i->", a, v, u)  np.vdot(a, b)  np.vecdot(a, v)  np.linalg.vecdot(a, b, axis=0)""",
         WIDE,
         "sum",
     )

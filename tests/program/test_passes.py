@@ -26,7 +26,7 @@ CELLS = {
 
 
 @pytest.fixture
-def programs(monkeypatch):
+def programs(monkeypatch, regions_only):
     """Gives the programs that are compiled, and has the interpreter run them in the place of machine code."""
     seen, compile_region = [], CompiledRegion.compile
 

@@ -27,6 +27,7 @@ from fuser_magic.frontend.loops.values import (
 )
 from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.classes import class_of
+from fuser_magic.frontend.trace.table import TABLE
 from fuser_magic.frontend.trace.values import Guarded, Value
 from fuser_magic.runtime import c_api
 
@@ -251,7 +252,7 @@ def call_python(f: Flow, function: Callable[..., Any], /, *args: Value, **kwargs
         f.largest = max(f.largest, array.typical_size)
         for extent in array.shape:
             f.exit_if(f.word(extent).equals(0), "NumPy may warn of an empty array")
-    f.calls_python = f.is_beyond_regions = True
+    f.calls_python, f.is_beyond_regions = True, f.is_beyond_regions or function not in TABLE
     f.work += _WORK_OF_A_CALL
     result = f.call_c("PyObject_CallObject", f.pointer_to(callee), packed := boxed(f, arguments))
     f.call_c("Py_DecRef", packed, is_void=True)

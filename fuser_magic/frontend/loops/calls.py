@@ -6,7 +6,7 @@ import ast
 import functools
 import marshal
 import types
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ import numpy as np
 from fuser_magic.frontend.loops.draws import DRAWS
 from fuser_magic.frontend.loops.expressions import Activation
 from fuser_magic.frontend.loops.flow import Merge
-from fuser_magic.frontend.loops.library import METHODS, applied, rule_for
+from fuser_magic.frontend.loops.folds import FOLDS, ITEMS, hidden, loop_of
+from fuser_magic.frontend.loops.library import METHODS, applied, outer, rule_for
 from fuser_magic.frontend.loops.lists import append
 from fuser_magic.frontend.loops.statements import LoopStatements, storable
 from fuser_magic.frontend.loops.values import SCALARS, Composite, Shaped, list_of, tuple_of
@@ -74,6 +75,8 @@ class LoopCalls(LoopStatements):
     def _method(self, method: Method, receiver: Value, /, *args: Value, **kwargs: Value) -> Value:
         if method.owner is list:
             return applied(_append, self.f, self.places.borrowed(receiver), *args, **kwargs)
+        if method.owner is np.ufunc:
+            return applied(outer, self.guards.known(receiver), self.f, *args, **kwargs)
         if method.owner is not np.ndarray:
             return applied(DRAWS[method.owner][method.name], self.f, self.places.stream_of(receiver), *args, **kwargs)
         if not isinstance(receiver, Shaped):
@@ -91,7 +94,7 @@ class LoopCalls(LoopStatements):
         f.has_helpers.add(f.resume.statement)
         closure.scope.declared_global = names_declared(definition, ast.Global)
         block, own, assigned = _outline(definition)
-        activation = Activation(closure.scope, calls, own, returning=(returning := Merge(f, "return")))
+        activation = Activation(closure.scope, calls, own, returning=Merge(f, "return"))
         for name, value in bind(closure, list(args), kwargs).items():
             value = (
                 Composite(tuple_of, tuple(map(f.settled, value))) if type(value) is tuple else self.places.lifted(value)
@@ -101,14 +104,35 @@ class LoopCalls(LoopStatements):
                 f.assign_variable(activation.key_of(name), value)
             else:
                 activation.fixed[name] = f.kept(value)
-        for name in sorted(assigned & own - _parameters(definition)):
+        return self._run(activation, block, assigned & own - _parameters(definition))
+
+    def fold(self, node: ast.Call, function: Value) -> Value:
+        """None unless the function is among the `FOLDS`, and its argument is not written out."""
+        (argument,), is_builtin = node.args, getattr(function, "kind", None) is types.BuiltinFunctionType
+        if not (is_builtin and (known := self.guards.identify(function, FOLDS.__contains__))):
+            return None
+        if known in (min, max) and isinstance(argument, ast.Tuple | ast.List):
+            return None
+        is_generator = isinstance(argument, ast.GeneratorExp)
+        if is_generator and any(clause.is_async for clause in argument.generators):  # type: ignore[attr-defined]
+            return None
+        block, own = loop_of(known, argument)
+        items = self.f.kept(self.of(argument.generators[0].iter if is_generator else argument))  # type: ignore[attr-defined]
+        self.f.facts.learn("inlines", node)
+        calls, returning = (*self.activation.calls, node), Merge(self.f, "return")
+        activation = Activation(self.activation.scope, calls, own, {hidden(ITEMS): items}, returning, self.activation)
+        return self._run(activation, block, own)
+
+    def _run(self, activation: Activation, block: Block, unbound: Collection[str]) -> Value:
+        f, before = self.f, (self.f.position, self.places.is_in_helper)
+        assert activation.returning
+        for name in sorted(unbound):
             f.variable_for(activation.key_of(name)).tag.set(f.word(0))
-        before = f.position, self.places.is_in_helper
         LoopCalls(self.places, activation).block(block)
-        returning.arrive()
+        activation.returning.arrive()
         f.position, self.places.is_in_helper = before
-        result = returning.value()
-        f.forget([key for key in f.environment or () if type(key) is tuple and key[0] == calls])
+        result = activation.returning.value()
+        f.forget([key for key in f.environment or () if type(key) is tuple and key[0] == activation.calls])
         return result
 
 

@@ -1,8 +1,7 @@
-"""New arrays, copies and reshapes."""
+"""New arrays and copies."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -108,16 +107,3 @@ def _flattened(items: Value) -> list[Value]:
 def as_array(f: Flow, items: Value, /, dtype: Value = None) -> Value:
     is_right = isinstance(items, Shaped) and (dtype is None or dtype_of(dtype) == items.dtype)
     return items if is_right else array(f, items, dtype)
-
-
-def raveled(f: Flow, source: Value, /) -> Strided:
-    """Only where that is a view."""
-    source = f.settled(source)
-    if not isinstance(source, Strided):
-        raise GraphBreak("it ravels something other than an array")
-    dense: Any = source.dtype.itemsize
-    for extent, stride in zip(source.shape[::-1], source.strides[::-1]):
-        f.exit_if(f.word(stride).differs(dense), "the array is not contiguous")
-        dense = dense * extent
-    size = dense // source.dtype.itemsize if isinstance(dense, int) else dense.truncated_quotient(source.dtype.itemsize)
-    return replace(source, shape=(size,), hints=(source.typical_size,), strides=(source.dtype.itemsize,), identity=None)

@@ -14,9 +14,9 @@ import numpy as np
 
 from fuser_magic.backends.cpu.builder import Register
 from fuser_magic.frontend.loops.arithmetic import as_index, constant, is_finite, with_overflow
-from fuser_magic.frontend.loops.creation import shaped
+from fuser_magic.frontend.loops.creation import as_array, shaped
 from fuser_magic.frontend.loops.flow import Flow
-from fuser_magic.frontend.loops.indexing import MEMMOVE
+from fuser_magic.frontend.loops.indexing import MEMMOVE, get_item
 from fuser_magic.frontend.loops.memory import address_of, allocate, charge, for_each, store
 from fuser_magic.frontend.loops.scalars import FLOAT, as_float
 from fuser_magic.frontend.loops.values import Composite, Extent, Number, tuple_of
@@ -133,6 +133,17 @@ def _integers(is_legacy: bool, f: Flow, stream: Stream, low: Value, high: Value 
     return _drawn(f, stream, int if is_legacy else np.int64, size, draw)
 
 
+def _choice(is_legacy: bool, f: Flow, stream: Stream, a: Value, size: Value = None) -> Value:
+    """With equal chances, NumPy draws an index."""
+    if isinstance(a, Number):
+        index = _integers(is_legacy, f, stream, a, size=size)
+        return Number(int, index.register) if size is None else index
+    items = f.settled(as_array(f, a))
+    if len(items.shape) != 1:
+        raise GraphBreak("`choice` is compiled for a count or a vector")
+    return get_item(f, items, _integers(is_legacy, f, stream, Number(int, f.word(items.shape[0])), size=size))
+
+
 @functools.cache
 def _offset_of_spare_normal() -> int:
     """The polar method makes normals in pairs, and `RandomState` keeps the second in a field with no public name."""
@@ -194,6 +205,7 @@ DRAWS: dict[type, dict[str, Callable[..., Value]]] = {
         "random": _RANDOM,
         "uniform": _uniform,
         "integers": functools.partial(_integers, False),
+        "choice": functools.partial(_choice, False),
         "poisson": _distribution("poisson", int, lam=1.0),
         "exponential": _distribution("exponential", scale=1.0),
         "gamma": _distribution("gamma", shape=None, scale=1.0),
@@ -208,6 +220,7 @@ DRAWS: dict[type, dict[str, Callable[..., Value]]] = {
         "rand": _with_extents(_RANDOM),
         "uniform": _uniform,
         "randint": functools.partial(_integers, True),
+        "choice": functools.partial(_choice, True),
         "normal": _legacy_normal,
         "standard_normal": _standard_normal,
         "randn": _with_extents(_standard_normal),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 import random
+import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -16,7 +17,7 @@ from fuser_magic.frontend.loops.arithmetic import as_index, constant
 from fuser_magic.frontend.loops.draws import DRAWS
 from fuser_magic.frontend.loops.elementwise import apply_operator
 from fuser_magic.frontend.loops.flow import Merge
-from fuser_magic.frontend.loops.indexing import get_item, position_in, transposed, window
+from fuser_magic.frontend.loops.indexing import get_item, position_in, window
 from fuser_magic.frontend.loops.inputs import LoopPlaces
 from fuser_magic.frontend.loops.iteration import Sequences
 from fuser_magic.frontend.loops.library import METHODS
@@ -36,6 +37,7 @@ from fuser_magic.frontend.loops.values import (
     list_of,
     tuple_of,
 )
+from fuser_magic.frontend.loops.views import transposed
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.places import Place, Scope
 from fuser_magic.frontend.trace.values import Bound, Guarded, Method, Value
@@ -54,6 +56,7 @@ class Activation:
     own: frozenset[str] = frozenset()
     fixed: dict[str, Value] = field(default_factory=dict)  # the parameters that it never assigns
     returning: Merge | None = None
+    outer: Activation | None = None  # of a generator expression
 
     def key_of(self, name: Hashable) -> Hashable:
         return self.calls, name
@@ -65,6 +68,9 @@ class LoopExpressions:
         self.sequences = Sequences(self.f, places.borrowed)
 
     def call(self, node: ast.expr, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+        raise NotImplementedError
+
+    def fold(self, node: ast.Call, function: Value) -> Value:
         raise NotImplementedError
 
     def of(self, node: ast.expr) -> Value:
@@ -144,6 +150,14 @@ class LoopExpressions:
     def _BinOp(self, node: ast.BinOp) -> Value:
         return self.operate(node.op, *self.operands([node.left, node.right], is_arithmetic=True))
 
+    def _SumOfTerms(self, node: ast.BinOp) -> Value:
+        def add(total: Value, term: Value) -> Value:
+            if getattr(term, "kind", None) in (float, complex) and sys.version_info >= (3, 12):
+                raise GraphBreak("`sum` compensates for the rounding of Python's floats")
+            return self.operate(node.op, total, term)
+
+        return self.f.each(self.operands([node.left, node.right]), add)
+
     def _UnaryOp(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
             return self._boolean(self.condition(node))
@@ -186,12 +200,14 @@ class LoopExpressions:
         return constant(self.f, node.value) if type(node.value) in PYTHON_SCALARS else node.value
 
     def _Name(self, node: ast.Name) -> Value:
-        activation = self.activation
-        if node.id in activation.fixed:
-            return activation.fixed[node.id]
-        if node.id in activation.own:
-            return self.f.load_variable(activation.key_of(node.id), node.id)
-        return activation.scope.load(node.id)
+        activation: Activation | None = self.activation
+        while activation:
+            if node.id in activation.fixed:
+                return activation.fixed[node.id]
+            if node.id in activation.own:
+                return self.f.load_variable(activation.key_of(node.id), node.id)
+            activation = activation.outer
+        return self.activation.scope.load(node.id)
 
     def _Tuple(self, node: ast.Tuple | ast.List) -> Composite:
         parts = tuple(map(self.f.settled, self.operands(node.elts)))
@@ -242,6 +258,8 @@ class LoopExpressions:
             return Bound(Method(list, name), owner)
         if name in DRAWS.get(kind, ()) and kind is not random.Random:
             return Bound(Method(kind, name), owner)
+        if kind is np.ufunc and name == "outer":
+            return Bound(Method(np.ufunc, name), owner)
         if isinstance(owner, Guarded):
             found = load_attribute(self.places, owner, name, ast.unparse(node))
             return (
@@ -261,7 +279,7 @@ class LoopExpressions:
                 case "dtype":
                     return owner.dtype
                 case "T":
-                    return transposed(f, owner)  # type: ignore[arg-type]
+                    return transposed(f, owner)
         raise GraphBreak(f"the attribute `{name}` is not compiled")
 
     def _count(self, extent: Extent, hint: float) -> Number:
@@ -273,6 +291,8 @@ class LoopExpressions:
         nodes = [*node.args, *(keyword.value for keyword in node.keywords)]
         if isinstance(function := self.of(node.func), Bound):
             function = Bound(function.method, self.before(function.receiver, *nodes))
+        if len(nodes) == len(node.args) == 1 and (folded := self.fold(node, function)):
+            return folded
         values = self.operands(nodes)
         keywords = {str(keyword.arg): value for keyword, value in zip(node.keywords, values[len(node.args) :])}
         return self.f.each([function], lambda each: self.call(node, each, values[: len(node.args)], keywords))

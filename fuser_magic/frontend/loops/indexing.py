@@ -127,7 +127,7 @@ def get_item(f: Flow, array: Strided | Lazy, key: Value) -> Value:
         return _gathered(f, array, key)
     view = _view(f, array, keys)
     f.work += 2 if not view.shape else 5
-    f.is_beyond_regions |= not view.shape
+    f.is_beyond_regions |= not view.shape and any(key.literal is None for key in keys)
     return view if view.shape else Number(view.dtype.type, load(f, view.data, view.dtype))
 
 
@@ -218,11 +218,6 @@ def _store_element(f: Flow, target: Strided, address: Register, value: Register)
     if f.has_effect():
         f.log_bytes(address, target.dtype.itemsize)
     store(f, address, value)
-
-
-def transposed(f: Flow, array: Strided | Lazy) -> Strided:
-    array = in_memory(f, array)
-    return replace(array, shape=array.shape[::-1], hints=array.hints[::-1], strides=array.strides[::-1], identity=None)
 
 
 def row_of(f: Flow, array: Strided, position: Extent) -> Value:

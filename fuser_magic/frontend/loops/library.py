@@ -14,20 +14,23 @@ from typing import Any
 import numpy as np
 
 from fuser_magic.backends.cpu.builder import INDEX
-from fuser_magic.frontend.loops import creation, reductions
+from fuser_magic.frontend.loops import creation, reductions, views
 from fuser_magic.frontend.loops.arithmetic import as_index, constant, converted, is_finite
 from fuser_magic.frontend.loops.boxing import call_python
 from fuser_magic.frontend.loops.elementwise import apply_operator, apply_ufunc, cast, where
 from fuser_magic.frontend.loops.flow import Flow
-from fuser_magic.frontend.loops.indexing import transposed, write
-from fuser_magic.frontend.loops.memory import charge, in_memory, vector_of
+from fuser_magic.frontend.loops.function import Cause
+from fuser_magic.frontend.loops.indexing import write
+from fuser_magic.frontend.loops.memory import charge, computed, in_memory, vector_of
 from fuser_magic.frontend.loops.scalars import FLOAT, as_float, c_math, float_power, operate, truth_of
 from fuser_magic.frontend.loops.values import SCALARS, Composite, Number, Shaped, list_of, tuple_of
 from fuser_magic.frontend.trace.breaks import GraphBreak
+from fuser_magic.frontend.trace.table import TABLE
 from fuser_magic.frontend.trace.values import Value
 
 Rule = Callable[..., Value]
 
+_LARGE_FOR_A_REGION = 1 << 10  # elements; beyond it a region gains more, by fusing the function
 _LARGE_FOR_PYTHON = 1 << 12  # elements; beyond it the call outweighs all that a compiled loop saves
 
 
@@ -40,7 +43,7 @@ def _real(value: Value) -> Number:
 def _boxed(function: Callable[..., Any], f: Flow, /, *args: Value, **kwargs: Value) -> Value:
     for array in (*args, *kwargs.values()):
         if isinstance(array, Shaped):
-            charge(f, array, _LARGE_FOR_PYTHON)
+            charge(f, array, _LARGE_FOR_A_REGION if function in TABLE else _LARGE_FOR_PYTHON)
     return call_python(f, function, *args, **kwargs)
 
 
@@ -156,7 +159,17 @@ def _of_float(kind: type, compute: Callable[..., Any]) -> Rule:
 
 
 def _dot(f: Flow, first: Value, second: Value, /) -> Value:
-    return reductions.matmul(f, first, second)
+    """Unlike `matmul`, it copies a reversed operand, so that BLAS can take it."""
+
+    def forwards(array: Value) -> Value:
+        strides = getattr(array, "strides", ())
+        if any(isinstance(stride, int) and stride < 0 for stride in strides):
+            return computed(f, array)
+        for stride in strides:
+            f.exit_if(f.word(stride) < 0, "an operand is reversed", Cause.UNSUPPORTED)
+        return array
+
+    return reductions.matmul(f, forwards(first), forwards(second))
 
 
 def _inner(is_flat: bool, f: Flow, *arrays: Value) -> Value:
@@ -180,6 +193,12 @@ def _clip(f: Flow, array: Value, low: Value, high: Value, /) -> Value:
     return apply_ufunc(f, np.minimum, apply_ufunc(f, np.maximum, array, low), high)
 
 
+def outer(ufunc: np.ufunc, f: Flow, first: Value, second: Value, /) -> Value:
+    if not isinstance(second, Shaped) or len(second.shape) != 1:
+        raise GraphBreak("an outer product is compiled for vectors")
+    return apply_ufunc(f, ufunc, views.as_column(f, first), second)
+
+
 def _fill(f: Flow, array: Value, value: Value, /) -> None:
     write(f, in_memory(f, array), _real(value))
 
@@ -201,6 +220,7 @@ _BOXED = {
     np: """arange argsort around array_equal allclose bincount column_stack concatenate convolve count_nonzero cross
         cumprod cumsum diff digitize einsum eye flatnonzero hstack identity interp isclose kron linspace median outer
         percentile ptp quantile repeat roll round searchsorted sort stack std tile trace trapezoid unique var vstack""",
+    np.fft: "fft ifft rfft irfft fft2 ifft2 fftshift",
     np.linalg: "cholesky det eigvalsh inv pinv solve",
 }
 """Functions with no effects, which a loop calls through Python. They get read-only arrays, so `out=` exits."""
@@ -219,8 +239,9 @@ METHODS: dict[str, Rule] = {
     "dot": _dot,
     "fill": _fill,
     "clip": _clip,
-    "ravel": creation.raveled,
-    "transpose": lambda f, array, /: transposed(f, array),
+    "ravel": views.raveled,
+    "reshape": views.reshaped,
+    "transpose": views.transposed,
 }
 
 FUNCTIONS: dict[Any, Rule] = {
@@ -263,6 +284,11 @@ FUNCTIONS: dict[Any, Rule] = {
         getattr(np, f"{name}_like"): partial(creation.uniform_like, n)
         for name, n in (("empty", None), ("zeros", 0), ("ones", 1))
     },
+    np.flip: views.flipped,
+    np.transpose: views.transposed,
+    np.ravel: views.raveled,
+    np.reshape: lambda f, array, shape, /: views.reshaped(f, array, shape),
+    np.outer: _or_boxed(partial(outer, np.multiply), np.outer),
     np.full: creation.full,
     np.array: creation.array,
     np.asarray: creation.as_array,
@@ -270,7 +296,7 @@ FUNCTIONS: dict[Any, Rule] = {
     np.where: lambda f, condition, first, second, /: where(f, condition, first, second),
     np.clip: _or_boxed(_clip, np.clip),
     np.dot: _or_boxed(_dot, np.dot),
-    np.matmul: _dot,
+    np.matmul: lambda f, first, second, /: reductions.matmul(f, first, second),
     np.vdot: _or_boxed(partial(_inner, True), np.vdot),
     np.inner: _or_boxed(partial(_inner, False), np.inner),
     np.linalg.norm: _or_boxed(_norm, np.linalg.norm),

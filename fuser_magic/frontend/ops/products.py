@@ -100,6 +100,14 @@ def matmul(t: Trace, a: Value, b: Value, /) -> Array:
     return _contracted(t, [a, b], labels, outer + rows + columns, in_c_order=True)
 
 
+@operation(FAMILY, np.vdot)
+def vdot(t: Trace, a: Array, b: Array, /) -> Array:
+    if a.shape != b.shape or not a.ndim or "c" in (a.dtype.kind, b.dtype.kind):
+        raise GraphBreak("`vdot` fuses for real arrays of one shape")
+    with quietly(t.builder):
+        return _contracted(t, [a, b], [_HIDDEN[: a.ndim]] * 2, "", in_c_order=True)
+
+
 @operation(FAMILY, np.dot, "dot")
 def dot(t: Trace, a: Value, b: Value) -> Array:
     if isinstance(b, Array) and b.ndim > 2:
