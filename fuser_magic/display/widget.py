@@ -62,6 +62,7 @@ def overview(report: Report) -> dict[str, Any]:
             {"label": f"{kernel.name} · {kernel.scheduler} · {kernel.place}", "device": kernel.planned.device}
             for kernel in report.kernels
         ],
+        "loops": [{"label": f"{loop.name} · loop · {loop.place}", "device": "cpu"} for loop in report.loops],
         "graph": graph.overview(report),
         "timing": timing.overview(report),
     }

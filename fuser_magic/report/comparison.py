@@ -69,6 +69,9 @@ def compare(record: RunRecord) -> Comparison | None:
     if not timing.tasks and any(not region.timing for region in record.launched):
         why += "; Dask's tasks ran elsewhere or not yet, and count the same on both sides"
         differences.append(None)
+    if record.loops:  # a compiled loop is never replayed, so only whole reruns compare its values
+        why += "; Python's time for a compiled loop is modelled"
+        differences.append(None)
     difference, gain = timing.difference, baseline[1] - fused[1]
     compared = "results" if difference is not None else None
     if difference is None and None not in differences:

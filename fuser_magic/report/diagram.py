@@ -1,23 +1,25 @@
-"""What the graph of a run shows: the user's operations, in one cluster for each kernel."""
+"""What the graph of a run shows: the user's operations, in one cluster for each kernel, and its loops."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from fuser_magic.graph.nodes import Input, Node, Origin, Part, Reduce, Scalar, Write
 from fuser_magic.report import figures
-from fuser_magic.report.kernels import KernelSummary, lines_of
+from fuser_magic.report.kernels import KernelSummary, LoopSummary, lines_of
 from fuser_magic.report.operations import UserOperation, names_of, operations_of, stored_bytes
 from fuser_magic.report.records import Launched, RunRecord, Source, Unfused
 
 if TYPE_CHECKING:
     from fuser_magic.program.kernels import PlannedKernel
 
-Storage = Literal["input", "stored", "buffer", "register", "view", "unfused"]
+Storage = Literal["input", "stored", "buffer", "register", "view", "unfused", "loop"]
+_Piece = Launched | Unfused | LoopSummary
 
 _MOST_PARTS = 60
+WHOLE_LINE = 10**6  # a column past the end of any line
 _EXPLANATIONS: dict[Storage, str] = {
     "input": "Read from memory.",
     "stored": "Stored in memory.",
@@ -40,10 +42,12 @@ class Box:
     advice: str = ""
     reads: list[Box] = field(default_factory=list)
     cluster: Cluster | None = None
+    notes: Sequence[str] = ()  # sentences that the drawing shows in the box
 
     @property
     def title(self) -> str:
-        return f"{self.name} = {self.op}" if self.name and self.storage != "input" else self.name or self.op
+        is_assigned = self.name and self.storage not in ("input", "loop")
+        return f"{self.name} = {self.op}" if is_assigned else self.name or self.op
 
 
 @dataclass(eq=False)
@@ -68,21 +72,23 @@ class Cluster:
 
 
 class Diagram:
-    def __init__(self, record: RunRecord, kernels: Mapping[str, KernelSummary]) -> None:
+    def __init__(self, record: RunRecord, kernels: Mapping[str, KernelSummary], loops: Sequence[LoopSummary]) -> None:
         self.boxes: list[Box] = []  # operands first
         self.clusters: list[Cluster] = []
-        self.sequence: list[tuple[Box, Box]] = []  # the end of one region or unfused call, and the start of the next
+        self.sequence: list[tuple[Box, Box]] = []  # the end of one region, loop or call, and the start of the next
         self._kernels = kernels
-        parts = _in_order(record)
+        parts = _in_order(record, loops)
         self._is_one_region = len(parts) == 1
         self.omitted = len(parts[_MOST_PARTS:])
-        before: Launched | Unfused | None = None
+        before: _Piece | None = None
         for part in parts[:_MOST_PARTS]:
             start = len(self.boxes)
             if isinstance(part, Unfused):
                 origin, why = Origin(part.line), f"Not fused, since {part.reason}."
                 place = figures.place([part.line], part.source.function)
                 self._add("", part.op, place, "unfused", part.source, origin, why)
+            elif isinstance(part, LoopSummary):
+                self._add_loop(part)
             else:
                 self._add_region(part, _why_separate(before))
             if 0 < start < len(self.boxes):
@@ -92,6 +98,14 @@ class Diagram:
     def _add(self, name: str, op: str, type: str, storage: Storage, source: Source, origin: Origin, why: str) -> Box:
         self.boxes.append(Box(f"n{len(self.boxes)}", name, op, type, storage, source, origin, why))
         return self.boxes[-1]
+
+    def _add_loop(self, loop: LoopSummary) -> None:
+        run, notes = loop.run, [f"It left {exit}." for exit in loop.exits()]
+        origin = Origin(run.lines[0], 0, run.lines[-1], WHOLE_LINE)
+        launches = figures.counted(run.launches, "launch", "launches")
+        why = " ".join([f"The whole loop is one native function, which ran in {launches}.", *notes])
+        box = self._add(f"{loop.name} · loop", "", f"{loop.place} · {loop.iterations}", "loop", run.source, origin, why)
+        box.notes = notes
 
     def _add_region(self, region: Launched, why_separate: str) -> None:
         in_memory: dict[Node, Box] = {}
@@ -158,7 +172,9 @@ def _type(node: Node) -> str:
     return f"{node.dtype}{list(node.shape) if node.shape else ''}"
 
 
-def _why_separate(before: Launched | Unfused | None) -> str:
+def _why_separate(before: _Piece | None) -> str:
+    if isinstance(before, LoopSummary):
+        return f"the loop on {before.place} is a kernel of its own"
     if isinstance(before, Unfused):
         return f"`{before.op}` on {figures.place([before.line], before.source.function)} runs first, and is not fused"
     return (before.reason or "Python code runs between it and the kernel before") if before else ""
@@ -173,13 +189,15 @@ def distinct_regions(regions: Iterable[Launched]) -> list[Launched]:
     return list(found.values())
 
 
-def _in_order(record: RunRecord) -> list[Launched | Unfused]:
-    """The regions and unfused calls, by line within each source, and the cell's first."""
+def _in_order(record: RunRecord, loops: Sequence[LoopSummary]) -> list[_Piece]:
+    """The regions, loops and unfused calls, by line within each source, and the cell's first."""
 
-    def position(part: Launched | Unfused) -> tuple[str, float]:
+    def position(part: _Piece) -> tuple[str, float]:
+        if isinstance(part, LoopSummary):
+            return part.run.source.function, part.run.lines[0]
         if isinstance(part, Unfused):
             return part.source.function, part.line
         # On one line, what fuses is more often the argument of an unfused call than the user of its result.
         return part.source.function, min((origin.line for origin in part.operations), default=0) - 0.5
 
-    return sorted([*distinct_regions(record.launched), *record.unfused], key=position)
+    return sorted([*distinct_regions(record.launched), *loops, *record.unfused], key=position)

@@ -24,6 +24,7 @@ _STYLES = {  # shape and line say as much as colour does
     "register": {"style": "rounded,dashed,filled", "color": _GREY, "fillcolor": f"{_GREY}01"},
     "view": {"style": "rounded,dotted,filled", "color": _GREY, "fillcolor": f"{_GREY}01"},
     "unfused": {"style": "filled", "shape": "note", "color": _AMBER, "fillcolor": f"{_AMBER}22"},
+    "loop": {"style": "filled", "peripheries": "2", "color": _BLUE, "fillcolor": f"{_BLUE}18"},
 }
 _TAGS = {"stored": "stored", "buffer": "buffer", "unfused": "not fused"}
 _LONGEST_EDGE = 12  # in ranks. Layout takes time for each rank crossed, so a longer edge starts at a stand-in.
@@ -50,12 +51,13 @@ def to_digraph(diagram: Diagram, collapsed: Collection[str] = ()) -> graphviz.Di
             _add_box(dot, box)
     _add_edges(dot, diagram, shown)
     if diagram.omitted:
-        dot.node("more", _label(f"and {diagram.omitted:,} more regions and unfused calls"), shape="plain")
+        dot.node("more", _label(f"and {diagram.omitted:,} more regions, loops and unfused calls"), shape="plain")
     return dot
 
 
 def _add_box(dot: graphviz.Digraph, box: Box) -> None:
-    label = _label(box.title, " · ".join(filter(None, (box.type, _TAGS.get(box.storage)))), bold=bool(box.name))
+    notes = (line for note in box.notes for line in textwrap.wrap(note.replace("`", ""), 44))
+    label = _label(box.title, " · ".join(filter(None, (box.type, _TAGS.get(box.storage)))), *notes, bold=bool(box.name))
     dot.node(box.id, label, id=box.id, _attributes={"class": box.storage, **_STYLES[box.storage]})
 
 

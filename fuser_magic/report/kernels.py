@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fuser_magic.program.kernels import PlannedKernel
 
 _DRAWS = "random", "uniform", "rand_like"
+_MOST_EXITS = 3
 
 
 @dataclass(eq=False)
@@ -76,7 +77,7 @@ class KernelSummary:
 
 
 class LoopSummary(NamedTuple):
-    """A compiled loop, which counts as a kernel."""
+    """One version of a compiled loop, which counts as a kernel."""
 
     name: str
     run: LoopRun
@@ -84,6 +85,18 @@ class LoopSummary(NamedTuple):
     @property
     def place(self) -> str:
         return figures.place(self.run.lines, self.run.source.function)
+
+    @property
+    def iterations(self) -> str:
+        return figures.counted(self.run.iterations, "iteration")
+
+    def exits(self) -> list[str]:
+        """The commonest exits, each a phrase such as "line 4 to Python 2 times, since ..."."""
+        function, exits = self.run.source.function, self.run.exits
+        return [
+            f"{figures.place([line], function)} to Python {figures.counted(count, 'time')}, since {reason}"
+            for (line, reason), count in exits.most_common(_MOST_EXITS)
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         run = self.run

@@ -24,7 +24,7 @@ class Report(RunSummary):
 
     @cached_property
     def diagram(self) -> Diagram:
-        return Diagram(self.record, self._kernels_by_key)
+        return Diagram(self.record, self._kernels_by_key, self.loops)
 
     @property
     def collapsed_at_first(self) -> list[str]:

@@ -10,13 +10,12 @@ from fuser_magic.report.comparison import Comparison, compare, runs_of
 from fuser_magic.report.diagram import distinct_regions
 from fuser_magic.report.kernels import KernelSummary, LoopSummary, summarise
 from fuser_magic.report.operations import unfused_bytes
-from fuser_magic.report.records import RunRecord, Unfused
+from fuser_magic.report.records import NotCompiled, RunRecord, Unfused
 
 KERNEL_HEADINGS = "Kernel", "Source", "Scheduler", "Launches", "Time", "Bytes", "GB/s"
 UNFUSED_HEADINGS = "Not fused", "Source", "Reason", "Calls", "Time"
 FIRST_NUMBER = 3  # in both tables, the columns from here on hold numbers
 MOST_ROWS = 60
-_MOST_EXITS = 3
 _NOTICEABLE_SECONDS = 0.01
 
 
@@ -49,7 +48,9 @@ class RunSummary:
 
     @property
     def baseline(self) -> str:
-        """The library that would have run the cell."""
+        """What would have run the cell."""
+        if self.loops and not self.kernels:
+            return "Python"
         on_gpu = any(kernel.planned.device == "cuda" for kernel in self.kernels)
         return "CuPy" if on_gpu and not self.record.copy_seconds else "NumPy"
 
@@ -70,8 +71,7 @@ class RunSummary:
         record, kernels = self.record, self.kernels
         devices = " on the GPU" if any(kernel.planned.device == "cuda" for kernel in kernels) else ""
         fused = f"{figures.counted(self.operations, 'operation')} in {figures.counted(len(kernels), 'kernel')}{devices}"
-        loops = [f"{figures.counted(len(self.loops), 'loop')} compiled"] * bool(self.loops)
-        phrases = [*[fused] * bool(kernels), *loops] or ["Nothing fused"]
+        phrases = [*[fused] * bool(kernels), *self._loops_compiled()] or ["Nothing fused"]
         if record.is_dry:
             phrases.append("dry run")
         else:
@@ -82,11 +82,12 @@ class RunSummary:
             phrases.append(f"an estimated {speed}" if comparison.estimated else speed)
         if self.bytes_saved:
             phrases.append(f"{figures.size(self.bytes_saved)} less memory traffic")
+        in_python = self._left_to_python()
         if ops := dict.fromkeys(op for each in record.unfused for op in each.op.split(", ")):
             phrases.append(f"not fused: {figures.listed(ops, 3)}")
-        elif kernels and not record.note:
+        elif kernels and not (record.note or record.loops or in_python):  # a compiled loop may call NumPy's routines
             phrases.append("all fused")
-        return phrases
+        return phrases + in_python
 
     def tables(self) -> list[TextTable]:
         kernels, unfused = (
@@ -126,19 +127,47 @@ class RunSummary:
 
     def remarks_on_loops(self) -> list[str]:
         """Which lines a compiled loop left to Python, and why each slow loop was not compiled."""
-        found = [
-            f"{loop.name.capitalize()} left {figures.place([line], loop.run.source.function)} to Python "
-            f"{figures.counted(count, 'time')}, since {reason}."
-            for loop in self.loops[:MOST_ROWS]
-            for (line, reason), count in loop.run.exits.most_common(_MOST_EXITS)
-        ]
-        for (source, line, cause_line, reason), seconds in list(self.record.not_compiled.items())[:MOST_ROWS]:
-            cause = f"on line {cause_line} " if cause_line not in (0, line) else ""
-            if seconds > _NOTICEABLE_SECONDS:
-                found.append(
-                    f"The loop on {figures.place([line], source.function)} is not compiled, since {cause}{reason}."
-                )
+        left = [f"{loop.name.capitalize()} left {exit}." for loop in self.loops[:MOST_ROWS] for exit in loop.exits()]
+        return left + self.remarks_on_uncompiled()
+
+    def remarks_on_uncompiled(self) -> list[str]:
+        found = []
+        for loop in list(self._slow_uncompiled)[:MOST_ROWS]:
+            place = figures.place([loop.line], loop.source.function)
+            verb = "was not compiled in some of its runs" if self._was_compiled(loop) else "is not compiled"
+            cause = f"on line {loop.cause_line} " if loop.cause_line not in (0, loop.line) else ""
+            found.append(f"The loop on {place} {verb}, since {cause}{loop.reason}.")
         return found
+
+    @cached_property
+    def _slow_uncompiled(self) -> dict[NotCompiled, float]:
+        return {loop: seconds for loop, seconds in self.record.not_compiled.items() if seconds > _NOTICEABLE_SECONDS}
+
+    def _was_compiled(self, loop: NotCompiled) -> bool:
+        """In another of its runs, by itself or as part of a loop around it."""
+        return any(run.source == loop.source and loop.line in run.lines for run in self.record.loops)
+
+    def _loops_compiled(self) -> list[str]:
+        """The headline counts statements, since one loop may have a kernel for each set of types."""
+        count = len({(run.source, run.lines) for run in self.record.loops})
+        versions = f" in {len(self.loops):,} versions" * (len(self.loops) > count)
+        return [f"{figures.counted(count, 'loop')} compiled{versions}"] * bool(count)
+
+    def _left_to_python(self) -> list[str]:
+        """The headline's phrases for exits, and for loops whose time went to Python rather than to kernels."""
+        exits: dict[str, set[int]] = {}
+        for run in self.record.loops:
+            for line, _ in run.exits:
+                exits.setdefault(run.source.function, set()).add(line)
+        places = figures.listed((figures.place(lines, function) for function, lines in exits.items()), 2)
+        python = self.phases()["other"]
+        loops = {
+            (loop.source, loop.line)
+            for loop, seconds in self._slow_uncompiled.items()
+            if python > seconds / 2 and not self._was_compiled(loop)
+        }
+        uncompiled = f"not compiled: {figures.counted(len(loops), 'loop')}"
+        return [f"left to Python: {places}"] * bool(exits) + [uncompiled] * bool(loops)
 
 
 def kernel_row(kernel: KernelSummary) -> tuple[str, ...]:
@@ -155,8 +184,8 @@ def kernel_row(kernel: KernelSummary) -> tuple[str, ...]:
 
 
 def loop_row(loop: LoopSummary) -> tuple[str, ...]:
-    run, iterations = loop.run, figures.counted(loop.run.iterations, "iteration")
-    return loop.name, loop.place, f"loop of {iterations}", f"{run.launches:,}", figures.duration(run.seconds), "-", "-"
+    launches, seconds = f"{loop.run.launches:,}", figures.duration(loop.run.seconds)
+    return loop.name, loop.place, f"loop of {loop.iterations}", launches, seconds, "-", "-"
 
 
 def unfused_row(work: Unfused) -> tuple[str, ...]:

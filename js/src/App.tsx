@@ -8,6 +8,8 @@ import { ReplayTab } from "./replay/ReplayTab";
 import { TimingTab } from "./TimingTab";
 import { TrialTab } from "./trial/TrialTab";
 
+const SHORTFALL = /^(not fused|not compiled|left to Python)/;
+
 export function App({ overview }: { overview: Overview }) {
   const [wasOpened, setOpened] = useState(false);
   const [first, ...rest] = overview.headline;
@@ -21,7 +23,7 @@ export function App({ overview }: { overview: Overview }) {
         <span class="fm-headline">
           <strong>{first}</strong>
           {rest.map((phrase) => (
-            <span key={phrase} class={phrase.startsWith("not fused") ? "fm-unfused" : ""}>
+            <span key={phrase} class={SHORTFALL.test(phrase) ? "fm-unfused" : ""}>
               {phrase}
             </span>
           ))}
@@ -41,15 +43,21 @@ function Tabs({ overview }: { overview: Overview }) {
   const [kernel, setKernel] = useState(0);
   const [visited, setVisited] = useState(["Graph"]); // the last is showing, and the others keep their state
   const list = useRef<HTMLDivElement>(null);
-  const labels = overview.kernels.map(({ label }) => label);
-  const picker = <Choice label="Kernel" options={labels} chosen={kernel} onChoose={setKernel} />;
+  const all = [...overview.kernels, ...overview.loops];
+  const isLoop = kernel >= overview.kernels.length;
+  const scheduled = isLoop ? 0 : kernel; // a compiled loop has no schedule, so two tabs do not offer it
+  const picker = (among: Overview["kernels"], chosen: number) => (
+    <Choice label="Kernel" options={among.map(({ label }) => label)} chosen={chosen} onChoose={setKernel} />
+  );
   const current = visited[visited.length - 1];
   const panels = Object.entries({
     Graph: <GraphTab {...overview.graph} />,
-    ...(labels.length > 0 && {
-      Replay: <ReplayTab kernel={kernel} picker={picker} />,
-      "Try a schedule": <TrialTab kernel={kernel} picker={picker} />,
-      Code: <CodeTab kernel={kernel} picker={picker} device={overview.kernels[kernel].device} />,
+    ...(overview.kernels.length > 0 && {
+      Replay: <ReplayTab kernel={scheduled} picker={picker(overview.kernels, scheduled)} />,
+      "Try a schedule": <TrialTab kernel={scheduled} picker={picker(overview.kernels, scheduled)} />,
+    }),
+    ...(all.length > 0 && {
+      Code: <CodeTab kernel={kernel} picker={picker(all, kernel)} device={all[kernel].device} isLoop={isLoop} />,
     }),
     Timing: <TimingTab {...overview.timing} />,
   });

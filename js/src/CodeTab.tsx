@@ -3,8 +3,16 @@ import { useState } from "preact/hooks";
 import { useAnswer } from "./kernel";
 import { Listing, Status } from "./parts";
 
-export function CodeTab({ kernel, picker, device }: { kernel: number; picker: ComponentChild; device: string }) {
-  const [form, setForm] = useState("loops");
+interface Props {
+  kernel: number;
+  picker: ComponentChild;
+  device: string;
+  isLoop: boolean;
+}
+
+export function CodeTab({ kernel, picker, device, isLoop }: Props) {
+  const [wanted, setForm] = useState("loops");
+  const form = isLoop && wanted === "loops" ? "source" : wanted; // a compiled loop has no loop IR
   const code = useAnswer("code", { kernel, form });
   const [source, assembly] = device === "cuda" ? ["CUDA", "PTX"] : ["LLVM IR", "Assembly"];
   return (
@@ -12,7 +20,7 @@ export function CodeTab({ kernel, picker, device }: { kernel: number; picker: Co
       <div class="fm-controls">
         {picker}
         <div class="fm-segments">
-          {Object.entries({ loops: "Loop nest", source, assembly }).map(([name, label]) => (
+          {Object.entries({ ...(!isLoop && { loops: "Loop nest" }), source, assembly }).map(([name, label]) => (
             <button key={name} type="button" aria-pressed={name === form} onClick={() => setForm(name)}>
               {label}
             </button>

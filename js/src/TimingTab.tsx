@@ -1,9 +1,9 @@
 import { useAnswer } from "./kernel";
-import { Bar, Prose } from "./parts";
+import { Bar, Prose, Remarks } from "./parts";
 import type { Overview } from "./protocol";
 
 export function TimingTab({ kernels, unfused, omitted, phases, comparison, remarks }: Overview["timing"]) {
-  const measured = kernels.find(({ seconds }) => seconds > 0)?.device;
+  const measured = kernels.find(({ seconds, bytes }) => seconds > 0 && bytes > 0)?.device;
   const bandwidth = useAnswer("bandwidth", measured ? { device: measured } : null).value;
   const longest = Math.max(...[...kernels, ...unfused].map(({ seconds }) => seconds));
   return (
@@ -23,11 +23,7 @@ export function TimingTab({ kernels, unfused, omitted, phases, comparison, remar
           })}
         </dl>
       )}
-      {remarks.map((remark) => (
-        <p key={remark} class="fm-quiet">
-          <Prose text={remark} />
-        </p>
-      ))}
+      <Remarks remarks={remarks} />
       <h4>Where this run's time went</h4>
       <div class="fm-stack" aria-hidden="true">
         {phases.map(({ name, seconds }) => (

@@ -8,6 +8,18 @@ export function Prose({ text }: { text: string }) {
   return <>{text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? <code key={place}>{part}</code> : part))}</>;
 }
 
+export function Remarks({ remarks }: { remarks: string[] }) {
+  return (
+    <>
+      {remarks.map((remark) => (
+        <p key={remark} class="fm-quiet">
+          <Prose text={remark} />
+        </p>
+      ))}
+    </>
+  );
+}
+
 export function Listing({ html, label }: { html: Markup; label: string }) {
   return (
     // biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard must reach it

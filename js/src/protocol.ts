@@ -8,7 +8,7 @@ export type Span = [number, number, number, number];
 
 export interface Item {
   id: string;
-  kind: "input" | "stored" | "buffer" | "register" | "view" | "unfused" | "kernel";
+  kind: "input" | "stored" | "buffer" | "register" | "view" | "unfused" | "loop" | "kernel";
   title: string;
   type: string;
   explanation: string;
@@ -38,7 +38,9 @@ export interface Overview {
   headline: string[];
   note: string;
   kernels: { label: string; device: string }[];
-  graph: { sources: Excerpt[]; drawing: Drawing };
+  /** Compiled loops, which have no schedule. They are numbered after `kernels`. */
+  loops: { label: string; device: string }[];
+  graph: { sources: Excerpt[]; drawing: Drawing; remarks: string[] };
   timing: {
     kernels: { cells: string[]; seconds: number; bytes: number; device: string }[];
     unfused: { cells: string[]; seconds: number }[];

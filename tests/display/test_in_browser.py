@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from lab import CHROMIUM, running_lab
 from playwright.sync_api import expect
-from samples import AWKWARD, AWKWARD_NAME, AWKWARD_SETUP, SETUP, SOFTMAX, SPLIT, THOUSAND_OPERATIONS
+from samples import AWKWARD, AWKWARD_NAME, AWKWARD_SETUP, LOOP, SETUP, SOFTMAX, SPLIT, THOUSAND_OPERATIONS
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no Chromium on PATH")
 
@@ -17,6 +17,7 @@ CELLS = {
     "split": f"%%fuse --time\n{SPLIT}",
     "awkward": f"%%fuse\n{AWKWARD}",
     "thousand": f"get_ipython().run_cell_magic('fuse', '-o y --dry-run', {THOUSAND_OPERATIONS!r})",
+    "loop": f"%%fuse --force\n{LOOP}\ny = x * 2\nfor i in range(300_000):\n    t = str(i)",
     "count": "import ipywidgets.widgets.widget as module\nlen(module._instances)",
 }
 TABS = "Graph", "Replay", "Try a schedule", "Code", "Timing"
@@ -56,6 +57,30 @@ def test_a_node_marks_its_source_and_the_reverse(widget_of):
     assert marked(panel) == "np.exp(x - x.max(axis=-1, keepdims=True))"
     panel.locator(".fm-source").get_by_text("e.sum(").click()
     expect(panel.locator(".fm-selected")).to_contain_text("sum")
+
+
+def test_a_compiled_loop_is_a_kernel_in_every_tab(widget_of):
+    widget = widget_of("loop")
+    expect(widget.locator("summary")).to_contain_text("left to Python: line 6")
+    panel = tab(widget, "Graph")
+    expect(panel).to_contain_text("The loop on line 8 is not compiled")
+    panel.locator(".node", has_text="1,000 iterations").click()
+    expect(panel.locator(".fm-card")).to_contain_text("left line 6 to Python 2 times, since print is not compiled")
+    assert marked(panel).startswith("for i in range(1000):") and marked(panel).endswith("print(end='')")
+
+    panel = tab(widget, "Code")
+    panel.get_by_label("Kernel").select_option(label="kernel 2 · loop · lines 3-6")
+    expect(panel.get_by_label("Generated code")).to_contain_text("@loop(")
+    expect(panel.get_by_role("button", name="Loop nest")).to_have_count(0)
+    panel.get_by_role("button", name="Assembly").click()
+    expect(panel.get_by_label("Generated code")).to_contain_text(".globl")
+
+    expect(tab(widget, "Replay").get_by_role("slider")).to_be_visible()
+    expect(tab(widget, "Try a schedule").get_by_role("button", name="Time it")).to_be_visible()
+    panel = tab(widget, "Timing")
+    expect(panel.get_by_role("row", name="kernel 2")).to_contain_text("loop of 1,000 iterations")
+    expect(panel).to_contain_text("Kernel 2 left line 6 to Python")
+    expect(widget.locator(".fm-alert")).to_have_count(0)
 
 
 def test_the_graph_pans_zooms_and_collapses(widget_of):

@@ -16,12 +16,21 @@ _MOST_HIGHLIGHTED = 200_000  # letters; a longer listing would keep the kernel b
 
 
 def listing(report: Report, kernel: int, form: str) -> str:
-    """`form` is "loops", "source" or "assembly"."""
+    """`form` is "loops", "source" or "assembly". Compiled loops are numbered last, and have no "loops" form."""
+    if kernel >= len(report.kernels):
+        source = report.loops[kernel - len(report.kernels)].run.code
+        return highlighted(_assembly(source) if form == "assembly" else source, _LEXERS["cpu"][form])
     planned = report.kernels[kernel].planned
     if form == "loops":
         return highlighted(print_kernel(planned.kernel))
     lexer = _LEXERS[planned.device][form]
     return highlighted(planned.source() if form == "source" else planned.assembly(), lexer)
+
+
+def _assembly(source: str) -> str:
+    from fuser_magic.backends.cpu import jit, target  # LLVM is slow to import, and a GPU's report needs none
+
+    return jit.assembly(source, target.host())
 
 
 def highlighted(text: str, language: str = "python") -> str:

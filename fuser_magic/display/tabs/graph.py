@@ -5,16 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from fuser_magic.report import figures
-from fuser_magic.report.diagram import Box, Cluster
+from fuser_magic.report.diagram import WHOLE_LINE, Box, Cluster
 from fuser_magic.report.records import Source
 from fuser_magic.report.report import Report
-
-_WHOLE_LINE = 10**6
 
 
 def overview(report: Report) -> dict[str, Any]:
     sources = [_excerpt(source, lines) for source, lines in _sources(report).items()]
-    return {"sources": sources, "drawing": drawing(report, report.collapsed_at_first)}
+    first = drawing(report, report.collapsed_at_first)
+    return {"sources": sources, "drawing": first, "remarks": report.remarks_on_uncompiled()}
 
 
 def drawing(report: Report, collapsed: list[str]) -> dict[str, Any]:
@@ -52,7 +51,7 @@ def _box(box: Box) -> dict[str, Any]:
         "type": box.type,
         "explanation": box.explanation,
         "advice": box.advice,
-        "spans": [span] if end_line else [[line, 0, line, _WHOLE_LINE]] if line else [],
+        "spans": [span] if end_line else [[line, 0, line, WHOLE_LINE]] if line else [],
     }
 
 
@@ -65,7 +64,7 @@ def _cluster(cluster: Cluster) -> dict[str, Any]:
         "type": cluster.place,
         "explanation": f"{does} It is separate because {cluster.reason}." if cluster.reason else does,
         "advice": cluster.advice and f"To avoid that, {cluster.advice}.",
-        "spans": [[run[0], 0, run[-1], _WHOLE_LINE] for run in figures.runs(cluster.lines)],
+        "spans": [[run[0], 0, run[-1], WHOLE_LINE] for run in figures.runs(cluster.lines)],
     }
 
 

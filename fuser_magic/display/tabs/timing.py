@@ -16,22 +16,26 @@ _COPIED_BYTES = 1 << 27  # more than most caches hold
 
 
 def overview(report: Report) -> dict[str, Any]:
-    kernels, unfused = report.kernels[: summary.MOST_ROWS], report.record.unfused[: summary.MOST_ROWS]
+    rows = [
+        {"cells": summary.kernel_row(k), "seconds": k.seconds, "bytes": k.bytes, "device": k.planned.device}
+        for k in report.kernels
+    ]
+    rows += [
+        {"cells": summary.loop_row(k), "seconds": k.run.seconds, "bytes": 0, "device": "cpu"} for k in report.loops
+    ]
+    kernels, unfused = rows[: summary.MOST_ROWS], report.record.unfused[: summary.MOST_ROWS]
     comparison = report.comparison
     return {
-        "kernels": [
-            {"cells": summary.kernel_row(k), "seconds": k.seconds, "bytes": k.bytes, "device": k.planned.device}
-            for k in kernels
-        ],
+        "kernels": kernels,
         "unfused": [{"cells": summary.unfused_row(each), "seconds": each.seconds} for each in unfused],
-        "omitted": len(report.kernels) + len(report.record.unfused) - len(kernels) - len(unfused),
+        "omitted": len(rows) + len(report.record.unfused) - len(kernels) - len(unfused),
         "phases": [
             {"name": name, "seconds": seconds, "text": figures.duration(seconds)}
             for name, seconds in report.phases().items()
             if seconds
         ],
         "comparison": comparison.rows(report.baseline) if comparison else [],
-        "remarks": comparison.remarks() if comparison else [],
+        "remarks": (comparison.remarks() if comparison else []) + report.remarks_on_loops(),
     }
 
 

@@ -1,18 +1,18 @@
 import { useState } from "preact/hooks";
 import { useAnswer } from "../kernel";
-import { Prose, Status } from "../parts";
+import { Prose, Remarks, Status } from "../parts";
 import type { Item, Overview } from "../protocol";
 import { Canvas } from "./Canvas";
 import { SourceView } from "./SourceView";
 
 const KINDS = { input: "input", stored: "stored", buffer: "scratch buffer", register: "in registers", view: "view" };
 
-export function GraphTab({ sources, drawing: first }: Overview["graph"]) {
+export function GraphTab({ sources, drawing: first, remarks }: Overview["graph"]) {
   const [wanted, setWanted] = useState<string[] | null>(null);
   const [selectedId, select] = useState<string>();
   const redrawn = useAnswer("drawing", wanted && { collapsed: wanted });
   const { svg, items, collapsed } = redrawn.value ?? first;
-  if (!svg) return <p class="fm-quiet">The cell did no array work.</p>;
+  if (!svg) return <Remarks remarks={remarks.length > 0 ? remarks : ["The cell did no array work."]} />;
 
   const kernels = items.filter(({ kind }) => kind === "kernel");
   const selected = items.find(({ id }) => id === selectedId);
@@ -24,6 +24,7 @@ export function GraphTab({ sources, drawing: first }: Overview["graph"]) {
   return (
     <>
       <Status of={redrawn} />
+      <Remarks remarks={remarks} />
       <div class="fm-split">
         <div>
           <Canvas svg={svg} items={items} selected={selectedId} onSelect={select} onToggle={toggle}>
@@ -34,7 +35,7 @@ export function GraphTab({ sources, drawing: first }: Overview["graph"]) {
             )}
           </Canvas>
           <ul class="fm-legend">
-            {Object.entries({ ...KINDS, unfused: "not fused" })
+            {Object.entries({ ...KINDS, loop: "compiled loop", unfused: "not fused" })
               .filter(([kind]) => items.some((item) => item.kind === kind))
               .map(([kind, label]) => (
                 <li key={kind}>
@@ -82,7 +83,7 @@ function Notable({ items }: { items: Item[] }) {
   const notable = [
     ...items.filter(({ kind, advice }) => kind === "stored" && advice).slice(0, 1),
     ...items.filter(({ kind }) => kind === "unfused"),
-    ...items.filter(({ kind }) => kind === "kernel"),
+    ...items.filter(({ kind }) => kind === "kernel" || kind === "loop"),
   ];
   return (
     <>
