@@ -157,8 +157,8 @@ class LoopDispatcher(Dispatcher):
             compiled.pause = compiled.paused_for = min(2 * compiled.paused_for + 1, 1024)
             compiled.balance = -_MOST_DEBT / 2
         recorder.launches += gain > _WORTH_INSTRUMENTING or recorder.options.forces
-        if (run := recorder.loops.get(translation.source)) is None:
-            run = recorder.loops[translation.source] = LoopRun(self.source, _lines_of(statement), translation.source)
+        if (run := recorder.loops.get(key := (statement, translation.source))) is None:
+            run = recorder.loops[key] = LoopRun(self.source, _lines_of(statement), translation.source)
         run.add(seconds, iterations, work * WORK_SECONDS)
         if is_early:
             run.exits[exit.statement.steps[-1].node.lineno, exit.reason] += 1

@@ -27,7 +27,7 @@ class Recorder:
         self.counters: dict[CompiledRegion, Any] = {}
         self.unfused: dict[Hashable, Unfused] = {}
         self.deferred: dict[Hashable, Launched] = {}  # work that another library will run later
-        self.loops: dict[str, LoopRun] = {}  # by their code
+        self.loops: dict[Hashable, LoopRun] = {}  # by their statement and code
         self.not_compiled: defaultdict[NotCompiled, float] = defaultdict(float)
         self.timing = RunTiming() if options.time and not options.dry_run else None
         self.timings: dict[CompiledRegion, Timing] = {}

@@ -22,6 +22,7 @@ from fuser_magic.frontend.loops.values import (
     Number,
     Shaped,
     Strided,
+    leaves_in,
     list_of,
     tuple_of,
 )
@@ -248,7 +249,7 @@ def call_python(f: Flow, function: Callable[..., Any], /, *args: Value, **kwargs
         layout = layout_of_object(callee(*sample_of(arguments)))
     if layout is None or getattr(layout, "make", None) is range:
         raise GraphBreak("its result is neither a number nor an array")
-    for array in (part for part in arguments.parts if isinstance(part, Shaped)):
+    for array in (part for part in leaves_in(arguments) if isinstance(part, Shaped)):
         f.largest = max(f.largest, array.typical_size)
         for extent in array.shape:
             f.exit_if(f.word(extent).equals(0), "NumPy may warn of an empty array")

@@ -12,7 +12,17 @@ from fuser_magic.frontend.loops.boxing import call_python, sample_of
 from fuser_magic.frontend.loops.elementwise import cast
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.memory import address_of, allocate, charge, checked, computed, require_c_order, store
-from fuser_magic.frontend.loops.values import SCALARS, Composite, Lazy, Number, Shaped, Strided, list_of, tuple_of
+from fuser_magic.frontend.loops.values import (
+    SCALARS,
+    Composite,
+    Lazy,
+    Number,
+    Shaped,
+    Strided,
+    leaves_in,
+    list_of,
+    tuple_of,
+)
 from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.values import Value
 
@@ -90,7 +100,7 @@ def array(f: Flow, items: Value, /, dtype: Value = None) -> Value:
         return copy(f, items, dtype)
     with expecting_errors():
         sample = np.array(sample_of(items), None if dtype is None else dtype_of(dtype))
-    numbers = _flattened(items)
+    numbers = leaves_in(items)
     if not 0 < sample.size <= _MOST_LISTED or not all(isinstance(number, Number) for number in numbers):
         return call_python(f, np.array, items, dtype)
     charge(f, like := Shaped(dtype_of(sample.dtype), sample.shape, sample.shape))
@@ -98,10 +108,6 @@ def array(f: Flow, items: Value, /, dtype: Value = None) -> Value:
     for indices, number in zip(np.ndindex(sample.shape), numbers):
         store(f, address_of(result, indices), checked(f, converted(f, number, like.dtype)).register)
     return result
-
-
-def _flattened(items: Value) -> list[Value]:
-    return [leaf for part in items.parts for leaf in _flattened(part)] if _is_listed(items) else [items]
 
 
 def as_array(f: Flow, items: Value, /, dtype: Value = None) -> Value:

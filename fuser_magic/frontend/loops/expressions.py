@@ -39,12 +39,30 @@ from fuser_magic.frontend.loops.values import (
 )
 from fuser_magic.frontend.loops.views import transposed
 from fuser_magic.frontend.trace.breaks import GraphBreak
+from fuser_magic.frontend.trace.classes import library_of
 from fuser_magic.frontend.trace.places import Place, Scope
 from fuser_magic.frontend.trace.values import Bound, Guarded, Method, Value
 from fuser_magic.frontend.tracer.attributes import Getter, load_attribute
 from fuser_magic.frontend.tracer.expressions import operator_of
 
 _LONGEST_WINDOW = 16
+_CONSTRUCTS = {
+    **{"JoinedStr": "an f-string", "NamedExpr": "`:=`", "Lambda": "a `lambda`", "Starred": "`*`", "Delete": "`del`"},
+    **{
+        "Dict": "a new dict",
+        "Set": "a new set",
+        "FunctionDef": "`def`",
+        "ClassDef": "`class`",
+        "ImportFrom": "`import`",
+    },
+    **dict.fromkeys(("ListComp", "SetComp", "DictComp"), "a comprehension"),
+    "GeneratorExp": "a generator that is passed on",
+}
+
+
+def not_compiled(node: ast.AST) -> GraphBreak:
+    name = type(node).__name__
+    return GraphBreak(f"{_CONSTRUCTS.get(name, f'`{name.lower()}`')} is not compiled")
 
 
 @dataclass
@@ -78,7 +96,7 @@ class LoopExpressions:
 
     def _unchecked(self, node: ast.expr) -> Value:
         if (method := getattr(self, f"_{type(node).__name__}", None)) is None:
-            raise GraphBreak(f"Python's {type(node).__name__} is not compiled")
+            raise not_compiled(node)
         self.f.work += 1
         return method(node)
 
@@ -260,7 +278,7 @@ class LoopExpressions:
             return Bound(Method(kind, name), owner)
         if kind is np.ufunc and name == "outer":
             return Bound(Method(np.ufunc, name), owner)
-        if isinstance(owner, Guarded):
+        if isinstance(owner, Guarded) and library_of(kind) != "numpy":
             found = load_attribute(self.places, owner, name, ast.unparse(node))
             return (
                 self.call(node, found.function, [owner], {}) if isinstance(found, Getter) else self.places.lifted(found)

@@ -23,7 +23,7 @@ from fuser_magic.frontend.loops.function import Cause
 from fuser_magic.frontend.loops.indexing import write
 from fuser_magic.frontend.loops.memory import charge, computed, in_memory, vector_of
 from fuser_magic.frontend.loops.scalars import FLOAT, as_float, c_math, float_power, operate, truth_of
-from fuser_magic.frontend.loops.values import SCALARS, Composite, Number, Shaped, list_of, tuple_of
+from fuser_magic.frontend.loops.values import SCALARS, Composite, Number, Shaped, leaves_in, list_of, tuple_of
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.table import TABLE
 from fuser_magic.frontend.trace.values import Value
@@ -41,7 +41,7 @@ def _real(value: Value) -> Number:
 
 
 def _boxed(function: Callable[..., Any], f: Flow, /, *args: Value, **kwargs: Value) -> Value:
-    for array in (*args, *kwargs.values()):
+    for array in leaves_in(*args, *kwargs.values()):
         if isinstance(array, Shaped):
             charge(f, array, _LARGE_FOR_A_REGION if function in TABLE else _LARGE_FOR_PYTHON)
     return call_python(f, function, *args, **kwargs)

@@ -14,7 +14,7 @@ import numpy as np
 from fuser_magic.frontend.loops.arithmetic import constant
 from fuser_magic.frontend.loops.creation import array
 from fuser_magic.frontend.loops.elementwise import same_extent
-from fuser_magic.frontend.loops.expressions import Activation, LoopExpressions
+from fuser_magic.frontend.loops.expressions import Activation, LoopExpressions, not_compiled
 from fuser_magic.frontend.loops.flow import Merge, joined
 from fuser_magic.frontend.loops.function import Cause, Exit
 from fuser_magic.frontend.loops.indexing import set_item, target_of, write
@@ -76,7 +76,7 @@ class LoopStatements(LoopExpressions):
     def _statement(self, statement: Statement) -> None:
         f, node = self.f, statement.node
         if (method := getattr(self, f"_{type(node).__name__}", None)) is None:
-            raise GraphBreak(f"Python's {type(node).__name__} is not compiled")
+            raise not_compiled(node)
         if f.mark()[0] > _MOST_LINES:
             raise GraphBreak("the loop is too long to compile")
         for place in f.facts.about("assigned by a helper", statement) if self._is_running else ():

@@ -110,6 +110,10 @@ class Choice(NamedTuple):
     alternatives: Sequence[tuple[int, Value]]
 
 
+def leaves_in(*values: Value) -> list[Value]:
+    return [leaf for v in values for leaf in (leaves_in(*v.parts) if isinstance(v, Composite) else [v])]
+
+
 # Layouts. That of a number is its type.
 
 
