@@ -96,6 +96,8 @@ def cast(f: Flow, value: Value, dtype: DType) -> Value:
 def apply_operator(f: Flow, function: Callable[..., Any], *operands: Value) -> Value:
     if all(isinstance(operand, Number) for operand in operands):
         return operate(f, function, *operands)
+    if any(getattr(operand, "kind", None) is int and not isinstance(operand, Number) for operand in operands):
+        raise GraphBreak("an int has outgrown 64 bits")
     if (
         function is operator.pow
         and isinstance(base := operands[0], Shaped)
