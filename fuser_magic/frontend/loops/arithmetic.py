@@ -116,6 +116,13 @@ def floored(name: str, dividend: Register, divisor: Register) -> Register:
     return rounds_up.select(rest + divisor, rest) if name == "remainder" else rounds_up.select(quotient - 1, quotient)
 
 
+def exit_if_zeros_tie(f: LoopFunction, first: Number, second: Number) -> None:
+    """Which of 0.0 and -0.0 NumPy takes for the larger depends on the processor, and on their places in the array."""
+    if first.dtype.kind == "f":
+        a, b, bits = first.register, second.register, np.dtype(f"u{first.dtype.itemsize}")
+        f.exit_if(a.equals(b) & a.view(bits).differs(b.view(bits)), "zeros of both signs tie")
+
+
 def primitive(f: LoopFunction, name: str, operands: Sequence[Number], wraps: bool) -> Number:
     """One of `INLINE`, on NumPy numbers of one dtype. Integers in arrays wrap silently, and scalars warn."""
     if name == "square":
@@ -126,6 +133,10 @@ def primitive(f: LoopFunction, name: str, operands: Sequence[Number], wraps: boo
     spreads = rule.spreads if rule.warns else ()
     operands = [operand if place in spreads else checked(f, operand) for place, operand in enumerate(operands)]
     registers = [operand.register for operand in operands]
+    if name in ("fmin", "fmax") or (name in ("minimum", "maximum") and f.target.is_arm):
+        exit_if_zeros_tie(f, *operands)
+    elif name in ("minimum", "maximum"):
+        registers.reverse()  # of two zeros, NumPy gives the second, as x86 does
     if name in ("floor_divide", "remainder"):
         return Number(dtype.type, floored(name, *registers))
     if dtype.kind in "iu" and not wraps and f.checks != "none":

@@ -69,7 +69,7 @@ class LoopCalls(LoopStatements):
             or (isinstance(args[0], Composite) and args[0].make not in (tuple_of, list_of, range))
         ):
             raise GraphBreak("it takes the length of an iterator")
-        return self.sequences.length(args[0])
+        return self.sequences.length(self.f.settled(args[0]))  # computing an array may warn
 
     def _method(self, method: Method, receiver: Value, /, *args: Value, **kwargs: Value) -> Value:
         if method.owner is list:

@@ -165,6 +165,7 @@ class LoopExpressions:
         if isinstance(op, ast.Is | ast.IsNot):
             if left is not None and right is not None:
                 raise GraphBreak("`is` is compiled only beside None")
+            self.f.settled(right if left is None else left)  # computing it may warn
             return constant(self.f, (left is right) == isinstance(op, ast.Is))
         if type(left) is str and type(right) is str and isinstance(op, ast.Eq | ast.NotEq):
             return constant(self.f, (left == right) == isinstance(op, ast.Eq))
@@ -251,6 +252,7 @@ class LoopExpressions:
             part = checked(f, owner).register.shuffle([int(name == "imag")])
             return Number(float if owner.is_python else part.dtype.type, part)
         if isinstance(owner, Shaped):
+            owner = f.settled(owner) if isinstance(owner, Lazy) else owner  # computing it may warn
             match name:
                 case "shape":
                     return Composite(tuple_of, tuple(map(self._count, owner.shape, owner.hints)))
@@ -261,7 +263,7 @@ class LoopExpressions:
                 case "dtype":
                     return owner.dtype
                 case "T":
-                    return transposed(f, owner)  # type: ignore[arg-type]
+                    return transposed(f, owner)
         raise GraphBreak(f"the attribute `{name}` is not compiled")
 
     def _count(self, extent: Extent, hint: float) -> Number:

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.backends.cpu.builder import INDEX
+from fuser_magic.backends.cpu.builder import INDEX, Register
 from fuser_magic.frontend.loops import creation, reductions
 from fuser_magic.frontend.loops.arithmetic import as_index, constant, converted, is_finite
 from fuser_magic.frontend.loops.boxing import call_python
-from fuser_magic.frontend.loops.elementwise import apply_operator, apply_ufunc, cast, where
+from fuser_magic.frontend.loops.elementwise import apply_operator, apply_ufunc, cast, same_extent, where
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.indexing import transposed, write
-from fuser_magic.frontend.loops.memory import charge, in_memory, vector_of
+from fuser_magic.frontend.loops.memory import charge, in_memory, product, require_c_order, vector_of
 from fuser_magic.frontend.loops.scalars import FLOAT, as_float, c_math, float_power, operate, truth_of
 from fuser_magic.frontend.loops.values import SCALARS, Composite, Number, Shaped, list_of, tuple_of
 from fuser_magic.frontend.trace.breaks import GraphBreak
@@ -41,7 +41,16 @@ def _boxed(function: Callable[..., Any], f: Flow, /, *args: Value, **kwargs: Val
     for array in (*args, *kwargs.values()):
         if isinstance(array, Shaped):
             charge(f, array, _LARGE_FOR_PYTHON)
+            if array.dtype.kind == "c" and any(isinstance(each, type | np.dtype) for each in (*args, *kwargs.values())):
+                raise GraphBreak("NumPy may warn that it discards an imaginary part")
+            if spent := kwargs.get("ddof", kwargs.get("correction")):
+                count = f.word(product(array.shape) if len(args) == len(kwargs) == 1 else _shortest(f, array))
+                f.exit_if(count <= as_index(f, spent).register, "NumPy may warn of too few degrees of freedom")
     return call_python(f, function, *args, **kwargs)
+
+
+def _shortest(f: Flow, array: Shaped) -> Register:
+    return functools.reduce(lambda a, b: a.intrinsic("smin", b), map(f.word, array.shape))
 
 
 def _or_boxed(rule: Rule, function: Callable[..., Any]) -> Rule:
@@ -156,7 +165,7 @@ def _of_float(kind: type, compute: Callable[..., Any]) -> Rule:
 
 
 def _dot(f: Flow, first: Value, second: Value, /) -> Value:
-    return reductions.matmul(f, first, second)
+    return reductions.dot(f, first, second)
 
 
 def _inner(is_flat: bool, f: Flow, *arrays: Value) -> Value:
@@ -164,19 +173,33 @@ def _inner(is_flat: bool, f: Flow, *arrays: Value) -> Value:
         isinstance(a, Shaped) and a.dtype.kind == "f" and (is_flat or len(a.shape) == 1) for a in arrays
     ):
         raise GraphBreak("it is compiled for real vectors")
-    return reductions.matmul(f, *(reductions.flattened(f, array) for array in arrays))
+    return (reductions.matmul if is_flat else reductions.dot)(f, *(reductions.flattened(f, array) for array in arrays))
 
 
 def _norm(f: Flow, array: Value, /) -> Value:
     if not isinstance(array, Shaped):
         raise GraphBreak("it takes the norm of something other than an array")
+    require_c_order(f, array)  # type: ignore[arg-type]
     vector = in_memory(f, reductions.flattened(f, cast(f, array, array.dtype if array.dtype.kind in "fc" else FLOAT)))
+    vector = reductions.for_blas(f, vector, allows_gaps=False)
     return apply_ufunc(f, np.sqrt, _inner(True, f, vector, vector))
+
+
+def _cross(f: Flow, first: Value, second: Value, /) -> Value:
+    """NumPy warns of vectors of two elements, which it has deprecated."""
+    for vectors in first, second:
+        if isinstance(vectors, Shaped):
+            same_extent(f, vectors.shape[-1], 3)
+        elif not isinstance(vectors, Composite) or [type(part) for part in vectors.parts] != [Number] * 3:
+            raise GraphBreak("`cross` is compiled for vectors of three elements")
+    return _boxed(np.cross, f, first, second)
 
 
 def _clip(f: Flow, array: Value, low: Value, high: Value, /) -> Value:
     if not (isinstance(array, Number | Shaped) and array.dtype.kind == "f") or getattr(array, "is_python", False):
         raise GraphBreak("`clip` is compiled for NumPy's floats")
+    if isinstance(low, Number) and isinstance(high, Number):  # of two zeros, NumPy then keeps the array's
+        return apply_ufunc(f, np.minimum, high, apply_ufunc(f, np.maximum, low, array))
     return apply_ufunc(f, np.minimum, apply_ufunc(f, np.maximum, array, low), high)
 
 
@@ -209,7 +232,7 @@ _LIBM = "exp expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tan
 _BOXED = {
     math: "gamma lgamma hypot gcd lcm isqrt comb perm factorial ldexp frexp modf degrees radians copysign isclose",
     cmath: "exp log sqrt sin cos phase polar rect",
-    np: """arange argsort around array_equal allclose bincount column_stack concatenate convolve count_nonzero cross
+    np: """arange argsort around array_equal allclose bincount column_stack concatenate convolve count_nonzero
         cumprod cumsum diff digitize einsum eye flatnonzero hstack identity interp isclose kron linspace median outer
         percentile ptp quantile repeat roll round searchsorted sort stack std tile trace trapezoid unique var vstack""",
     np.linalg: "cholesky det eigvalsh inv pinv solve",
@@ -280,8 +303,9 @@ FUNCTIONS: dict[Any, Rule] = {
     np.copy: METHODS["copy"],
     np.where: lambda f, condition, first, second, /: where(f, condition, first, second),
     np.clip: _or_boxed(_clip, np.clip),
+    np.cross: _cross,
     np.dot: _or_boxed(_dot, np.dot),
-    np.matmul: _dot,
+    np.matmul: lambda f, first, second, /: reductions.matmul(f, first, second),
     np.vdot: _or_boxed(partial(_inner, True), np.vdot),
     np.inner: _or_boxed(partial(_inner, False), np.inner),
     np.linalg.norm: _or_boxed(_norm, np.linalg.norm),

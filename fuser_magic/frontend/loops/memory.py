@@ -98,6 +98,14 @@ def is_contiguous_along_rows(array: Strided) -> bool:
     return type(stride := array.strides[-1]) is int and stride == array.dtype.itemsize
 
 
+def is_dense(f: LoopFunction, shape: Sequence[Extent], strides: Sequence[Extent], itemsize: int) -> Register:
+    """NumPy's test for C order with no gaps."""
+    holds = f.constant(True, BOOL)
+    for axis, (extent, stride) in enumerate(zip(shape, strides)):
+        holds &= f.word(extent).equals(1) | f.word(stride).equals(product(shape[axis + 1 :]) * itemsize)
+    return holds
+
+
 def for_each(f: LoopFunction, shape: Sequence[Extent], visit: Visit, lanes: int = 1) -> None:
     """Loops over the shape in C order. Short axes are unrolled, and the last is vectorised with a scalar tail."""
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fuser_magic.backends.cpu.builder import BOOL, INDEX, DType
-from fuser_magic.frontend.loops.arithmetic import constant, converted, primitive, run_inner_loop
+from fuser_magic.frontend.loops.arithmetic import constant, converted, exit_if_zeros_tie, primitive, run_inner_loop
 from fuser_magic.frontend.loops.elementwise import cast, loop_dtypes, same_extent
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.memory import (
@@ -21,9 +21,12 @@ from fuser_magic.frontend.loops.memory import (
     element_of,
     for_each,
     in_memory,
+    is_dense,
+    is_one,
     leaves_of,
     load,
     product,
+    require_c_order,
     spend,
     store,
 )
@@ -37,6 +40,8 @@ Reducer = Callable[[Flow, Array, bool], Number]
 """Reduces a whole array. The flag says whether NumPy would sum it pairwise."""
 
 _MOST_UNROLLED_TERMS = 32
+_BUFFER_SIZE = 8192  # elements. NumPy sums an array that it must cast or gather in pieces of this size
+_OTHER_ORDER = "NumPy would take the terms in another order"
 _LARGE_FOR_BLAS = 1 << 20  # elements. A region would leave the product to NumPy too, but it polls for interrupts
 
 
@@ -49,6 +54,9 @@ def reduced(reducer: Reducer, f: Flow, array: Value, axis: Value = None) -> Valu
     along: Any = getattr(axis, "literal", None)
     if axis is not None and (type(along) is not int or not -rank <= along < rank):
         raise GraphBreak("the axis is not one constant")
+    rounds = reducer is mean or (reducer in (total, product_of) and array.dtype.kind == "f")
+    if rounds:
+        _require_numpys_order(f, array, None if axis is None else along % rank)
     if axis is None or rank == 1:
         return reducer(f, array, True)
     along, source = along % rank, array if isinstance(array, Strided) else computed(f, array)
@@ -58,13 +66,25 @@ def reduced(reducer: Reducer, f: Flow, array: Value, axis: Value = None) -> Valu
         for index, stride in zip(indices, _without(source.strides, along)):
             data = data + index * stride
         line = replace(source, shape=(source.shape[along],), strides=(source.strides[along],), data=data)
-        return reducer(f, line, along == rank - 1)
+        return reducer(f, line, is_one(product(source.shape[along + 1 :])))
 
     mark = f.mark()
     dtype = element([0] * (rank - 1), 1).dtype
     f.rewind(mark)
     shape, hints = _without(source.shape, along), _without(source.hints, along)
     return in_memory(f, Lazy(dtype, shape, hints, element, leaves_of(array), vectorises=False))
+
+
+def _require_numpys_order(f: Flow, array: Array, axis: int | None) -> None:
+    """NumPy takes the terms as they lie in memory, and ignores axes of one element."""
+    require_c_order(f, array)
+    is_long = f.word(product(array.shape) if axis is None else array.shape[axis]) > _BUFFER_SIZE
+    if array.dtype.kind != "f":
+        f.exit_if(is_long, _OTHER_ORDER)
+    elif axis is None and isinstance(array, Strided) and array.shape[1:]:
+        f.exit_if(is_long & ~is_dense(f, array.shape, array.strides, array.dtype.itemsize), _OTHER_ORDER)
+    if axis is not None and not isinstance(inner := product(array.shape[axis + 1 :]), int):
+        f.exit_if(inner.equals(1), _OTHER_ORDER)
 
 
 def _without(items: tuple[Any, ...], place: int) -> tuple[Any, ...]:
@@ -136,7 +156,12 @@ def extreme(name: str, f: Flow, array: Array, _: bool) -> Number:
     if array.dtype == BOOL:
         return logical("bitwise_or" if name == "maximum" else "bitwise_and", f, array, False)
     first = checked(f, element_of(f, array, [0] * len(array.shape)))
-    return _folded(f, array, first, lambda a, b: primitive(f, name, [a, b], wraps=True))
+
+    def step(best: Number, term: Number) -> Number:
+        exit_if_zeros_tie(f, best, term := checked(f, term))
+        return primitive(f, name, [best, term], wraps=True)
+
+    return _folded(f, array, first, step)
 
 
 def logical(name: str, f: Flow, array: Array, _: object) -> Number:
@@ -178,6 +203,27 @@ def matmul(f: Flow, *operands: Value) -> Value:
     spend(f, product([rows, inner, columns]))
     run_inner_loop(f, _loop_of(np.matmul, dtype), [a.data, b.data, result.data], [1, rows, inner, columns], strides)
     return result if like.shape else Number(dtype.type, load(f, result.data, dtype))
+
+
+def dot(f: Flow, *operands: Value) -> Value:
+    """Unlike `matmul`, it copies an operand that BLAS cannot read, and so sums in BLAS's order."""
+    for operand in operands:
+        if isinstance(operand, Shaped) and operand.dtype.kind in "fc":
+            f.exit_if(f.word(product(operand.shape)).equals(1), "NumPy multiplies by one element, and sums nothing")
+    return matmul(f, *(for_blas(f, operand, allows_gaps=True) for operand in operands))
+
+
+def for_blas(f: Flow, array: Value, allows_gaps: bool) -> Value:
+    """The array, or else a copy with no gaps. Only a vector may have gaps."""
+    if not isinstance(array, Strided) or array.strides == (size := array.dtype.itemsize,):
+        return array
+    shape, strides = array.shape, array.strides
+    is_readable = is_dense(f, shape, strides, size) | is_dense(f, shape[::-1], strides[::-1], size)
+    if allows_gaps and len(shape) == 1:
+        is_readable |= f.word(strides[0]) > 0
+    if len(shape) == 2:
+        f.exit_if(~is_readable & (f.word(shape[0]).equals(1) | f.word(shape[1]).equals(1)), _OTHER_ORDER)
+    return f.branch(is_readable, lambda: array, lambda: computed(f, array))
 
 
 def flattened(f: Flow, array: Array) -> Array:

@@ -149,10 +149,10 @@ class LoopStatements(LoopExpressions):
     def _AugAssign(self, node: ast.AugAssign) -> None:
         f, target = self.f, node.target
 
-        def update(old: Value, store: Any) -> None:
+        def update(old: Value, store: Any, stores_arrays: bool = True) -> None:
             old = self.before(old, node.value)
             new = self._unchecked(node.value)
-            f.each([old, new], functools.partial(self._update, node.op, store))
+            f.each([old, new], functools.partial(self._update, node.op, store, stores_arrays))
 
         def of_item(container: Value, key: Value) -> None:
             assert isinstance(target, ast.Subscript)
@@ -163,6 +163,7 @@ class LoopStatements(LoopExpressions):
             update(
                 view if view.shape else Number(view.dtype.type, load(f, view.data, view.dtype)),
                 lambda new: write(f, view, new),
+                stores_arrays=False,
             )
 
         if isinstance(target, ast.Subscript):
@@ -173,9 +174,12 @@ class LoopStatements(LoopExpressions):
                 place_of_attribute(self.places, owner, target.attr, "")  # which refuses a property
             update(self.attribute(target, owner), lambda new: self._store_attribute(target, owner, new))
         else:
-            update(self.of(target), lambda new: self.assign(target, new))
+            update(self.of(target), lambda new: self.assign(target, new), stores_arrays=False)
 
-    def _update(self, op: ast.operator, store: Callable[[Value], None], old: Value, operand: Value) -> None:
+    def _update(
+        self, op: ast.operator, store: Callable[[Value], None], stores_arrays: bool, old: Value, operand: Value
+    ) -> None:
+        """Python also stores an array that it has updated in place, which a tuple, for one, refuses."""
         result = self.operate(op, old, operand)
         if not isinstance(old, Strided):
             self.f.each([result], store)
@@ -183,6 +187,8 @@ class LoopStatements(LoopExpressions):
             raise GraphBreak("the result does not fit the array that it updates")
         else:
             write(self.f, old, result)
+            if stores_arrays:
+                store(old)
 
     # Simple statements
 
