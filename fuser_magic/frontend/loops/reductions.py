@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from fuser_magic.backends.cpu.builder import BOOL, INDEX, DType
-from fuser_magic.frontend.loops.arithmetic import INLINE, constant, converted, primitive, run_inner_loop
+from fuser_magic.frontend.loops.arithmetic import (
+    INLINE,
+    constant,
+    converted,
+    exit_if_zeros_tie,
+    primitive,
+    run_inner_loop,
+)
 from fuser_magic.frontend.loops.elementwise import cast, loop_dtypes, same_extent
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.memory import (
@@ -23,6 +30,8 @@ from fuser_magic.frontend.loops.memory import (
     element_of,
     for_each,
     in_memory,
+    is_dense,
+    is_one,
     lanes_for,
     load,
     product,
@@ -42,6 +51,8 @@ Reducer = Callable[[Flow, Array], Number]
 
 _WORK_OF_A_REDUCTION = 60
 _MOST_UNROLLED_TERMS = 32
+_BUFFER_SIZE = 8192  # elements. NumPy sums an array that it must cast or gather in pieces of this size
+_OTHER_ORDER = "NumPy would take the terms in another order"
 _LARGE_FOR_BLAS = 1 << 20  # elements. A region would leave the product to NumPy too, but it polls for interrupts
 
 
@@ -54,12 +65,15 @@ def reduced(reducer: Reducer, f: Flow, array: Value, /, axis: Value = None, *, k
     f.work += _WORK_OF_A_REDUCTION
     axes, rank = _axes_of(axis, len(array.shape), reducer in _ONE_AXIS), len(array.shape)
     keeps_axes = bool(keepdims and keepdims.literal)
+    if reducer is mean or (reducer in (total, product_of) and array.dtype.kind == "f"):
+        _require_numpys_order(f, array, axes)
     if len(axes) == rank and not keeps_axes:
         return reducer(f, array)
     require_c_order(f, array)
-    if axes == list(range(rank - len(axes), rank)) or reducer not in _ACCUMULATED:
+    kept_inside = [array.shape[axis] for axis in range(axes[0], rank) if axis not in axes]
+    if is_one(product(kept_inside)) or reducer not in _ACCUMULATED:
         result = _one_by_one(reducer, f, array, axes)
-    elif rank - 1 not in axes:
+    elif rank - 1 not in axes and not is_one(array.shape[-1]):
         result = _accumulated(reducer, f, array, axes)
     else:
         raise GraphBreak("its axes are not adjacent")
@@ -145,6 +159,19 @@ def _divided(f: Flow, sums: Number, count: Number) -> Number:
     return converted(f, primitive(f, "divide", [converted(f, sums, wide), divisor], wraps=True), sums.dtype)
 
 
+def _require_numpys_order(f: Flow, array: Array, axes: Sequence[int]) -> None:
+    """NumPy takes the terms as they lie in memory."""
+    require_c_order(f, array)
+    shape = [array.shape[axis] for axis in axes]
+    is_long = f.word(product(shape)) > _BUFFER_SIZE
+    if array.dtype.kind != "f":
+        f.exit_if(is_long, _OTHER_ORDER)
+    elif isinstance(array, Strided) and axes[1:]:
+        f.exit_if(
+            is_long & ~is_dense(f, shape, [array.strides[axis] for axis in axes], array.dtype.itemsize), _OTHER_ORDER
+        )
+
+
 def _folded(f: Flow, array: Array, start: Number, step: Callable[[Number, Number], Number]) -> Number:
     total = f.variable(start.register)
 
@@ -211,7 +238,12 @@ def extreme(name: str, f: Flow, array: Array) -> Number:
     if array.dtype == BOOL:
         return logical("bitwise_or" if name == "maximum" else "bitwise_and", f, array)
     first = checked(f, element_of(f, array, [0] * len(array.shape)))
-    return _folded(f, array, first, lambda a, b: primitive(f, name, [a, b], wraps=True))
+
+    def step(best: Number, term: Number) -> Number:
+        exit_if_zeros_tie(f, best, term := checked(f, term))
+        return primitive(f, name, [best, term], wraps=True)
+
+    return _folded(f, array, first, step)
 
 
 def logical(name: str, f: Flow, array: Array) -> Number:
@@ -256,6 +288,27 @@ def matmul(f: Flow, *operands: Value) -> Value:
     if like.shape:
         return result
     return Number(dtype.type, load(f, result.data, dtype), is_unchecked=is_spread and f.checks == "fast")
+
+
+def dot(f: Flow, *operands: Value) -> Value:
+    """Unlike `matmul`, it copies an operand that BLAS cannot read, and so sums in BLAS's order."""
+    for operand in operands:
+        if isinstance(operand, Shaped) and operand.dtype.kind in "fc":
+            f.exit_if(f.word(product(operand.shape)).equals(1), "NumPy multiplies by one element, and sums nothing")
+    return matmul(f, *(for_blas(f, operand, allows_gaps=True) for operand in operands))
+
+
+def for_blas(f: Flow, array: Value, allows_gaps: bool) -> Value:
+    """The array, or else a copy with no gaps. Only a vector may have gaps."""
+    if not isinstance(array, Strided) or array.strides == (size := array.dtype.itemsize,):
+        return array
+    shape, strides = array.shape, array.strides
+    is_readable = is_dense(f, shape, strides, size) | is_dense(f, shape[::-1], strides[::-1], size)
+    if allows_gaps and len(shape) == 1:
+        is_readable |= f.word(strides[0]) > 0
+    if len(shape) == 2:
+        f.exit_if(~is_readable & (f.word(shape[0]).equals(1) | f.word(shape[1]).equals(1)), _OTHER_ORDER)
+    return f.branch(is_readable, lambda: array, lambda: computed(f, array))
 
 
 def flattened(f: Flow, array: Array) -> Array:
