@@ -17,8 +17,10 @@ ENDLESS = object()
 """What a `while` loop iterates over."""
 
 _SIZED = range, list, tuple, dict, set, str
+_ARRAY_ITERATOR = type(iter(np.empty(0)))
 _SIZED_ITERATORS = {type(iter(range(0))), type(iter([])), type(iter(()))}
 _FIRST_SAMPLE, _FIRST_SAMPLE_IF_FORCED, _LATER_SAMPLE, _WHILE_USEFUL = 4, 256, 2, 64  # instrumented iterations
+_GROWTH = 16  # of the batches that run as written until a loop repays compiling
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 64, 1 << 16  # iterations that run as written
 _SCALAR_ITERATION = 1e-6  # seconds; too short to hold array work
 _SLOW_ITERATION = 1e-3  # seconds; instrumenting costs such an iteration next to nothing
@@ -85,16 +87,17 @@ class LoopBatches:
         if batch:
             self.batch = self._while_batch = batch
 
-    def run_as_written(self, fewest: int) -> int:
-        """Returns the likely size of the batch. Batches double, so that few are needed."""
+    def run_as_written(self) -> int:
+        """Returns the likely size of the batch. The first is one iteration, which may be far longer than expected."""
         self._iterations, self.is_instrumented, self.is_scalar = self._iterations + self._size, False, False
-        self._size = min(max(2 * self._size, fewest), _LONGEST_BACKOFF)
+        self._size = min(_GROWTH * self._size, _LONGEST_BACKOFF) if self._is_waiting else 1
         self._start_batch(time.perf_counter())
         self._is_waiting = True
         return min(self._size, self.expected_iterations)
 
-    def seconds_as_written(self) -> float:
-        return time.perf_counter() - self._started if self._is_waiting else 0.0
+    def seconds_of_an_iteration(self) -> float:
+        """In the last batch, if `run_as_written` chose it."""
+        return (time.perf_counter() - self._started) / self._size if self._is_waiting else 0.0
 
     @property
     def seconds(self) -> float:
@@ -136,6 +139,8 @@ def _length_of(iterable: Any) -> int:
         return len(iterable) if iterable.ndim else 0
     if kind is enumerate or kind is zip:
         return _length_of(next(iter(iterable.__reduce__()[1]), None))
+    if kind is _ARRAY_ITERATOR:
+        return _length_of(iterable.__reduce__()[1][0])
     if kind in _SIZED_ITERATORS:
         return operator.length_hint(iterable)
     return len(iterable[: 1 << 62] if kind is range else iterable) if kind in _SIZED else 0

@@ -31,7 +31,6 @@ from fuser_magic.runtime.float_errors import float_mode
 _FEWEST_ITERATIONS = 64  # with those of the loops around and inside it
 _MOST_VERSIONS, _FREE_TRANSLATIONS = 8, 6
 _MOST_NON_FINITE_EXITS = 3
-_SHORTEST_BATCH = 1e-3  # seconds
 _MOST_CREDIT, _MOST_DEBT = 5e-3, 1e-3  # seconds
 _WORTH_INSTRUMENTING = 1e-4  # seconds that one run saves
 
@@ -76,11 +75,10 @@ class LoopDispatcher(Dispatcher):
             compiled.pause -= 1
             return False
         if not compiled.function:
-            seconds = max(outcome.work, 1) * WORK_SECONDS
-            cache.hotness += loop.seconds_as_written()
+            seconds = max(outcome.work * WORK_SECONDS, loop.seconds_of_an_iteration() - LOOP_EXIT_SECONDS)
             if not session.policy.admits_loop(max(cache.hotness, runs * seconds), outcome.source):
                 loop.refusal = Refusal(statement.node.lineno, NOT_HOT)
-                cache.hotness += loop.run_as_written(math.ceil(_SHORTEST_BATCH / seconds)) * seconds
+                cache.hotness += loop.run_as_written() * seconds
                 return True
             if not self._compile(compiled):
                 return False

@@ -14,7 +14,7 @@ from fuser_magic.backends.cpu import operations
 from fuser_magic.backends.cpu.builder import BOOL, INDEX, DType, Register
 from fuser_magic.frontend.loops.function import Cause, LoopFunction
 from fuser_magic.frontend.loops.memory import NOT_FINITE, checked, in_registers, vector_of
-from fuser_magic.frontend.loops.values import Number
+from fuser_magic.frontend.loops.values import ANY_INT, Number
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.graph.primitives import PRIMITIVES
 from fuser_magic.runtime import c_api
@@ -41,7 +41,9 @@ def constant(f: LoopFunction, literal: Any) -> Number:
         raise GraphBreak("an int outgrows 64 bits")
     if kind is complex:
         return Number(kind, f.constants([literal.real, literal.imag], np.float64), literal)
-    return Number(kind, f.constant(literal, kind), literal, literal if kind is int else None)
+    if kind is int:
+        return Number(int, f.constant(literal, INDEX), literal, literal, (literal, literal))
+    return Number(kind, f.constant(literal, kind), literal)
 
 
 def is_finite(register: Register) -> Register:
@@ -149,13 +151,16 @@ def primitive(f: LoopFunction, name: str, operands: Sequence[Number], wraps: boo
     return warning_if_not_finite(f, result, operands) if rule.warns and dtype.kind in "fc" else result
 
 
-def run_inner_loop(f: LoopFunction, loop: c_api.InnerLoop, *arrays: Sequence[Any], is_spread: bool = False) -> None:
+def run_inner_loop(
+    f: LoopFunction, loop: c_api.InnerLoop, *arrays: Sequence[Any], is_spread: bool = False, raises: bool = False
+) -> None:
     """The arrays are its pointers, its extents and its strides. The processor's flags say whether NumPy would warn.
 
-    Where any fault `is_spread` to one result, the fast variant tests that instead, which costs less.
+    Where any fault `is_spread` to one result, the fast variant tests that instead, which costs less. For a loop that
+    `raises`, a flag means an error whatever `np.errstate` says.
     """
     pointers, extents, strides = map(f.on_stack, arrays)
-    if reads_flags := f.checks == "precise" or (f.checks == "fast" and not is_spread):
+    if reads_flags := raises or f.checks == "precise" or (f.checks == "fast" and not is_spread):
         f.call_c("PyUFunc_getfperr")
     f.call_c(loop.function, pointers, extents, strides, f.external(loop.data), is_void=True)
     if reads_flags:
@@ -171,4 +176,10 @@ def exit_if_raised(f: LoopFunction) -> None:
 def as_index(f: LoopFunction, number: object) -> Number:
     if not isinstance(number, Number) or number.dtype.kind not in "iu":
         raise GraphBreak("an index or a count is not an integer")
-    return Number(int, converted(f, number, INDEX).register, number.literal, number.hint)
+    return Number(
+        int,
+        converted(f, number, INDEX).register,
+        number.literal,
+        number.hint,
+        number.bounds if number.kind is int else ANY_INT,
+    )

@@ -11,7 +11,16 @@ from fuser_magic.frontend.loops.arithmetic import as_index, constant, converted
 from fuser_magic.frontend.loops.boxing import call_python, sample_of
 from fuser_magic.frontend.loops.elementwise import cast
 from fuser_magic.frontend.loops.flow import Flow
-from fuser_magic.frontend.loops.memory import address_of, allocate, charge, checked, computed, require_c_order, store
+from fuser_magic.frontend.loops.memory import (
+    address_of,
+    allocate,
+    charge,
+    checked,
+    computed,
+    for_each,
+    require_c_order,
+    store,
+)
 from fuser_magic.frontend.loops.values import (
     SCALARS,
     Composite,
@@ -85,6 +94,12 @@ def uniform_like(number: int | None, f: Flow, model: Value, /, dtype: Value = No
     require_c_order(f, model)
     like = Shaped(dtype_of(model.dtype if dtype is None else dtype), model.shape, model.hints)
     return _filled(f, like, None if number is None else constant(f, number))
+
+
+def identity(f: Flow, count: Value, /) -> Strided:
+    result = uniform(0, f, Composite(tuple_of, (count, count)))
+    for_each(f, result.shape[:1], lambda at, _: store(f, address_of(result, [*at, *at]), f.constant(1, result.dtype)))
+    return result
 
 
 def copy(f: Flow, source: Value, /, dtype: Value = None) -> Strided:

@@ -26,6 +26,7 @@ from fuser_magic.frontend.loops.memory import checked, product
 from fuser_magic.frontend.loops.reductions import matmul
 from fuser_magic.frontend.loops.scalars import operate, truth_of
 from fuser_magic.frontend.loops.values import (
+    ANY_COUNT,
     PYTHON_SCALARS,
     Borrowed,
     Composite,
@@ -303,7 +304,7 @@ class LoopExpressions:
         raise GraphBreak(f"the attribute `{name}` is not compiled")
 
     def _count(self, extent: Extent, hint: float) -> Number:
-        return constant(self.f, extent) if isinstance(extent, int) else Number(int, extent, hint=hint)
+        return constant(self.f, extent) if isinstance(extent, int) else Number(int, extent, hint=hint, bounds=ANY_COUNT)
 
     def _Call(self, node: ast.Call) -> Value:
         if not all(keyword.arg for keyword in node.keywords):

@@ -63,6 +63,8 @@ class Flow(LoopFunction):
     def __init__(self, facts: Facts, checks: Checks) -> None:
         super().__init__(facts, checks)
         self.environment: Environment | None = {}  # None where no path leads
+        self.numbers: dict[Hashable, Number] = {}  # the variables that hold the same SSA value on every path
+        self.open_loops: list[Hashable] = []
         self.variables: dict[Hashable, Variable] = {}
         self.breaks: list[tuple[Any, str]] = []  # each statement that is left to Python, and why
         self._references: dict[Hashable, StackSlot] = {}
@@ -145,15 +147,30 @@ class Flow(LoopFunction):
         def assign(alternative: Value) -> None:
             assert self.environment is not None
             layout, storage, words = self.put(variable, alternative := self.settled(alternative))
+            has_tag = self.environment.get(key, _AT_ENTRY).keys() == {erased(layout)}
             self.environment = self.environment | {key: {erased(layout): layout}}
             if refers:
                 self.refer(key, alternative)
+                self._remember(key, alternative)
             if variable.tag_place:
                 variable.is_assigned = True
-                self._write_through(variable.tag_place, [self.word(storage.tag)], is_logged := self.has_effect())
+                self._write_through(
+                    variable.tag_place, [self.word(storage.tag)] * (not has_tag), is_logged := self.has_effect()
+                )
                 self._write_through(storage.place, words, is_logged)
 
         self.each([value], assign)
+
+    def _remember(self, key: Hashable, value: Value) -> None:
+        self.numbers = {other: number for other, number in self.numbers.items() if other != key}
+        if isinstance(value, Number):
+            self.numbers[key] = replace(value, literal=None)
+        for loop in self.open_loops:
+            self.facts.learn("assigns", loop, key)
+
+    def open_loop(self, loop: Hashable) -> None:
+        self.open_loops.append(loop)
+        self.numbers = {key: n for key, n in self.numbers.items() if not self.facts.knows("assigns", loop, key)}
 
     def _write_through(self, place: int, words: Sequence[Register], is_logged: bool) -> None:
         for word in words:
@@ -169,6 +186,8 @@ class Flow(LoopFunction):
         return {name: layout for name, layout in layouts.items() if name != _UNASSIGNED}, _UNASSIGNED in layouts
 
     def load_variable(self, key: Hashable, name: str = "", at_entry: Layout | None = None) -> Value:
+        if key in self.numbers:
+            return self.numbers[key]
         variable, (layouts, may_be_unassigned) = self.variable_for(key), self.layouts_of(key)
         if at_entry is not None:
             layouts = united(layouts, {erased(at_entry): at_entry})
@@ -188,6 +207,7 @@ class Flow(LoopFunction):
     def forget(self, keys: Sequence[Hashable]) -> None:
         if self.environment is not None:
             self.environment = {key: layouts for key, layouts in self.environment.items() if key not in keys}
+            self.numbers = {key: number for key, number in self.numbers.items() if key not in keys}
 
     def refer(self, holder: Hashable, value: Value) -> None:
         """Keeps the value's buffers from being reused, until the same holder refers to others."""
@@ -246,10 +266,11 @@ class Flow(LoopFunction):
 
     def _merged(self, paths: Sequence[tuple[str, Callable[[], Value]]]) -> Merge:
         merge, environment, before, after = Merge(self), self.environment, self.effects, set(self.effects)
-        where = self.resume, self.position
+        where, numbers = (self.resume, self.position), self.numbers
         for label, path in paths:
             self.start_block(label)
             self.environment, self.effects, (self.resume, self.position) = environment, set(before), where
+            self.numbers = numbers
             self.attempt(lambda: merge.arrive(path()))  # noqa: B023
             after |= self.effects
         self.effects, (self.resume, self.position) = after, where
@@ -279,6 +300,7 @@ class Merge:
         self._f, self.label = f, f.fresh(stem)
         self.environment: Environment | None = None
         self._values: list[Value] = []
+        self._numbers: dict[Hashable, Number] = {}
 
     def arrive(self, value: Value = None) -> None:
         f = self._f
@@ -287,6 +309,8 @@ class Merge:
         if _first_choice([value]) is None:
             value = f.settled(value)
         f.assign_variable(self, value, refers=False)
+        agreed = {key: number for key, number in self._numbers.items() if f.numbers.get(key) is number}
+        self._numbers = agreed if self._values else f.numbers
         self._values.append(value)
         self.environment = f.environment if self.environment is None else joined(self.environment, f.environment)
         f.emit(f"br label %{self.label}")
@@ -298,7 +322,7 @@ class Merge:
         if self.environment is None:
             return None
         f.start_block(self.label)
-        f.environment = self.environment
+        f.environment, f.numbers = self.environment, self._numbers
         value = f.load_variable(self, "its value") if self._values[1:] else self._values[0]
         f.forget([self])
         return value

@@ -25,7 +25,7 @@ from fuser_magic.runtime import c_api
 Checks = Literal["none", "fast", "precise"]
 """The fast variant deoptimises on any result that is not finite, and the precise one only where NumPy would warn."""
 
-EXIT, WORK, LOG, LOGGED = range(4)  # the first words of the state
+EXIT, CHECK, WORK, LOG, LOGGED = range(5)  # the first words of the state
 POLL, BUFFERS = range(2)  # the first objects
 WORK_PER_POLL = 1 << 23
 LOG_ENTRIES, LOG_SLACK = 1 << 14, 1 << 13  # straight-line code cannot fill the slack, and so tests for no room
@@ -168,7 +168,10 @@ class LoopFunction(Function):
     def exit_if(self, condition: Register, reason: str, cause: Cause = Cause.CHECK) -> None:
         """Deoptimises if the condition holds in any lane."""
         passed, weights = self.fresh("passed"), '!prof !{!"branch_weights", i32 1, i32 2000}'
-        self.emit(f"br {condition.any()}, label %{self._label_of(cause, reason)}, label %{passed}, {weights}")
+        self.emit(f"br {condition.any()}, label %{passed}.not, label %{passed}, {weights}")
+        self.start_block(f"{passed}.not")
+        self.state(CHECK).store(self.word(self._names))  # so that LLVM does not merge tests into slower logic
+        self.exit(cause, reason)
         self.start_block(passed)
 
     @contextmanager

@@ -48,7 +48,9 @@ def position_in(f: Flow, index: Value, extent: Extent) -> Extent:
     number = as_index(f, index)
     if type(literal := number.literal) is int and isinstance(extent, int) and -extent <= literal < extent:
         return literal % extent
-    position = (number.register < 0).select(number.register + extent, number.register)
+    position = number.register
+    if number.bounds[0] < 0:
+        position = (position < 0).select(position + extent, position)
     f.exit_if(position.view(np.uint64) >= f.word(extent).view(np.uint64), OUT_OF_BOUNDS)
     return position
 

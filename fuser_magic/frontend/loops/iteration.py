@@ -19,7 +19,17 @@ from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.indexing import row_of
 from fuser_magic.frontend.loops.lists import item_at, length_of
 from fuser_magic.frontend.loops.memory import in_memory
-from fuser_magic.frontend.loops.values import Borrowed, Composite, Lazy, Number, Strided, list_of, tuple_of
+from fuser_magic.frontend.loops.values import (
+    ANY_COUNT,
+    ANY_INT,
+    Borrowed,
+    Composite,
+    Lazy,
+    Number,
+    Strided,
+    list_of,
+    tuple_of,
+)
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.values import Value
 from fuser_magic.runtime import c_api
@@ -44,9 +54,11 @@ class Sequences:
         match sequence := self._borrow(sequence):
             case Strided() | Lazy():
                 extent = sequence.shape[0]
-                return Number(int, f.word(extent), extent if isinstance(extent, int) else None, sequence.hints[0])
+                return Number(
+                    int, f.word(extent), extent if isinstance(extent, int) else None, sequence.hints[0], ANY_COUNT
+                )
             case Borrowed():
-                return Number(int, length_of(f, sequence), hint=sequence.hint)
+                return Number(int, length_of(f, sequence), hint=sequence.hint, bounds=ANY_COUNT)
             case Composite(make, parts) if make in (tuple_of, list_of):
                 return Number(int, f.word(len(parts)), len(parts), len(parts))
             case Composite(make, parts) if make is range:
@@ -95,9 +107,13 @@ class Sequences:
             case Composite(make, [start, stop, step]) if make is range:
                 hint = None if None in (start.hint, stop.hint) else (start.hint + stop.hint) / 2
                 offset = f.word(position) if step.literal == 1 else step.register * position
-                return Number(int, f.value(f"add nsw {start.register}, {offset.name}", offset.dtype), hint=hint)
+                bounds = (start.bounds[0], stop.bounds[1] - 1) if step.bounds[0] > 0 else ANY_INT
+                bounds = (stop.bounds[0] + 1, start.bounds[1]) if step.bounds[1] < 0 else bounds
+                return Number(int, start.register + offset, hint=hint, bounds=bounds)
             case Composite(make, [inner, start]) if make is enumerate:
-                count = Number(int, with_overflow("add", start.register, f.word(position)))
+                count = Number(
+                    int, with_overflow("add", start.register, f.word(position)), bounds=(start.bounds[0], ANY_INT[1])
+                )
                 return Composite(tuple_of, (count, self.item(inner, position)))
             case Composite(make, [inner]) if make is reversed and not self.can_change_length(inner):
                 return self.item(inner, self.length(inner).register - 1 - position)

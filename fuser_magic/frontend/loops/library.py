@@ -20,6 +20,7 @@ from fuser_magic.frontend.loops.boxing import call_python
 from fuser_magic.frontend.loops.elementwise import apply_operator, apply_ufunc, cast, same_extent, where
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.indexing import write
+from fuser_magic.frontend.loops.linear_algebra import by_lapack
 from fuser_magic.frontend.loops.memory import charge, in_memory, product, require_c_order, vector_of
 from fuser_magic.frontend.loops.scalars import FLOAT, as_float, c_math, float_power, operate, truth_of
 from fuser_magic.frontend.loops.values import SCALARS, Composite, Number, Shaped, leaves_in, list_of, tuple_of
@@ -226,14 +227,20 @@ def _with_numbers(function: Callable[..., Any], f: Flow, *operands: Value) -> Va
 
 
 _LIBM = "exp expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc"
+_LAPACK: dict[str, Any] = {
+    "inv": np.linalg.inv,
+    "solve": np.linalg.solve,
+    "det": np.linalg.det,
+    "cholesky_lo": np.linalg.cholesky,
+}
 _BOXED = {
     math: "gamma lgamma hypot gcd lcm isqrt comb perm factorial ldexp frexp modf degrees radians copysign isclose",
     cmath: "exp log sqrt sin cos phase polar rect",
     np: """arange argsort around array_equal allclose bincount column_stack concatenate convolve count_nonzero
-        cumprod cumsum diff digitize einsum eye flatnonzero hstack identity interp isclose kron linspace median outer
+        cumprod cumsum diff digitize einsum flatnonzero hstack interp isclose kron linspace median
         percentile ptp quantile repeat roll round searchsorted sort stack std tile trace trapezoid unique var vstack""",
     np.fft: "fft ifft rfft irfft fft2 ifft2 fftshift",
-    np.linalg: "cholesky det eigvalsh inv pinv solve",
+    np.linalg: "eigvalsh pinv",
 }
 """Functions with no effects, which a loop calls through Python. They get read-only arrays, so `out=` exits."""
 
@@ -312,6 +319,9 @@ FUNCTIONS: dict[Any, Rule] = {
     np.matmul: lambda f, first, second, /: reductions.matmul(f, first, second),
     np.vdot: _or_boxed(partial(_inner, True), np.vdot),
     np.inner: _or_boxed(partial(_inner, False), np.inner),
+    **{function: _or_boxed(partial(by_lapack, name), function) for name, function in _LAPACK.items()},
+    np.eye: _or_boxed(creation.identity, np.eye),
+    np.identity: _or_boxed(creation.identity, np.identity),
     np.linalg.norm: _or_boxed(_norm, np.linalg.norm),
 }
 _BY_IDENTITY = {id(function): rule for function, rule in FUNCTIONS.items()}

@@ -29,7 +29,7 @@ from fuser_magic.frontend.loops.arithmetic import (
 from fuser_magic.frontend.loops.boxing import call_python
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.memory import NOT_FINITE, checked, vector_of
-from fuser_magic.frontend.loops.values import SCALARS, Number
+from fuser_magic.frontend.loops.values import ANY_INT, SCALARS, Number
 from fuser_magic.frontend.ops.operators import UFUNCS
 from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.values import Value
@@ -37,6 +37,7 @@ from fuser_magic.frontend.trace.values import Value
 FLOAT = np.dtype(np.float64)
 COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 _HINTED = operator.add, operator.sub, operator.mul, operator.floordiv, operator.neg
+_MONOTONIC = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 _MOST_FACTORS = 8
 _EXACT_IN_FLOAT = 1 << 53
 
@@ -89,6 +90,8 @@ def _of_python(f: Flow, name: str, kind: type, *operands: Number) -> Number | No
         return Number(bool, primitive(f, name, same, wraps=True).register)
     if kind is bool:
         return Number(bool, operations.apply(name, [operand.register for operand in operands], BOOL, BOOL))
+    if kinds == {int} and name in _MONOTONIC:
+        return _with_bounds(f, name, *operands)
     if float in kinds or name == "divide":
         register = _of_floats(f, name, *((as_float if float in kinds else _exactly_as_float)(f, n) for n in operands))
     elif name == "power":
@@ -98,6 +101,15 @@ def _of_python(f: Flow, name: str, kind: type, *operands: Number) -> Number | No
     else:
         register = _of_ints(f, name, *(operand.register.convert(INDEX) for operand in operands))
     return None if register is None else Number(kind, register)
+
+
+def _with_bounds(f: Flow, name: str, first: Number, second: Number) -> Number:
+    """Interval analysis, which proves that an index such as `i - 1` cannot overflow or be negative."""
+    corners = [_MONOTONIC[name](a, b) for a in first.bounds for b in second.bounds]
+    bounds = max(min(corners), ANY_INT[0]), min(max(corners), ANY_INT[1])
+    if bounds != (min(corners), max(corners)):
+        return Number(int, with_overflow(name[:3], first.register, second.register), bounds=bounds)
+    return Number(int, f.value(f"{name[:3]} nsw {first.register}, {second.register.name}", INDEX), bounds=bounds)
 
 
 def _of_ints(f: Flow, name: str, *operands: Register) -> Register:
@@ -175,16 +187,20 @@ def _of_complex(f: Flow, name: str, *operands: Number) -> Number | None:
     """Python's formulas for finite numbers. Compilers for Arm contract them, and 3.14 changes those with a float."""
     first, *others = (converted(f, operand, np.dtype(complex)).register for operand in operands)
     is_mixed = any(operand.kind is not complex for operand in operands)
-    if name == "power" and operands[0].kind is complex and operands[1].literal == 2 and not f.target.is_arm:
-        result = _complex_product(f, f.constants([1, 0], FLOAT), _complex_product(f, first, first))
+    exponent = operands[-1].literal
+    if name == "power" and type(exponent) is int and 0 < exponent <= _MOST_FACTORS and not f.target.is_arm:
+        result = f.constants([1, 0], FLOAT)
+        for bit in range(exponent.bit_length()):
+            first = _complex_product(f, first, first) if bit else first
+            result = _complex_product(f, result, first) if exponent >> bit & 1 else result
         f.exit_if(~is_finite(result), NOT_FINITE)
         return Number(complex, result)
     if name == "absolute":
         return Number(float, c_math(f, "hypot", first.shuffle([0]), first.shuffle([1])))
     if is_mixed and _MIXES_WITHOUT_CONVERTING:
         return None
-    if name == "multiply" and not f.target.is_arm:
-        result = _complex_product(f, first, others[0])
+    if name in ("multiply", "divide") and not f.target.is_arm:
+        result = (_complex_product if name == "multiply" else _complex_quotient)(f, first, others[0])
         f.exit_if(result.differs(result), NOT_FINITE)
         return Number(complex, result)
     return Number(complex, operations.apply(name, [first, *others], FLOAT, FLOAT)) if name in INLINE["c"] else None
@@ -196,6 +212,16 @@ _MIXES_WITHOUT_CONVERTING = not np.isnan((complex(np.inf, 0) * 2.0).imag)
 def _complex_product(f: Flow, first: Register, second: Register) -> Register:
     (a, b), (c, d) = ((each.shuffle([0]), each.shuffle([1])) for each in (first, second))
     return vector_of(f, [a * c - b * d, a * d + b * c])
+
+
+def _complex_quotient(f: Flow, first: Register, second: Register) -> Register:
+    """Smith's method. A divisor of zero gives NaN."""
+    (a, b), (c, d) = ((each.shuffle([0]), each.shuffle([1])) for each in (first, second))
+    is_real_larger = c.intrinsic("fabs") >= d.intrinsic("fabs")
+    large, small = is_real_larger.select(c, d), is_real_larger.select(d, c)
+    ratio = small / large
+    parts = is_real_larger.select(a + b * ratio, a * ratio + b), is_real_larger.select(b - a * ratio, b * ratio - a)
+    return vector_of(f, [part / (large + small * ratio) for part in parts])
 
 
 def _of_numpy(f: Flow, name: str, kind: type, *operands: Number) -> Number | None:

@@ -272,12 +272,14 @@ class LoopStatements(LoopExpressions):
         f.start_block(head)
         f.work = f.nested_work = 0.0
         self._loops.append(loop)
+        f.open_loop((calls, statement))
         self._begin(statement, is_at_head=True)
         f.attempt(lambda: self._next(statement, iterable, length))
         self._commit()
         self.block(statement.blocks[0])
         loop.latch.arrive()
         self._loops.pop()
+        f.open_loops.pop()
         loop.latch.enter()
         if f.environment is not None:
             self._repeat(statement, head, at_head)

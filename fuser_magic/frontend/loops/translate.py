@@ -7,13 +7,14 @@ import operator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from fuser_magic.frontend.loops.arithmetic import constant
 from fuser_magic.frontend.loops.calls import LoopCalls
 from fuser_magic.frontend.loops.expressions import Activation
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.function import BUFFERS, Checks, Exit, Facts
 from fuser_magic.frontend.loops.inputs import LoopPlaces
 from fuser_magic.frontend.loops.state import StateMap
-from fuser_magic.frontend.loops.values import Composite
+from fuser_magic.frontend.loops.values import ANY_COUNT, ANY_INT, Composite, Number
 from fuser_magic.frontend.source.liveness import names_bound, names_read
 from fuser_magic.frontend.source.rewrite import DEEPEST_LOOPS
 from fuser_magic.frontend.source.steps import Statement
@@ -27,6 +28,7 @@ from fuser_magic.program.ir import CELLS, NAMESPACE, VALUES, Call, Do, Program
 REMAINDER, OBJECTS = "remainder", "objects"
 """Keys of a translation's `values`. Its program takes what is left to iterate over, and gives the loop's objects."""
 
+_USUAL_STARTS = 2, 1, 0
 _MOST_PASSES = 12
 _LARGE_FOR_ONE_REGION = 16  # elements
 
@@ -94,8 +96,25 @@ def _iterable(places: LoopPlaces, remainder: Guarded) -> Value:
         raise GraphBreak("it iterates over something other than a range, an array, a list or a tuple")
     make, *parts = (guards.load(operator.getitem, remainder, place) for place in range(guards.ask(len, remainder)))
     if (maker := guards.identify(make, callable)) is None:
-        return parts[0] if parts[0].kind is tuple else places.lifted(parts[0])
+        return parts[0] if parts[0].kind is tuple else _with_bounds(places, parts[0])
     return Composite(maker, tuple(_iterable(places, part) for part in parts))
+
+
+def _with_bounds(places: LoopPlaces, guarded: Guarded) -> Value:
+    """Specialises on a step of 1, and on a start that later entries will not go below."""
+    guards, value = places.guards, places.lifted(guarded)
+
+    def bounded(number: Number, source: Guarded) -> Number:
+        least = next((n for n in _USUAL_STARTS if guards.sample(source) >= n), None)
+        is_bounded = least is not None and guards.ask(operator.ge, source, least)
+        return replace(number, bounds=(least, ANY_INT[1])) if is_bounded and least is not None else number
+
+    if isinstance(value, Number):
+        return replace(value, bounds=ANY_COUNT) if guards.ask(operator.ge, guarded, 0) else value
+    if getattr(value, "make", None) is range and guards.ask(operator.eq, guards.load(getattr, guarded, "step"), 1):
+        start, stop, _ = value.parts
+        return Composite(range, (bounded(start, guards.load(getattr, guarded, "start")), stop, constant(places.f, 1)))
+    return value
 
 
 def _is_one_region(loop: Statement, f: Flow) -> bool:

@@ -20,6 +20,7 @@ Extent: TypeAlias = int | Register
 """An int is known at compile time."""
 
 SCALARS = NUMBERS - {np.float16}
+ANY_INT, ANY_COUNT = (-(1 << 63), (1 << 63) - 1), (0, (1 << 63) - 1)
 PYTHON_SCALARS = bool, int, float, complex
 
 
@@ -31,6 +32,7 @@ class Number:
     register: Register
     literal: Any = None
     hint: float | None = None  # a typical value, which only guides the choice of what to compile
+    bounds: tuple[int, int] = ANY_INT  # the least and the most that a Python int can be
     is_unchecked: bool = False  # it may be infinite or NaN with a warning still owed
 
     @property
