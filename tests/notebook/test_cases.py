@@ -1,7 +1,7 @@
 import pytest
 from cells import load_cases
 
-CASES = load_cases("core", "programs", "python", "corners")
+CASES = load_cases("core", "programs", "python", "corners", "loops")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
