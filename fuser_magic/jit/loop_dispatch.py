@@ -132,6 +132,8 @@ class LoopDispatcher(Dispatcher):
             loop.leave()
         elif exit.statement is statement:
             loop.run_instrumented()
+            if exit.cause is Cause.POLL:  # Python has nothing to take over, so the loop is entered again at once
+                loop.batch = ()
         else:
             self._path = self._path_to(exit, statement, state)
             self._is_rare = exit.cause is not Cause.UNSUPPORTED and exit.statement not in translation.with_helpers

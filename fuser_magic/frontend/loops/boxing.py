@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +35,7 @@ from fuser_magic.runtime import c_api
 _LONGEST_STATIC_AXIS, _LONGEST_TUPLE = 4, 8
 _ITEMS_SAMPLED, _DEEPEST_LISTS = 3, 3
 _WORK_OF_A_CALL = 40
+_LONGEST_CALL, _LONGEST_SIMPLE_CALL = 1 << 13, 64  # the work that the function itself may take
 _OTHER_TYPE = "an object has another type than before"
 
 
@@ -101,7 +104,7 @@ def unboxed(
             for field, known in ((c_api.ARRAY_SHAPE, layout.shape), (c_api.ARRAY_STRIDES, layout.strides))
         )
         data = f.read(address, c_api.ARRAY_DATA)
-        return Strided(layout.dtype, shape, sample.shape, data, strides, adopt(address), 0, layout.is_writeable)
+        return Strided(layout.dtype, shape, sample.shape, data, strides, adopt(address), f.word(0), layout.is_writeable)
     if isinstance(layout, CompositeLayout):
         is_range, parts = layout.make is range, []
         samples = (sample.start, sample.stop, sample.step) if is_range else sample or [None] * len(layout.parts)
@@ -239,24 +242,37 @@ def _call_with(function: Callable[..., Any], keywords: Sequence[str], *args: Any
     return function(*args[: -len(keywords)], **dict(zip(keywords, args[-len(keywords) :])))
 
 
+def _tried(function: Callable[..., Any], samples: Sequence[Any]) -> Any:
+    """A warning about the samples is not the user's, and one about any arguments is Python's to give."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        result = function(*samples)
+    if caught:
+        raise GraphBreak("NumPy may warn of this call")
+    return result
+
+
 def call_python(f: Flow, function: Callable[..., Any], /, *args: Value, **kwargs: Value) -> Value:
     """Calls a function that has no effects, on boxed arguments. If it raises, or NumPy would warn, the loop exits."""
     callee = functools.partial(_call_with, function, tuple(kwargs)) if kwargs else function
     arguments = Composite(tuple_of, (*args, *kwargs.values()))
+    is_simple = isinstance(function, BuiltinFunctionType)  # an operator, or a function of `math`
     with expecting_errors(), np.errstate(all="ignore"):
-        layout = layout_of_object(callee(*sample_of(arguments)))
+        layout = layout_of_object(callee(*sample_of(arguments)) if is_simple else _tried(callee, sample_of(arguments)))
     if layout is None or getattr(layout, "make", None) is range:
         raise GraphBreak("its result is neither a number nor an array")
     for array in (part for part in arguments.parts if isinstance(part, Shaped)):
         f.largest = max(f.largest, array.typical_size)
         for extent in array.shape:
             f.exit_if(f.word(extent).equals(0), "NumPy may warn of an empty array")
+    f.hasten_poll(_LONGEST_SIMPLE_CALL if is_simple else _LONGEST_CALL)
     f.calls_python = f.is_beyond_regions = True
     f.work += _WORK_OF_A_CALL
     result = f.call_c("PyObject_CallObject", f.pointer_to(callee), packed := boxed(f, arguments))
     f.call_c("Py_DecRef", packed, is_void=True)
     with f.when(result.equals(0), rare=True):
-        f.call_c("PyErr_Clear", is_void=True)
+        is_error = f.call_c("PyErr_ExceptionMatches", f.pointer_to(Exception), result=np.dtype(np.int32))
+        with f.when(is_error.differs(0)):  # the caller raises any other, such as a signal handler's SystemExit
+            f.call_c("PyErr_Clear", is_void=True)
     f.exit_if(result.equals(0), "a call raises or warns")
     f.call_c("PyList_SetItem", f.object(BUFFERS), 0, result)  # which owns the result until the next
     return checked_item(f, result, [layout])

@@ -17,7 +17,15 @@ from fuser_magic.frontend.loops.arithmetic import as_index, constant, is_finite,
 from fuser_magic.frontend.loops.creation import shaped
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.indexing import MEMMOVE
-from fuser_magic.frontend.loops.memory import address_of, allocate, charge, for_each, store
+from fuser_magic.frontend.loops.memory import (
+    WORK_OF_A_SLOW_ELEMENT,
+    address_of,
+    allocate,
+    charge,
+    for_each,
+    product,
+    store,
+)
 from fuser_magic.frontend.loops.scalars import FLOAT, as_float
 from fuser_magic.frontend.loops.values import Composite, Extent, Number, tuple_of
 from fuser_magic.frontend.trace.breaks import GraphBreak
@@ -76,6 +84,7 @@ def _drawn(f: Flow, stream: Stream, kind: type, size: Value, draw: Callable[[], 
         return Number(kind, register)
     charge(f, like := shaped(f, size, np.dtype(kind)), _LARGEST_DRAW)
     result, was_beyond = allocate(f, like), f.is_beyond_regions
+    f.hasten_poll(product(result.shape) * WORK_OF_A_SLOW_ELEMENT)
 
     def fill(indices: Sequence[Extent], _: int) -> None:
         store(f, address_of(result, indices), draw())
@@ -87,6 +96,8 @@ def _drawn(f: Flow, stream: Stream, kind: type, size: Value, draw: Callable[[], 
 
 
 def _real(f: Flow, parameter: Value, is_positive: bool = False) -> Register:
+    if type(parameter) is float:  # a default
+        return f.constant(parameter, FLOAT)
     if not isinstance(parameter, Number):
         raise GraphBreak("a parameter of a distribution is not a number")
     value = as_float(f, parameter)
@@ -110,9 +121,9 @@ def _distribution(name: str, kind: type = float, **defaults: float | None) -> Ca
     return draw
 
 
-def _uniform(f: Flow, stream: Stream, low: Value = None, high: Value = None, size: Value = None) -> Value:
-    start = _real(f, low or constant(f, 0.0))
-    width = _real(f, Number(float, _real(f, high or constant(f, 1.0)) - start), is_positive=True)
+def _uniform(f: Flow, stream: Stream, low: Value = 0.0, high: Value = 1.0, size: Value = None) -> Value:
+    start = _real(f, low)
+    width = _real(f, Number(float, _real(f, high) - start), is_positive=True)
     call = functools.partial(f.call_c, "random_uniform", stream.bit_generator, start, width, result=FLOAT)
     return _drawn(f, stream, float, size, call)
 
@@ -143,11 +154,11 @@ def _offset_of_spare_normal() -> int:
     return offset
 
 
-def _legacy_normal(f: Flow, stream: Stream, loc: Value = None, scale: Value = None, size: Value = None) -> Value:
+def _legacy_normal(f: Flow, stream: Stream, loc: Value = 0.0, scale: Value = 1.0, size: Value = None) -> Value:
     if f.target.is_arm:
         raise GraphBreak("NumPy's compiler may have fused the arithmetic of this distribution")
     kept = stream.owner + _offset_of_spare_normal()
-    mean, deviation = _real(f, loc or constant(f, 0.0)), _real(f, scale or constant(f, 1.0), is_positive=True)
+    mean, deviation = _real(f, loc), _real(f, scale, is_positive=True)
 
     def pair() -> None:
         x, y, square = (f.variable(f.constant(0, FLOAT)) for _ in range(3))
@@ -164,7 +175,7 @@ def _legacy_normal(f: Flow, stream: Stream, loc: Value = None, scale: Value = No
         result.set(f.read(kept, 0, FLOAT))
         f.write(kept - 8, (~has_one).convert(np.int32))
         f.either(has_one, lambda: f.write(kept, f.constant(0, FLOAT)), pair)
-        return result.get() if loc is None and scale is None else mean + deviation * result.get()
+        return result.get() if type(loc) is type(scale) is float else mean + deviation * result.get()
 
     result = f.variable(f.constant(0, FLOAT))
     return _drawn(f, stream, float, size, draw, [(kept - 8, 16)])

@@ -13,6 +13,7 @@ from fuser_magic.backends.cpu.builder import BOOL, DType
 from fuser_magic.frontend.loops.arithmetic import INLINE, converted, exit_if_raised, primitive, run_inner_loop
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.memory import (
+    WORK_OF_A_SLOW_ELEMENT,
     address_of,
     allocate,
     charge,
@@ -23,6 +24,7 @@ from fuser_magic.frontend.loops.memory import (
     is_one,
     leaves_of,
     load,
+    product,
     require_c_order,
     store,
 )
@@ -151,6 +153,8 @@ def _by_inner_loop(f: Flow, ufunc: np.ufunc, inputs: Sequence[Value], dtypes: Se
     require_c_order(f, *inputs)
     arrays = [_addressable(f, each) for each in inputs]
     arrays.append(result := allocate(f, like) if like.shape else _on_stack(f, like.dtype))
+    if like.shape:
+        f.hasten_poll(product(like.shape) * WORK_OF_A_SLOW_ELEMENT)
     *outer, count = like.shape or (1,)
     rank = len(outer) + 1
 
@@ -185,6 +189,9 @@ def where(f: Flow, condition: Value, first: Value, second: Value) -> Value:
     if not broadcast(f, BOOL, condition, first, second).shape:
         raise GraphBreak("`where` of numbers gives an array with no axes")
     dtype = np.result_type(*(each.kind(1) if isinstance(each, Number) else each.dtype for each in (first, second)))
+    first, second = (  # NumPy makes an array of a Python int, and so rounds it only once
+        replace(each, kind=np.int64) if getattr(each, "kind", None) is int else each for each in (first, second)
+    )
 
     def choose(*operands: Number) -> Number:
         chosen, *sides = (checked(f, operand).register for operand in operands)

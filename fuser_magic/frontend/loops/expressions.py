@@ -202,7 +202,13 @@ class LoopExpressions:
     def _Slice(self, node: ast.Slice) -> Composite:
         if node.lower and node.upper and not node.step and (length := _constant_distance(node.lower, node.upper)):
             start, stop = self.of(node.lower), self.of(node.upper)
-            self.f.each([stop], lambda each: as_index(self.f, each))
+
+            def check(*bounds: Value) -> None:
+                first, last = (as_index(self.f, bound).register for bound in bounds)
+                if bounds[1].kind is not int:
+                    self.f.exit_if((last - first).differs(length), "a bound of a slice wraps")
+
+            self.f.each([start, stop], check)
             return Composite(window, (start, constant(self.f, length)))
         return Composite(slice, tuple(part and self.of(part) for part in (node.lower, node.upper, node.step)))
 

@@ -25,7 +25,7 @@ from fuser_magic.runtime import c_api
 Checks = Literal["none", "fast", "precise"]
 """The fast variant deoptimises on any result that is not finite, and the precise one only where NumPy would warn."""
 
-EXIT, WORK, LOG, LOGGED = range(4)  # the first words of the state
+EXIT, WORK, POLLS, LOG, LOGGED = range(5)  # the first words of the state
 POLL, BUFFERS = range(2)  # the first objects
 WORK_PER_POLL = 1 << 23
 LOG_ENTRIES, LOG_SLACK = 1 << 14, 1 << 13  # straight-line code cannot fill the slack, and so tests for no room
@@ -205,10 +205,16 @@ class LoopFunction(Function):
         self.spent.set(spent := self.spent.get() + max(int(self.work), 1))
         with self.when(spent > WORK_PER_POLL, rare=True):
             self.state(WORK).store(self.state(WORK).load() + spent)
+            self.state(POLLS).store(self.state(POLLS).load() + 1)
             self.spent.set(self.word(0))
             answer = self.call_c("PyObject_CallObject", self.object(POLL), 0)
             self.call_c("Py_DecRef", answer, is_void=True)
             self.exit_if(answer.differs(self.pointer_to(True)), "", Cause.POLL)
+
+    def hasten_poll(self, work: Operand) -> None:
+        """For work that takes as long in Python, and so does not count as a gain."""
+        self.spent.set(self.spent.get() + work)
+        self.state(WORK).store(self.state(WORK).load() - work)
 
     # The undo log. An entry is an address, the word that was there, and how many of its bytes count.
 

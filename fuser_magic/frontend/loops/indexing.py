@@ -68,6 +68,8 @@ def _sliced(f: Flow, key: Composite, extent: Extent, hint: float) -> _Slice:
     bounds: list[Any] = [None if part is None else as_index(f, part) for part in key.parts]
     if not (step := 1 if bounds[2] is None else bounds[2].literal):
         raise GraphBreak("the step of a slice is not a constant")
+    if abs(step) >> 31:
+        raise GraphBreak("the step of a slice is huge")
     if isinstance(extent, int) and all(bound is None or bound.literal is not None for bound in bounds):
         taken = range(extent)[slice(*(bound and bound.literal for bound in bounds))]
         return _Slice(taken.start if taken else 0, len(taken), step, len(taken))

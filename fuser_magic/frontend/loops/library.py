@@ -17,10 +17,10 @@ from fuser_magic.backends.cpu.builder import INDEX
 from fuser_magic.frontend.loops import creation, reductions
 from fuser_magic.frontend.loops.arithmetic import as_index, constant, converted, is_finite
 from fuser_magic.frontend.loops.boxing import call_python
-from fuser_magic.frontend.loops.elementwise import apply_operator, apply_ufunc, cast, where
+from fuser_magic.frontend.loops.elementwise import apply_operator, apply_ufunc, cast, loop_dtypes, where
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.indexing import transposed, write
-from fuser_magic.frontend.loops.memory import charge, in_memory, vector_of
+from fuser_magic.frontend.loops.memory import WORK_OF_A_SLOW_ELEMENT, charge, in_memory, product, vector_of
 from fuser_magic.frontend.loops.scalars import FLOAT, as_float, c_math, float_power, operate, truth_of
 from fuser_magic.frontend.loops.values import SCALARS, Composite, Number, Shaped, list_of, tuple_of
 from fuser_magic.frontend.trace.breaks import GraphBreak
@@ -41,6 +41,7 @@ def _boxed(function: Callable[..., Any], f: Flow, /, *args: Value, **kwargs: Val
     for array in (*args, *kwargs.values()):
         if isinstance(array, Shaped):
             charge(f, array, _LARGE_FOR_PYTHON)
+            f.hasten_poll(product(array.shape) * WORK_OF_A_SLOW_ELEMENT)
     return call_python(f, function, *args, **kwargs)
 
 
@@ -164,7 +165,7 @@ def _inner(is_flat: bool, f: Flow, *arrays: Value) -> Value:
         isinstance(a, Shaped) and a.dtype.kind == "f" and (is_flat or len(a.shape) == 1) for a in arrays
     ):
         raise GraphBreak("it is compiled for real vectors")
-    return reductions.matmul(f, *(reductions.flattened(f, array) for array in arrays))
+    return (_dot if is_flat else reductions.dot)(f, *(reductions.flattened(f, array) for array in arrays))
 
 
 def _norm(f: Flow, array: Value, /) -> Value:
@@ -177,7 +178,8 @@ def _norm(f: Flow, array: Value, /) -> Value:
 def _clip(f: Flow, array: Value, low: Value, high: Value, /) -> Value:
     if not (isinstance(array, Number | Shaped) and array.dtype.kind == "f") or getattr(array, "is_python", False):
         raise GraphBreak("`clip` is compiled for NumPy's floats")
-    return apply_ufunc(f, np.minimum, apply_ufunc(f, np.maximum, array, low), high)
+    widened = cast(f, array, loop_dtypes(np.minimum, [array, high])[-1])  # all three are promoted together
+    return apply_ufunc(f, np.minimum, apply_ufunc(f, np.maximum, widened, low), high)
 
 
 def _fill(f: Flow, array: Value, value: Value, /) -> None:
@@ -216,7 +218,7 @@ METHODS: dict[str, Rule] = {
     },
     "copy": lambda f, array, /: creation.copy(f, array),
     "astype": lambda f, array, dtype, /: creation.copy(f, array, creation.dtype_of(dtype)),
-    "dot": _dot,
+    "dot": reductions.dot,
     "fill": _fill,
     "clip": _clip,
     "ravel": creation.raveled,
@@ -269,7 +271,7 @@ FUNCTIONS: dict[Any, Rule] = {
     np.copy: METHODS["copy"],
     np.where: lambda f, condition, first, second, /: where(f, condition, first, second),
     np.clip: _or_boxed(_clip, np.clip),
-    np.dot: _or_boxed(_dot, np.dot),
+    np.dot: _or_boxed(reductions.dot, np.dot),
     np.matmul: _dot,
     np.vdot: _or_boxed(partial(_inner, True), np.vdot),
     np.inner: _or_boxed(partial(_inner, False), np.inner),

@@ -29,6 +29,7 @@ NOT_FINITE = "a result is infinite or NaN"
 _LARGE, _MOST_ELEMENTS = 1 << 14, 1 << 18  # as expected when compiling, and as found when running
 _LONGEST_UNROLLED, _MOST_UNROLLED = 5, 16
 _WORK_OF_A_CALL = 20
+WORK_OF_A_SLOW_ELEMENT = 16  # such as a draw or a tangent
 _REFERENCES, _CAPACITY, _FOLLOWING, _RANK = range(len(BufferHeader._fields))
 
 Visit = Callable[[Sequence[Extent], int], object]
@@ -133,7 +134,7 @@ def charge(f: LoopFunction, array: Shaped, largest: float = _LARGE) -> None:
 
 def spend(f: LoopFunction, elements: Extent) -> None:
     """Brings the next poll nearer, by the time that so many elements take."""
-    if isinstance(elements, Register):
+    if isinstance(elements, Register) or elements > _MOST_UNROLLED:
         f.spent.set(f.spent.get() + (elements >> 2))
 
 
@@ -142,9 +143,12 @@ def allocate(f: LoopFunction, like: Shaped) -> Strided:
     if len(like.shape) > MOST_AXES or like.typical_size > _MOST_ELEMENTS:
         raise GraphBreak(TOO_LARGE)
     size = product(like.shape)
-    for extent in {*like.shape, size}:
+    inner_sizes = (product(like.shape[axis:]) for axis in range(1, len(like.shape) - 1))  # so that none can wrap
+    for extent in (*like.shape, *inner_sizes, size):
         if isinstance(extent, Register):
             f.exit_if(extent.view(np.uint64) > _MOST_ELEMENTS, TOO_LARGE, Cause.UNSUPPORTED)
+        elif extent > _MOST_ELEMENTS:
+            raise GraphBreak(TOO_LARGE)
     spend(f, size)
     names = "PyByteArray_FromStringAndSize", "PyByteArray_AsString", "PyList_Append", "Py_DecRef", "PyErr_Clear"
     site, nbytes = f.address_in_state(f.new_words(1)), f.word(size * like.dtype.itemsize)

@@ -57,6 +57,7 @@ def reduced(reducer: Reducer, f: Flow, array: Value, /, axis: Value = None, *, k
     if len(axes) == rank and not keeps_axes:
         return reducer(f, array)
     require_c_order(f, array)
+    _require_elements(f, array)  # NumPy refuses an empty axis even where the result is empty too
     if axes == list(range(rank - len(axes), rank)) or reducer not in _ACCUMULATED:
         result = _one_by_one(reducer, f, array, axes)
     elif rank - 1 not in axes:
@@ -111,7 +112,6 @@ def _one_by_one(reducer: Reducer, f: Flow, array: Array, axes: Sequence[int]) ->
 def _accumulated(reducer: Reducer, f: Flow, array: Array, axes: Sequence[int]) -> Strided:
     """Where the last axis stays, NumPy combines whole rows, one after another."""
     f.exit_if(f.word(product(array.shape[axes[-1] + 1 :])).equals(1), "NumPy sums one column pairwise")
-    _require_elements(f, array)
     name, dtype = _ACCUMULATED[reducer], array.dtype
     if name in ("add", "multiply"):
         dtype = np.dtype(float) if reducer is mean and dtype.kind != "f" else _widened(dtype)
@@ -256,6 +256,19 @@ def matmul(f: Flow, *operands: Value) -> Value:
     if like.shape:
         return result
     return Number(dtype.type, load(f, result.data, dtype), is_unchecked=is_spread and f.checks == "fast")
+
+
+def dot(f: Flow, first: Value, second: Value, /) -> Value:
+    """Unlike `matmul`, it does not add a lone product to zero, and so keeps the sign of a zero."""
+    first, second = map(f.settled, (first, second))
+    result = matmul(f, first, second)
+    if not isinstance(result, Number) or result.dtype.kind != "f":
+        return result
+    total = f.variable(result.register)
+    with f.when(f.word(first.shape[0]).equals(1), rare=True):
+        a, b = (converted(f, element_of(f, each, [0]), result.dtype).register for each in (first, second))
+        total.set(a * b)
+    return replace(result, register=total.get())
 
 
 def flattened(f: Flow, array: Array) -> Array:

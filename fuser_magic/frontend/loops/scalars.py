@@ -57,7 +57,7 @@ def operate(f: Flow, function: Callable[..., Any], *operands: Number) -> Value:
         return call_python(f, function, *operands)
     if function in _HINTED and None not in (hints := [operand.hint for operand in operands]):
         with contextlib.suppress(ArithmeticError):
-            return replace(result, hint=function(*hints))
+            return replace(result, hint=max(-_EXACT_IN_FLOAT, min(function(*hints), _EXACT_IN_FLOAT)))
     return result
 
 

@@ -16,7 +16,7 @@ from fuser_magic.frontend.loops.creation import array
 from fuser_magic.frontend.loops.elementwise import same_extent
 from fuser_magic.frontend.loops.expressions import Activation, LoopExpressions
 from fuser_magic.frontend.loops.flow import Merge, joined
-from fuser_magic.frontend.loops.function import Cause, Exit
+from fuser_magic.frontend.loops.function import POLLS, Cause, Exit
 from fuser_magic.frontend.loops.indexing import set_item, target_of, write
 from fuser_magic.frontend.loops.inputs import LoopPlaces
 from fuser_magic.frontend.loops.lists import set_in_list
@@ -29,6 +29,7 @@ from fuser_magic.frontend.tracer.attributes import place_of_attribute
 
 _LIKELY_ITERATIONS = 16  # of a `while` loop
 _MOST_LINES = 30_000  # of LLVM IR
+_POLLS_PER_EXIT = 64
 
 
 @dataclass
@@ -156,6 +157,8 @@ class LoopStatements(LoopExpressions):
 
         def of_item(container: Value, key: Value) -> None:
             assert isinstance(target, ast.Subscript)
+            if isinstance(container, Composite):
+                raise GraphBreak("a tuple cannot change")
             if not isinstance(container, Shaped):
                 update(self.item(target, container, key), lambda new: self._store_item(target, container, key, new))
                 return
@@ -169,8 +172,10 @@ class LoopStatements(LoopExpressions):
             f.each(self.operands([target.value, target.slice]), of_item)
         elif isinstance(target, ast.Attribute):
             owner = self.of(target.value)
-            if isinstance(owner, Guarded):
-                place_of_attribute(self.places, owner, target.attr, "")  # which refuses a property
+            if not isinstance(owner, Guarded):
+                raise GraphBreak(f"it sets the attribute `{target.attr}` of a number or an array")
+            place = place_of_attribute(self.places, owner, target.attr, "")  # which refuses a property
+            self.guards.load(place.getter, place.container, place.key)  # an array of the class would gain an entry
             update(self.attribute(target, owner), lambda new: self._store_attribute(target, owner, new))
         else:
             update(self.of(target), lambda new: self.assign(target, new))
@@ -274,7 +279,7 @@ class LoopStatements(LoopExpressions):
         self._loops.pop()
         loop.latch.enter()
         if f.environment is not None:
-            self._repeat(statement, head, at_head)
+            self._repeat(statement, head, at_head, publishes=is_outermost and isinstance(node, ast.While))
             self.repeats |= is_outermost
         work = f.work + f.nested_work
         f.work, f.nested_work = outer_work, outer_total + work * ((length and length.hint) or _LIKELY_ITERATIONS)
@@ -313,10 +318,13 @@ class LoopStatements(LoopExpressions):
             following = Number(int, f.value(f"add nuw nsw {position}, 1", position.dtype))
             f.assign_variable(position_key(statement, calls), following)
 
-    def _repeat(self, statement: Statement, head: str, at_head: Any) -> None:
+    def _repeat(self, statement: Statement, head: str, at_head: Any, publishes: bool) -> None:
+        """A loop that `publishes` exits now and then, since it may be waiting for a thread that reads its variables."""
         f, key = self.f, (self.activation.calls, statement)
         self._begin(statement, is_at_head=True)
         f.poll()
+        if publishes:
+            f.exit_if(f.state(POLLS).load() > _POLLS_PER_EXIT, "", Cause.POLL)
         if f.effects:
             f.reserve_log(0)
         assert f.environment is not None

@@ -95,7 +95,10 @@ def _iterable(places: LoopPlaces, remainder: Guarded) -> Value:
     make, *parts = (guards.load(operator.getitem, remainder, place) for place in range(guards.ask(len, remainder)))
     if (maker := guards.identify(make, callable)) is None:
         return parts[0] if parts[0].kind is tuple else places.lifted(parts[0])
-    return Composite(maker, tuple(_iterable(places, part) for part in parts))
+    values = tuple(_iterable(places, part) for part in parts)
+    if maker is enumerate and isinstance(values[-1], Guarded):
+        raise GraphBreak("an int outgrows 64 bits")
+    return Composite(maker, values)
 
 
 def _is_one_region(loop: Statement, f: Flow) -> bool:

@@ -1,0 +1,292 @@
+"""Compiled loops against plain Python, in the corners that ordinary programs do not reach."""
+
+import textwrap
+import warnings
+
+import pytest
+
+# Each case is its setup, a line of dashes, and its cell.
+CASES = {
+    "updating_an_array_in_a_tuple_raises_after_the_update": """
+        t = (np.zeros(3), np.ones(3))
+        ---
+        for i in range(9):
+            if i == 5:
+                t[0] += 1
+    """,
+    "updating_a_transpose_raises_after_the_update": """
+        a = np.zeros((2, 2))
+        ---
+        for i in range(9):
+            if i == 5:
+                a.T += 1
+    """,
+    "updating_a_class_attribute_makes_an_instance_attribute": """
+        class P:
+            v = np.zeros(3)
+        p = P()
+        ---
+        for i in range(99):
+            if i == 5:
+                p.v += 1
+    """,
+    "appending_an_input_does_not_copy_it": """
+        class P:
+            v = np.zeros(3)
+        p, out = P(), []
+        ---
+        for i in range(9):
+            if i > 5:
+                out.append(p.v)
+    """,
+    "an_expression_is_read_before_a_later_fill": """
+        a = np.arange(3.0)
+        ---
+        for i in range(99):
+            b, _c = a + 1, a.fill(i)
+    """,
+    "undoing_brings_back_an_array_that_a_later_target_could_reuse": """
+        x, y, z = np.zeros(3), np.zeros(6), np.ones(3)
+        def remake(i):
+            global x
+            x = np.full(3, i * 1.0)
+            return i
+        ---
+        for i in range(9):
+            w, x, y[remake(i)] = x[0], z, x[1]
+    """,
+    "clip_promotes_all_three_operands": """
+        a, high = np.zeros(3, np.float32), np.float64(2)
+        ---
+        for i in range(99):
+            b = np.clip(a, 0.1, high + i)
+    """,
+    "a_size_that_overflows_is_refused": """
+        sizes = np.array([1, 2, 1, 1 << 16])
+        ---
+        for n in sizes:
+            k = int(n)
+            b = np.ones((k, k, k, k))
+    """,
+    "an_empty_axis_has_no_maximum_even_with_no_rows": """
+        a = np.ones((6, 6))
+        ---
+        for i in range(4, -1, -1):
+            b = a[:i, :i].max(axis=1)
+    """,
+    "a_generator_function_is_not_run_by_calling_it": """
+        def numbers(n):
+            if n:
+                return n
+            yield n
+        ---
+        count = 0
+        for i in range(1, 9):
+            if i > 5:
+                count += numbers(i) is None
+                count += numbers(i)
+    """,
+    "private_names_are_mangled": """
+        class P:
+            def __init__(self):
+                self.__n = 0
+                setattr(self, "__n", 100)
+            def step(self):
+                self.__n += 1
+        p = P()
+        ---
+        for i in range(9):
+            if i > 5:
+                p.step()
+    """,
+    "a_window_whose_end_wraps": """
+        a, starts, total = np.arange(300.0), np.arange(120, 128, dtype=np.int8), 0
+        ---
+        with np.errstate(all="ignore"):
+            for i in starts:
+                total += len(a[i : i + 3])
+    """,
+    "a_huge_step": """
+        a, total = np.arange(9.0), 0
+        ---
+        for i in range(9):
+            if i > 5:
+                total += len(a[i :: 9223372036854775807])
+    """,
+    "huge_bounds_do_not_upset_the_estimates": """
+        a, n, total = np.arange(9.0), 1 << 62, 0
+        ---
+        for i in range(9):
+            if i > 20:
+                m = n * n * n * n * n * n
+                total += len(a[: m * m * m])
+    """,
+    "none_is_not_a_parameter_of_a_distribution": """
+        old = np.random.RandomState(0)
+        ---
+        for i in range(9):
+            if i > 5:
+                x = old.normal(None)
+    """,
+    "none_is_not_a_bound_of_a_distribution": """
+        ---
+        for i in range(9):
+            if i > 5:
+                x = rng.uniform(0.0, None)
+    """,
+    "signed_zeros_in_sums_and_products": """
+        a, b, out = -np.zeros(3), -np.zeros((2, 40)), []
+        one = np.ones(1)
+        ---
+        for i in range(1, 4):
+            out.append((a.sum(), a[:i].sum(), b.sum(), a.mean(), np.dot(a[:1], one), a[:1] @ one, np.vdot(a[:1], one)))
+            out.append((np.inner(a[:i], -a[:i]), a[:i].dot(-a[:i])))
+            c, d = b.sum(axis=0), b.sum(axis=1)
+    """,
+    "large_integers_round_once_or_twice_as_in_numpy": """
+        a, n, big = np.zeros((4, 2), np.float32), (1 << 60) + (1 << 36) + 1, np.int64((1 << 60) + (1 << 36) + 1)
+        ---
+        for i in range(3):
+            a[0, 0], a[0, 1], a[1], a[2] = n, big, n, big
+            a[3].fill(big)
+            b, c, d, e = np.float32(n), np.float32(big), np.full(2, n, np.float32), np.array([n, big], np.float32)
+            f, g = np.where(a[0] < i, a[0], n), a[0] * 0 + n
+    """,
+    "a_strict_zip_raises_at_its_end": """
+        a, b, total = np.arange(5.0), list(range(7)), 0
+        ---
+        for x, y in zip(a, b, strict=True):
+            total += x * y
+    """,
+    "a_named_iterator_is_left_where_the_loop_stopped": """
+        it, total = enumerate(zip(range(20), reversed(np.arange(20.0))), 3), 0
+        ---
+        for i, (j, x) in it:
+            total += i * j * x
+            if j == 4:
+                next(it)
+            if j == 11:
+                break
+    """,
+    "python_resumes_inside_nested_statements": """
+        a, out = np.arange(12.0).reshape(3, 4), []
+        ---
+        for i in range(3):
+            for j, row in enumerate(reversed(a + i)):
+                k = 0
+                while k < 3:
+                    k += 1
+                    if k == 2:
+                        row[k] = -1
+                        print(i, j, k)
+                        continue
+                    out.append(row[k])
+                else:
+                    print("else")
+                    if j == 1:
+                        break
+            else:
+                out.append(None)
+    """,
+    "a_helper_that_overfills_the_undo_log": """
+        a, items = np.zeros(30_000), [0.0] * 10
+        def work(n):
+            for k in range(n):
+                a[k] += rng.random()
+                items[k % 10] = k * 0.5
+                items.append(k)
+            return 1 / (n - 3)
+        ---
+        for n in (1, 2, 30_000, 5, 3):
+            x = work(n)
+    """,
+    "views_keep_their_identity_and_base": """
+        a = np.arange(12.0).reshape(3, 4)
+        ---
+        for i in range(99):
+            b = a + i
+            row = same = b[i % 3]
+            other, whole, part = b[i % 3], np.asarray(a), a[i % 3, ::-1]
+        facts = row is same, row is other, row.base is b, whole is a, part.base is a.base, b.flags.owndata
+    """,
+    "a_finalizer_runs_at_its_assignment": """
+        log = []
+        class Noisy:
+            def __del__(self):
+                log.append(i)
+        x = Noisy()
+        ---
+        for i in range(9):
+            if i >= 4:
+                x = i
+    """,
+    "an_entry_that_is_reached_by_two_names": """
+        import types
+        p = types.SimpleNamespace(n=0)
+        d = vars(p)
+        ---
+        for i in range(9):
+            p.n += 1
+            d["n"] *= 2
+    """,
+    "closures_share_their_cells": """
+        def counter():
+            n = 0
+            def step(by):
+                nonlocal n
+                n += by
+                return n
+            return step, lambda: n
+        (step, read), (other, _) = counter(), counter()
+        ---
+        for i in range(9):
+            x = read() + step(i) * other(1) + read() + 1 // (7 - i)
+    """,
+    "a_count_beyond_64_bits": """
+        total = 0
+        ---
+        for k in range(3):
+            total += k
+        for i, x in enumerate(range(5), 1 << 63):
+            total += i
+    """,
+    "a_list_that_is_too_short_after_a_helper_has_drawn": """
+        import random
+        own, old, items = np.random.default_rng(1), np.random.RandomState(1), [1.0] * 400
+        random.seed(0)
+        ---
+        for i in range(500):
+            x = (own.integers(9) + old.randn(3).sum() + random.random()) * items[i]
+        after = random.random()
+    """,
+}
+
+
+def compiled_loops(report):
+    return [kernel for kernel in report.to_dict()["kernels"] if kernel["scheduler"] == "loop"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_compiled_loop_means_what_it_meant(notebook, name):
+    setup, cell = textwrap.dedent(CASES[name]).split("---\n")
+    report = notebook.check({"setup": setup, "cell": cell, "exact": True})
+    assert compiled_loops(report), report.to_dict()["loops_not_compiled"]
+
+
+@pytest.mark.parametrize("options", ["--time", "--strict", "-o total"])
+def test_options_run_a_loop_once(notebook, options):
+    setup = "a, out = np.arange(50.0), []"
+    cell = "total = 0\nfor i in range(50):\n    x = a[i] * 2\n    total += x\n"
+    if "--time" not in options:
+        cell += "    a[i] += 1\n    out.append(x)"
+    case = {"setup": setup, "cell": cell, "exact": True} | ({"keep": ["total"]} if "-o" in options else {})
+    assert compiled_loops(notebook.check(case, "--force " + options.replace("-o total", "")))
+
+
+def test_asking_numpy_for_the_type_of_a_result_warns_of_nothing(notebook):
+    notebook.run("a = rng.random(20)")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        report = notebook.fuse("--force", "for i in range(99):\n    x = a[i] if i < 7 else np.var(a, ddof=3)")
+    assert not caught
+    assert any(kernel["scheduler"] == "loop" for kernel in report["kernels"])
