@@ -259,6 +259,158 @@ CASES = {
             x = (own.integers(9) + old.randn(3).sum() + random.random()) * items[i]
         after = random.random()
     """,
+    "a_helper_returns_its_keywords": """
+        def options(**given):
+            return given
+        ---
+        for i in range(99):
+            if i > 96:
+                x = options(a=i)
+    """,
+    "a_helper_compares_or_keeps_its_keywords": """
+        def options(*rest, **given):
+            other = given
+            return len(rest) + (other is None)
+        ---
+        for i in range(99):
+            if i > 96:
+                x = options(i, i, a=i)
+    """,
+    "a_function_has_global_and_nonlocal_targets": """
+        def outer(a):
+            total = j = 0
+            def inner():
+                global k
+                nonlocal total, j
+                for k in range(99):
+                    for j in range(3):
+                        total += a[j] * k
+                        if k == 50:
+                            print(k, j)
+            inner()
+            return total, j
+        ---
+        x = outer(np.arange(3.0))
+        for i in range(99):
+            x = i * 0.5, x[1]
+    """,
+    "generators_and_class_bodies_keep_their_own_variables": """
+        a, total = np.arange(99.0), 7
+        ---
+        def running():
+            total = 0
+            for i in range(99):
+                total += a[i]
+                if i % 40 == 0:
+                    yield total
+        class Table:
+            total = 0
+            for i in range(99):
+                total += a[i]
+        sums = []
+        for s in running():
+            for j in range(99):
+                a[j] += s
+            sums.append(s)
+    """,
+    "a_handler_sees_the_state_of_the_error": """
+        a, seen = np.arange(99.0), []
+        ---
+        for round_ in range(3):
+            try:
+                for i in range(99):
+                    for j in range(3):
+                        a[i], t, a[i + j + round_] = -a[i], (i, j), j
+            except IndexError:
+                seen.append((i, j, t, a[-3:].copy()))
+            finally:
+                del t
+    """,
+    "a_builtin_is_shadowed_midway": """
+        total = 0
+        ---
+        for i in range(99):
+            total += abs(50 - i)
+            if i == 70:
+                abs = np.sign
+    """,
+    "a_list_grows_while_it_is_walked": """
+        items, rows = [1, 2.0], [[1, 2], [3, 4]] * 40
+        ---
+        for x in items:
+            if len(items) < 99:
+                items.append(x * 2)
+        for i in range(80):
+            rows[i][0] += 1
+            rows[i].append(rows[i - 1][-1] / 2)
+    """,
+    "arrays_that_are_swapped_and_kept": """
+        a, b, kept = np.zeros(3), np.ones(3), []
+        first = a
+        def step(x):
+            for _ in range(3):
+                x = x * 0.5 + 1
+            return x
+        ---
+        for i in range(99):
+            old, pair = a, (a[1:], b)
+            a, b = step(b) + step(a)[::-1], step(a)
+            kept.append(pair[0] - old[:2] + (a if i % 2 else b + 1)[1:] * step(b)[0])
+    """,
+    "an_update_broadcasts_only_its_operand": """
+        a, b = np.ones(7), np.ones(7)
+        ---
+        for i in range(99):
+            v = a[: 7 if i < 90 else 1]
+            v += b
+    """,
+    "a_mask_stores_into_overlapping_elements": """
+        base = np.zeros(12)
+        a = np.lib.stride_tricks.as_strided(base, (6, 6), (8, 8))
+        mask = np.eye(6, dtype=bool)
+        ---
+        for i in range(99):
+            a[mask] = i
+    """,
+    "an_expression_is_read_before_a_property_writes": """
+        class P:
+            @property
+            def next(self):
+                a[0] += 1
+                return a[0]
+        p, a = P(), np.zeros(3)
+        ---
+        for i in range(99):
+            b = (a + i) * p.next
+            a[1:] += a[:2] * 0.5 - p.next
+            c = a[0] < p.next < a[0] + 1
+    """,
+    "a_product_with_one_element_keeps_its_sign": """
+        a, b = -np.zeros((1, 1)), np.ones((1, 1))
+        column, gap = np.full((3, 1), np.nan), np.zeros(1)
+        ---
+        for i in range(99):
+            if i > 96:
+                c, d = np.dot(a, b), column.dot(gap)
+    """,
+    "a_statement_that_fails_after_replacing_a_helpers_result": """
+        x, y, z = np.zeros(3), np.zeros(99), np.ones(3)
+        def made(i):
+            return np.full(3, i * 1.0)
+        ---
+        for i in range(200):
+            x, y[int(made(i)[0]) + int(x.sum() * 0)] = made(i + 1), x[0]
+    """,
+    "a_view_of_a_result_keeps_its_flags": """
+        a = np.arange(6.0)
+        a.flags.writeable = False
+        ---
+        for i in range(99):
+            view, copy = a[i % 3 :], a.copy()
+            either = view if i % 2 else copy
+            if i % 2 == 0 or i > 90:
+                either[0] = 1
+    """,
 }
 
 
@@ -273,6 +425,21 @@ def test_a_compiled_loop_means_what_it_meant(notebook, name):
     assert compiled_loops(report), report.to_dict()["loops_not_compiled"]
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "m.T.sum(), m[:4, :4].T.sum(), m.T.mean(), m.T.prod(), np.linalg.norm(m.T), np.linalg.norm(m[:, 0])",
+        "columns.sum(), columns.T.sum(), columns[1:, ::-1].mean(), np.linalg.norm(columns)",
+        "np.dot(v[::-1], v), np.inner(v[::-1], v), np.dot(m[:, 0], v), np.linalg.norm(v[::-1])",
+        "np.dot(m[::2, ::2], v[::2]), m[::-1].dot(v), np.dot(m, v[::-1]), np.dot(m[1:9, 2:7], v[:5])",
+    ],
+)
+def test_sums_round_as_numpys_do_in_any_layout(notebook, expression):
+    setup = "m, columns, v, out = rng.normal(size=(40, 40)), rng.normal(size=(30, 20)).T, rng.normal(size=40), []"
+    cell = f"for i in range(70):\n    if i > 60:\n        out.append(({expression}))\n        m += 0.1; v += 0.1"
+    assert compiled_loops(notebook.check({"setup": setup, "cell": cell, "exact": True}))
+
+
 @pytest.mark.parametrize("options", ["--time", "--strict", "-o total"])
 def test_options_run_a_loop_once(notebook, options):
     setup = "a, out = np.arange(50.0), []"
@@ -281,6 +448,23 @@ def test_options_run_a_loop_once(notebook, options):
         cell += "    a[i] += 1\n    out.append(x)"
     case = {"setup": setup, "cell": cell, "exact": True} | ({"keep": ["total"]} if "-o" in options else {})
     assert compiled_loops(notebook.check(case, "--force " + options.replace("-o total", "")))
+
+
+def test_autofuse_compiles_loops(notebook):
+    setup = "a = rng.random(300)"
+    cell = "total = 0\nfor i in range(1_000_000):\n    total += a[i % 300] * i\n"
+    assert compiled_loops(notebook.check_under_autofuse({"setup": setup, "cell": cell, "exact": True}))
+
+
+def test_a_call_warns_once_and_on_the_users_line(notebook):
+    notebook.run("a = rng.random(99)")
+    cell = "for i in range(99, 0, -1):\n    x = np.var(a[:i], ddof=1)"
+    seen = []
+    for first_line in "\n", "%%fuse -q --force\n":
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            notebook.run(first_line + cell)
+        seen.append([(str(warning.message), "fuser_magic" in warning.filename) for warning in caught])
+    assert seen[0] == seen[1]
 
 
 def test_asking_numpy_for_the_type_of_a_result_warns_of_nothing(notebook):

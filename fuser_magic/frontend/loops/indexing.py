@@ -12,7 +12,7 @@ import numpy as np
 from fuser_magic.backends.cpu.builder import BOOL, Register
 from fuser_magic.frontend.loops.arithmetic import as_index, converted
 from fuser_magic.frontend.loops.boxing import call_python
-from fuser_magic.frontend.loops.elementwise import cast, mapped, same_extent, where
+from fuser_magic.frontend.loops.elementwise import cast, mapped, same_extent
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.memory import (
     address_of,
@@ -156,16 +156,32 @@ def target_of(f: Flow, array: Value, key: Value) -> Strided:
 def set_item(f: Flow, array: Strided | Lazy, key: Value, value: Value) -> None:
     array = in_memory(f, array)
     if (
-        isinstance(key, Shaped)
+        isinstance(key, Strided | Lazy)
         and key.dtype == BOOL
         and isinstance(value, Number)
         and len(key.shape) == len(array.shape)
     ):
         for ours, theirs in zip(array.shape, key.shape):
             same_extent(f, ours, theirs)
-        write(f, array, where(f, key, converted(f, value, array.dtype), array))
+        _write_where(f, array, key, checked(f, converted(f, value, array.dtype)))
     else:
         write(f, target_of(f, array, key), value)
+
+
+def _write_where(f: Flow, target: Strided, key: Strided | Lazy, value: Number) -> None:
+    """Each element is read just before its store, since two elements of a view may be one in memory."""
+    if not target.is_writeable:
+        raise GraphBreak("the array is read-only")
+    charge(f, target)
+    mask = computed(f, key)
+    if f.is_logging:
+        f.reserve_log(product(target.shape) * max(target.dtype.itemsize // 8, 1))
+
+    def choose(indices: Sequence[Extent], _: int) -> None:
+        is_chosen, old = (element_of(f, each, indices).register for each in (mask, target))
+        _store_element(f, target, address_of(target, indices), is_chosen.select(value.register, old))
+
+    for_each(f, target.shape, choose)
 
 
 def write(f: Flow, target: Strided, value: Value) -> None:

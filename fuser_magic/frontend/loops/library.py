@@ -20,7 +20,15 @@ from fuser_magic.frontend.loops.boxing import call_python
 from fuser_magic.frontend.loops.elementwise import apply_operator, apply_ufunc, cast, loop_dtypes, where
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.indexing import transposed, write
-from fuser_magic.frontend.loops.memory import WORK_OF_A_SLOW_ELEMENT, charge, in_memory, product, vector_of
+from fuser_magic.frontend.loops.memory import (
+    WORK_OF_A_SLOW_ELEMENT,
+    charge,
+    computed,
+    in_memory,
+    is_contiguous_along_rows,
+    product,
+    vector_of,
+)
 from fuser_magic.frontend.loops.scalars import FLOAT, as_float, c_math, float_power, operate, truth_of
 from fuser_magic.frontend.loops.values import SCALARS, Composite, Number, Shaped, list_of, tuple_of
 from fuser_magic.frontend.trace.breaks import GraphBreak
@@ -42,6 +50,8 @@ def _boxed(function: Callable[..., Any], f: Flow, /, *args: Value, **kwargs: Val
         if isinstance(array, Shaped):
             charge(f, array, _LARGE_FOR_PYTHON)
             f.hasten_poll(product(array.shape) * WORK_OF_A_SLOW_ELEMENT)
+            for extent in array.shape if "ddof" in kwargs else ():
+                f.exit_if(f.word(extent) <= as_index(f, kwargs["ddof"]).register, "NumPy may warn of too few samples")
     return call_python(f, function, *args, **kwargs)
 
 
@@ -171,7 +181,10 @@ def _inner(is_flat: bool, f: Flow, *arrays: Value) -> Value:
 def _norm(f: Flow, array: Value, /) -> Value:
     if not isinstance(array, Shaped):
         raise GraphBreak("it takes the norm of something other than an array")
-    vector = in_memory(f, reductions.flattened(f, cast(f, array, array.dtype if array.dtype.kind in "fc" else FLOAT)))
+    ordered = reductions.in_memory_order(f, cast(f, array, array.dtype if array.dtype.kind in "fc" else FLOAT))
+    vector = in_memory(f, reductions.flattened(f, ordered))
+    if not is_contiguous_along_rows(vector):  # NumPy ravels it, and BLAS sums a strided vector in another order
+        vector = computed(f, vector)
     return apply_ufunc(f, np.sqrt, _inner(True, f, vector, vector))
 
 

@@ -23,6 +23,7 @@ from fuser_magic.frontend.loops.memory import (
     element_of,
     for_each,
     in_memory,
+    is_contiguous_along_rows,
     lanes_for,
     load,
     product,
@@ -42,6 +43,7 @@ Reducer = Callable[[Flow, Array], Number]
 
 _WORK_OF_A_REDUCTION = 60
 _MOST_UNROLLED_TERMS = 32
+_AS_A_SCALAR = "`dot` takes an array of one element as a scalar"
 _LARGE_FOR_BLAS = 1 << 20  # elements. A region would leave the product to NumPy too, but it polls for interrupts
 
 
@@ -55,7 +57,7 @@ def reduced(reducer: Reducer, f: Flow, array: Value, /, axis: Value = None, *, k
     axes, rank = _axes_of(axis, len(array.shape), reducer in _ONE_AXIS), len(array.shape)
     keeps_axes = bool(keepdims and keepdims.literal)
     if len(axes) == rank and not keeps_axes:
-        return reducer(f, array)
+        return reducer(f, in_memory_order(f, array) if reducer in (total, mean, product_of) else array)
     require_c_order(f, array)
     _require_elements(f, array)  # NumPy refuses an empty axis even where the result is empty too
     if axes == list(range(rank - len(axes), rank)) or reducer not in _ACCUMULATED:
@@ -65,6 +67,19 @@ def reduced(reducer: Reducer, f: Flow, array: Value, /, axis: Value = None, *, k
     else:
         raise GraphBreak("its axes are not adjacent")
     return result if keeps_axes else described(f, _without(result, axes))
+
+
+def in_memory_order(f: Flow, array: Array) -> Array:
+    """A matrix with its axes in the order in which NumPy visits them, on which the rounding of a sum depends."""
+    if not isinstance(array, Strided) or len(array.shape) != 2 or is_contiguous_along_rows(array):
+        return array
+    outer, inner = ((stride < 0).select(-stride, stride) for stride in map(f.word, array.strides))
+    is_swapped = outer.differs(0) & (outer < inner)
+    shape, strides = (
+        tuple(is_swapped.select(f.word(other), f.word(own)) for own, other in (pair, pair[::-1]))
+        for pair in (array.shape, array.strides)
+    )
+    return replace(array, shape=shape, strides=strides)
 
 
 def _axes_of(axis: Value, rank: int, is_single: bool) -> list[int]:
@@ -258,10 +273,27 @@ def matmul(f: Flow, *operands: Value) -> Value:
     return Number(dtype.type, load(f, result.data, dtype), is_unchecked=is_spread and f.checks == "fast")
 
 
+def _fit_for_blas(f: Flow, array: Value) -> Value:
+    """`dot` copies what BLAS cannot read, where `matmul` would sum in another order."""
+    if not isinstance(array, Strided) or array.dtype.kind not in "fc" or len(array.shape) > 2:
+        return array
+    if all(type(stride) is int and stride > 0 for stride in array.strides) and is_contiguous_along_rows(array):
+        return array
+    first, last = f.word(array.strides[0]), f.word(array.strides[-1])
+    is_unfit = (first <= 0) | (last <= 0)
+    if len(array.shape) == 2:
+        is_unfit |= first.differs(array.dtype.itemsize) & last.differs(array.dtype.itemsize)
+    return f.branch(is_unfit, lambda: computed(f, array), lambda: array)
+
+
 def dot(f: Flow, first: Value, second: Value, /) -> Value:
     """Unlike `matmul`, it does not add a lone product to zero, and so keeps the sign of a zero."""
-    first, second = map(f.settled, (first, second))
+    first, second = (_fit_for_blas(f, f.settled(each)) for each in (first, second))
     result = matmul(f, first, second)
+    for operand in (first, second) if isinstance(result, Shaped) else ():
+        if operand.static_size == 1:
+            raise GraphBreak(_AS_A_SCALAR)
+        f.exit_if(f.word(product(operand.shape)).equals(1), _AS_A_SCALAR)
     if not isinstance(result, Number) or result.dtype.kind != "f":
         return result
     total = f.variable(result.register)
