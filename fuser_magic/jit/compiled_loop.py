@@ -13,7 +13,7 @@ import numpy as np
 
 from fuser_magic.backends.cpu.machine_code import library_of_loop
 from fuser_magic.dump import dump
-from fuser_magic.frontend.loops.function import EXIT, Exit
+from fuser_magic.frontend.loops.function import EXIT, LOGGED, Exit
 from fuser_magic.frontend.loops.state import LoopState
 from fuser_magic.frontend.loops.translate import OBJECTS, REMAINDER, Refusal, Translation
 from fuser_magic.program.ir import Program
@@ -60,9 +60,10 @@ class CompiledLoop:
 
         def may_go_on() -> bool:
             """The loop calls it every few milliseconds. Calling it has run signal handlers and other threads."""
-            for lock in locks:
+            shared = [] if state.words[LOGGED] else locks  # an undo would also take back another thread's draws
+            for lock in shared:
                 lock.release()
-            for lock in locks:
+            for lock in shared:
                 lock.acquire()
             now = reload()
             is_same = now is not None and all(map(_is_same, objects, now))

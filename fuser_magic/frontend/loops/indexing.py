@@ -12,7 +12,7 @@ import numpy as np
 from fuser_magic.backends.cpu.builder import BOOL, Register
 from fuser_magic.frontend.loops.arithmetic import as_index, converted
 from fuser_magic.frontend.loops.boxing import call_python
-from fuser_magic.frontend.loops.elementwise import cast, mapped, same_extent, where
+from fuser_magic.frontend.loops.elementwise import cast, mapped, same_extent
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.memory import (
     address_of,
@@ -70,6 +70,8 @@ def _sliced(f: Flow, key: Composite, extent: Extent, hint: float) -> _Slice:
     bounds: list[Any] = [None if part is None else as_index(f, part) for part in key.parts]
     if not (step := 1 if bounds[2] is None else bounds[2].literal):
         raise GraphBreak("the step of a slice is not a constant")
+    if abs(step) >> 31:
+        raise GraphBreak("the step of a slice is huge")
     if isinstance(extent, int) and all(bound is None or bound.literal is not None for bound in bounds):
         taken = range(extent)[slice(*(bound and bound.literal for bound in bounds))]
         return _Slice(taken.start if taken else 0, len(taken), step, len(taken))
@@ -156,16 +158,32 @@ def target_of(f: Flow, array: Value, key: Value) -> Strided:
 def set_item(f: Flow, array: Strided | Lazy, key: Value, value: Value) -> None:
     array = in_memory(f, array)
     if (
-        isinstance(key, Shaped)
+        isinstance(key, Strided | Lazy)
         and key.dtype == BOOL
         and isinstance(value, Number)
         and len(key.shape) == len(array.shape)
     ):
         for ours, theirs in zip(array.shape, key.shape):
             same_extent(f, ours, theirs)
-        write(f, array, where(f, key, converted(f, value, array.dtype), array))
+        _write_where(f, array, key, checked(f, converted(f, value, array.dtype)))
     else:
         write(f, target_of(f, array, key), value)
+
+
+def _write_where(f: Flow, target: Strided, key: Strided | Lazy, value: Number) -> None:
+    """Each element is read just before its store, since two elements of a view may be one in memory."""
+    if not target.is_writeable:
+        raise GraphBreak("the array is read-only")
+    charge(f, target)
+    mask = computed(f, key)
+    if f.is_logging:
+        f.reserve_log(product(target.shape) * max(target.dtype.itemsize // 8, 1))
+
+    def choose(indices: Sequence[Extent], _: int) -> None:
+        is_chosen, old = (element_of(f, each, indices).register for each in (mask, target))
+        _store_element(f, target, address_of(target, indices), is_chosen.select(value.register, old))
+
+    for_each(f, target.shape, choose)
 
 
 def write(f: Flow, target: Strided, value: Value) -> None:

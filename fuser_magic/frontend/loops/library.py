@@ -17,11 +17,17 @@ from fuser_magic.backends.cpu.builder import INDEX, Register
 from fuser_magic.frontend.loops import creation, reductions, views
 from fuser_magic.frontend.loops.arithmetic import as_index, constant, converted, is_finite
 from fuser_magic.frontend.loops.boxing import call_python
-from fuser_magic.frontend.loops.elementwise import apply_operator, apply_ufunc, cast, same_extent, where
+from fuser_magic.frontend.loops.elementwise import apply_operator, apply_ufunc, cast, loop_dtypes, same_extent, where
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.indexing import write
 from fuser_magic.frontend.loops.linear_algebra import by_lapack
-from fuser_magic.frontend.loops.memory import charge, in_memory, product, require_c_order, vector_of
+from fuser_magic.frontend.loops.memory import (
+    WORK_OF_A_SLOW_ELEMENT,
+    charge,
+    in_memory,
+    product,
+    vector_of,
+)
 from fuser_magic.frontend.loops.scalars import FLOAT, as_float, c_math, float_power, operate, truth_of
 from fuser_magic.frontend.loops.values import SCALARS, Composite, Number, Shaped, leaves_in, list_of, tuple_of
 from fuser_magic.frontend.trace.breaks import GraphBreak
@@ -44,6 +50,7 @@ def _boxed(function: Callable[..., Any], f: Flow, /, *args: Value, **kwargs: Val
     for array in leaves_in(*args, *kwargs.values()):
         if isinstance(array, Shaped):
             charge(f, array, _LARGE_FOR_A_REGION if function in TABLE else _LARGE_FOR_PYTHON)
+            f.hasten_poll(product(array.shape) * WORK_OF_A_SLOW_ELEMENT)
             if array.dtype.kind == "c" and any(isinstance(each, type | np.dtype) for each in (*args, *kwargs.values())):
                 raise GraphBreak("NumPy may warn that it discards an imaginary part")
             if spent := kwargs.get("ddof", kwargs.get("correction")):
@@ -167,10 +174,6 @@ def _of_float(kind: type, compute: Callable[..., Any]) -> Rule:
 # NumPy
 
 
-def _dot(f: Flow, first: Value, second: Value, /) -> Value:
-    return reductions.dot(f, first, second)
-
-
 def _inner(is_flat: bool, f: Flow, *arrays: Value) -> Value:
     if len(arrays) != 2 or not all(
         isinstance(a, Shaped) and a.dtype.kind == "f" and (is_flat or len(a.shape) == 1) for a in arrays
@@ -182,9 +185,8 @@ def _inner(is_flat: bool, f: Flow, *arrays: Value) -> Value:
 def _norm(f: Flow, array: Value, /) -> Value:
     if not isinstance(array, Shaped):
         raise GraphBreak("it takes the norm of something other than an array")
-    require_c_order(f, array)  # type: ignore[arg-type]
-    vector = in_memory(f, reductions.flattened(f, cast(f, array, array.dtype if array.dtype.kind in "fc" else FLOAT)))
-    vector = reductions.for_blas(f, vector, allows_gaps=False)
+    ordered = reductions.in_memory_order(f, cast(f, array, array.dtype if array.dtype.kind in "fc" else FLOAT))
+    vector = reductions.for_blas(f, in_memory(f, reductions.flattened(f, ordered)), allows_gaps=False)
     return apply_ufunc(f, np.sqrt, _inner(True, f, vector, vector))
 
 
@@ -201,6 +203,7 @@ def _cross(f: Flow, first: Value, second: Value, /) -> Value:
 def _clip(f: Flow, array: Value, low: Value, high: Value, /) -> Value:
     if not (isinstance(array, Number | Shaped) and array.dtype.kind == "f") or getattr(array, "is_python", False):
         raise GraphBreak("`clip` is compiled for NumPy's floats")
+    array = cast(f, array, loop_dtypes(np.minimum, [array, high])[-1])  # all three are promoted together
     if isinstance(low, Number) and isinstance(high, Number):  # of two zeros, NumPy then keeps the array's
         return apply_ufunc(f, np.minimum, high, apply_ufunc(f, np.maximum, low, array))
     return apply_ufunc(f, np.minimum, apply_ufunc(f, np.maximum, array, low), high)
@@ -255,7 +258,7 @@ METHODS: dict[str, Rule] = {
     },
     "copy": lambda f, array, /: creation.copy(f, array),
     "astype": lambda f, array, dtype, /: creation.copy(f, array, creation.dtype_of(dtype)),
-    "dot": _dot,
+    "dot": reductions.dot,
     "fill": _fill,
     "clip": _clip,
     "ravel": views.raveled,
@@ -315,7 +318,7 @@ FUNCTIONS: dict[Any, Rule] = {
     np.where: lambda f, condition, first, second, /: where(f, condition, first, second),
     np.clip: _or_boxed(_clip, np.clip),
     np.cross: _cross,
-    np.dot: _or_boxed(_dot, np.dot),
+    np.dot: _or_boxed(reductions.dot, np.dot),
     np.matmul: lambda f, first, second, /: reductions.matmul(f, first, second),
     np.vdot: _or_boxed(partial(_inner, True), np.vdot),
     np.inner: _or_boxed(partial(_inner, False), np.inner),

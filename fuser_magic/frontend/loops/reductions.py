@@ -30,6 +30,7 @@ from fuser_magic.frontend.loops.memory import (
     element_of,
     for_each,
     in_memory,
+    is_contiguous_along_rows,
     is_dense,
     is_one,
     lanes_for,
@@ -53,6 +54,7 @@ _WORK_OF_A_REDUCTION = 60
 _MOST_UNROLLED_TERMS = 32
 _BUFFER_SIZE = 8192  # elements. NumPy sums an array that it must cast or gather in pieces of this size
 _OTHER_ORDER = "NumPy would take the terms in another order"
+_AS_A_SCALAR = "`dot` takes an array of one element as a scalar"
 _LARGE_FOR_BLAS = 1 << 20  # elements. A region would leave the product to NumPy too, but it polls for interrupts
 
 
@@ -65,11 +67,13 @@ def reduced(reducer: Reducer, f: Flow, array: Value, /, axis: Value = None, *, k
     f.work += _WORK_OF_A_REDUCTION
     axes, rank = _axes_of(axis, len(array.shape), reducer in _ONE_AXIS), len(array.shape)
     keeps_axes = bool(keepdims and keepdims.literal)
+    is_whole = len(axes) == rank and not keeps_axes
     if reducer is mean or (reducer in (total, product_of) and array.dtype.kind == "f"):
-        _require_numpys_order(f, array, axes)
-    if len(axes) == rank and not keeps_axes:
+        _require_numpys_order(f, array := in_memory_order(f, array) if is_whole else array, axes)
+    if is_whole:
         return reducer(f, array)
     require_c_order(f, array)
+    _require_elements(f, array)  # NumPy refuses an empty axis even where the result is empty too
     kept_inside = [array.shape[axis] for axis in range(axes[0], rank) if axis not in axes]
     if is_one(product(kept_inside)) or reducer not in _ACCUMULATED:
         result = _one_by_one(reducer, f, array, axes)
@@ -78,6 +82,19 @@ def reduced(reducer: Reducer, f: Flow, array: Value, /, axis: Value = None, *, k
     else:
         raise GraphBreak("its axes are not adjacent")
     return result if keeps_axes else described(f, _without(result, axes))
+
+
+def in_memory_order(f: Flow, array: Array) -> Array:
+    """A matrix with its axes in the order in which NumPy visits them, on which the rounding of a sum depends."""
+    if not isinstance(array, Strided) or len(array.shape) != 2 or is_contiguous_along_rows(array):
+        return array
+    outer, inner = ((stride < 0).select(-stride, stride) for stride in map(f.word, array.strides))
+    is_swapped = outer.differs(0) & (outer < inner)
+    shape, strides = (
+        tuple(is_swapped.select(f.word(other), f.word(own)) for own, other in (pair, pair[::-1]))
+        for pair in (array.shape, array.strides)
+    )
+    return replace(array, shape=shape, strides=strides)
 
 
 def _axes_of(axis: Value, rank: int, is_single: bool) -> list[int]:
@@ -125,7 +142,6 @@ def _one_by_one(reducer: Reducer, f: Flow, array: Array, axes: Sequence[int]) ->
 def _accumulated(reducer: Reducer, f: Flow, array: Array, axes: Sequence[int]) -> Strided:
     """Where the last axis stays, NumPy combines whole rows, one after another."""
     f.exit_if(f.word(product(array.shape[axes[-1] + 1 :])).equals(1), "NumPy sums one column pairwise")
-    _require_elements(f, array)
     name, dtype = _ACCUMULATED[reducer], array.dtype
     if name in ("add", "multiply"):
         dtype = np.dtype(float) if reducer is mean and dtype.kind != "f" else _widened(dtype)
@@ -290,14 +306,6 @@ def matmul(f: Flow, *operands: Value) -> Value:
     return Number(dtype.type, load(f, result.data, dtype), is_unchecked=is_spread and f.checks == "fast")
 
 
-def dot(f: Flow, *operands: Value) -> Value:
-    """Unlike `matmul`, it copies an operand that BLAS cannot read, and so sums in BLAS's order."""
-    for operand in operands:
-        if isinstance(operand, Shaped) and operand.dtype.kind in "fc":
-            f.exit_if(f.word(product(operand.shape)).equals(1), "NumPy multiplies by one element, and sums nothing")
-    return matmul(f, *(for_blas(f, operand, allows_gaps=True) for operand in operands))
-
-
 def for_blas(f: Flow, array: Value, allows_gaps: bool) -> Value:
     """The array, or else a copy with no gaps. Only a vector may have gaps."""
     if not isinstance(array, Strided) or array.strides == (size := array.dtype.itemsize,):
@@ -309,6 +317,23 @@ def for_blas(f: Flow, array: Value, allows_gaps: bool) -> Value:
     if len(shape) == 2:
         f.exit_if(~is_readable & (f.word(shape[0]).equals(1) | f.word(shape[1]).equals(1)), _OTHER_ORDER)
     return f.branch(is_readable, lambda: array, lambda: computed(f, array))
+
+
+def dot(f: Flow, first: Value, second: Value, /) -> Value:
+    """Unlike `matmul`, it copies what BLAS cannot read, and does not add a lone product to zero."""
+    first, second = (for_blas(f, f.settled(each), allows_gaps=True) for each in (first, second))
+    result = matmul(f, first, second)
+    for operand in (first, second) if isinstance(result, Shaped) else ():
+        if operand.static_size == 1:
+            raise GraphBreak(_AS_A_SCALAR)
+        f.exit_if(f.word(product(operand.shape)).equals(1), _AS_A_SCALAR)
+    if not isinstance(result, Number) or result.dtype.kind != "f":
+        return result
+    total = f.variable(result.register)
+    with f.when(f.word(first.shape[0]).equals(1), rare=True):
+        a, b = (converted(f, element_of(f, each, [0]), result.dtype).register for each in (first, second))
+        total.set(a * b)
+    return replace(result, register=total.get())
 
 
 def flattened(f: Flow, array: Array) -> Array:
