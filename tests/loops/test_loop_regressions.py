@@ -32,6 +32,7 @@ EXPRESSIONS = {
     "identity_of_an_array_that_warns": "a / (i - 5) is None",
     "too_few_degrees_of_freedom": "np.var(a[: i + 1], ddof=1)",
     "sum_that_discards_imaginary_parts": "np.sum(a * 1j, dtype=float)",
+    "operand_before_a_fill": "(a + b) * (b.fill(i) or 2)",
     "cross_of_two_elements": "np.cross(a[: 3 - i % 2], b[:3])",
 }
 STATEMENTS = {

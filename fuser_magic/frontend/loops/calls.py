@@ -33,6 +33,8 @@ class LoopCalls(LoopStatements):
         if isinstance(function, Bound):
             if isinstance(function.method, Guarded):
                 return self.call(node, function.method, [function.receiver, *args], kwargs)
+            if function.method.name == "fill":  # like a helper, it may change what an earlier operand has yet to read
+                self.f.facts.learn("inlines", node)
             return self._apply(functools.partial(self._method, function.method), [function.receiver, *args], kwargs)
         if not isinstance(function, Guarded):
             raise GraphBreak("it calls something other than a function")
