@@ -16,7 +16,7 @@ from fuser_magic.jit.inline_cache import CompiledRegion
 from fuser_magic.jit.instrumented import OUTERMOST, InstrumentedFunction
 from fuser_magic.jit.options import Options
 from fuser_magic.jit.policy import has_stack_left
-from fuser_magic.jit.recorder import Recorder
+from fuser_magic.jit.recorder import LATEST, Recorder
 from fuser_magic.jit.session import Session
 from fuser_magic.program.kernels import Executable
 
@@ -31,11 +31,13 @@ class Entry(InstrumentedFunction, Decorated):
     """
 
     may_run_as_written = True
-    _whole: CompiledRegion | None = None
 
     def __init__(self, definition: Definition, code: CodeType, lines: tuple[str, ...], options: Options) -> None:
         super().__init__(definition, code, lines)
         self.options, self.threads, self.filename = options, options.threads, code.co_filename
+        self._whole: CompiledRegion | None = None
+        self._executable: Executable | None = None  # the whole region's
+        self._returned = self.body.block[-1].end - 2  # the step whose value a last `return` gives
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (type(self), self.original, self.source.lines, self.options)
@@ -50,8 +52,8 @@ class Entry(InstrumentedFunction, Decorated):
                 recorder.end(0.0)
                 return None
             values: dict[int, Any] = {}
-            if self._whole and self._whole.run(variables.__globals__, variables.__closure__, values, self) is True:
-                return values.popitem()[1:]
+            if (whole := self._whole) and whole.run(variables.__globals__, variables.__closure__, values, self) is True:
+                return (values[self._returned],)
             if not self.options.dry_run:
                 return self.invocation(variables) if has_stack_left(_FRAMES_TO_COMPILE) else None
             with (invocation := self.invocation(variables)):
@@ -65,9 +67,9 @@ class Entry(InstrumentedFunction, Decorated):
         return Invocation(self, Frame.of_call(Session(self.options), self, variables))
 
     def counters_for(self, executable: Executable) -> Any:
-        counters, whole = executable.new_counters(), self._whole
-        if whole and whole.compiled and whole.compiled.executable is executable:  # another thread may have replaced it
-            Recorder.last = self.options, whole, counters
+        counters = executable.new_counters()
+        if executable is self._executable:  # another thread may have replaced the region
+            LATEST.run = self.options, self._whole, counters
         return counters
 
     def returned(self, recorder: Recorder) -> None:
@@ -77,8 +79,8 @@ class Entry(InstrumentedFunction, Decorated):
         ):
             (only,), last = recorder.counters, self.body.block[-1]
             is_whole = only.source is self.source and (only.start, only.region.ending.step) == (0, last.end - 1)
-            if is_whole and isinstance(last.node, ast.Return) and len(last.steps) > 1:
-                self._whole = only
+            if is_whole and only.compiled and isinstance(last.node, ast.Return) and len(last.steps) > 1:
+                self._whole, self._executable = only, only.compiled.executable
 
 
 class Invocation:

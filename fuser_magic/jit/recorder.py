@@ -14,8 +14,6 @@ from fuser_magic.report.report import Report
 
 
 class Recorder:
-    last: Recorder | tuple[Options, CompiledRegion, Any] | None = None  # `Entry`'s fast path leaves just a tuple
-
     source = Source("", ())
     capture_seconds = compile_seconds = seconds = 0.0
     compiled = launches = 0
@@ -44,7 +42,7 @@ class Recorder:
 
     def end(self, seconds: float) -> None:
         self.seconds += seconds
-        Recorder.last = self
+        LATEST.run = self
 
     def report(self) -> Report:
         self._report = self._report or Report(self.record())
@@ -66,9 +64,18 @@ class Recorder:
         return RunRecord(self.source, *work, *times, self.options.dry_run, self.note, copies, self.timing, *loops)
 
 
+class _Latest:
+    """An instance holds it, since assigning to a class's attribute is slow."""
+
+    run: Recorder | tuple[Options, Any, Any] | None = None  # `Entry`'s fast path leaves just a tuple
+
+
+LATEST = _Latest()
+
+
 def latest_report() -> Report | None:
-    if isinstance(last := Recorder.last, tuple):
+    if isinstance(last := LATEST.run, tuple):
         options, region, counters = last
-        last = Recorder.last = Recorder(options)
+        last = LATEST.run = Recorder(options)
         last.source, last.counters = region.source, {region: counters}
     return last.report() if last else None

@@ -130,7 +130,8 @@ class Executable(Protocol):
     def load(self) -> None:
         """Compiles the kernels, or finds them in the cache."""
 
-    def new_counters(self) -> Any: ...
+    @property
+    def new_counters(self) -> Callable[[], Any]: ...
 
     def read(self, counters: Any) -> list[tuple[int, float]]:
         """The launches and the seconds of each kernel, over the runs that had these counters."""

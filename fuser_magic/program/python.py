@@ -30,7 +30,7 @@ from fuser_magic.program.ir import (
 )
 from fuser_magic.program.kernels import Executable, arrays_of, backend_for
 from fuser_magic.program.printer import ProgramPrinter, indented
-from fuser_magic.runtime.float_errors import float_mode, is_for_numpy_to_raise, warn_of
+from fuser_magic.runtime.float_errors import is_for_numpy_to_raise, mode_of, settings, warn_of
 from fuser_magic.runtime.interrupts import InterruptsHeld, reraise_if_interrupt
 from fuser_magic.runtime.locks import GeneratorLocks
 
@@ -141,7 +141,7 @@ class _PythonWriter(ProgramPrinter):
         if program.options.device == "cuda" and not program.on_gpu:
             tests[_COPIED] = "mode.interrupts"
         checks = (f"if {test}: return {self.constant(decline, 'DECLINE')}" for decline, test in tests.items())
-        return [f"mode = {self.constant(float_mode)}()", *checks]
+        return [f"mode = {self.constant(mode_of, 'mode_of')}({self.constant(settings, 'settings')}(None))", *checks]
 
     def executable(self, launches: Sequence[Launch]) -> Executable:
         _, placements, scalars = launches[0]
@@ -162,7 +162,11 @@ class _PythonWriter(ProgramPrinter):
             case Guard():
                 yield f"if {self.condition(statement, holds=False)}: return False"
             case Alloc(target, shape, dtype, strides, is_zeroed):
-                zeros, empty = (_zeros_on_gpu, empty_on_gpu) if self.program.on_gpu else (np.zeros, np.ndarray)
+                zeros, empty = (
+                    (_zeros_on_gpu, empty_on_gpu)
+                    if self.program.on_gpu
+                    else (np.zeros, np.ndarray if strides else np.empty)
+                )
                 arguments = shape, dtype, *((None, 0, strides) if strides else ())
                 yield f"{target.name} = {self.operand(Call(zeros if is_zeroed else empty, arguments))}"
             case For(bound, body, carried, taken, is_interchanged):

@@ -1,4 +1,4 @@
-"""The addresses and object layouts by which compiled loops call CPython, NumPy and the C library."""
+"""The addresses and object layouts by which generated code calls CPython, NumPy and the C library."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import ctypes
 import functools
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 HEADER = object.__basicsize__  # the bytes of `PyObject`, after which each type's own fields begin
 TYPE = HEADER - 8
 TUPLE_ITEMS = tuple.__basicsize__
+BYTES_DATA = bytes.__basicsize__ - 1
 LIST_ITEMS = HEADER + 8
 ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, ARRAY_DTYPE, ARRAY_FLAGS = range(HEADER, HEADER + 56, 8)
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE, WARNS_ON_WRITE = 0x1, 0x4, 0x100, 0x400, 1 << 31
@@ -25,6 +26,7 @@ _NUMPY = {
     "PyArray_SetBaseObject": ("_ARRAY_API", 282),
     "PyUFunc_getfperr": ("_UFUNC_API", 28),
 }
+_ONE_ARGUMENT = 0x8  # METH_O
 _WORD, _OBJECT = ctypes.c_ssize_t, ctypes.py_object
 
 
@@ -51,6 +53,15 @@ def address_of(name: str) -> int:
     else:
         library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
     return ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0
+
+
+def builtin_function(name: bytes, address: int) -> Callable[[Any], Any]:
+    """Of a C function `(self, argument)`. Its `PyMethodDef` is never freed."""
+    definition = (_WORD * 4)(id(name) + BYTES_DATA, address, _ONE_ARGUMENT, 0)
+    ctypes.pythonapi.Py_IncRef(_OBJECT((definition, name)))
+    create = ctypes.PYFUNCTYPE(_OBJECT, *[ctypes.c_void_p] * 3)(address_of("PyCFunction_NewEx"))
+    function: Callable[[Any], Any] = create(definition, None, None)
+    return function
 
 
 class InnerLoop(NamedTuple):

@@ -6,6 +6,7 @@ import contextvars
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ _MESSAGES = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid
 _SPELLED_OTHERWISE = {"sum": "reduce", "prod": "reduce", "mean": "reduce", "astype": "cast", "setitem": "cast"}
 
 
-class FloatMode(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class FloatMode:
     actions: dict[str, Any]
     is_quiet: bool  # no fault matters
     interrupts: bool  # some fault does more than warn
@@ -36,18 +38,18 @@ def _numpys_variable() -> contextvars.ContextVar[Any]:
     return contextvars.Context().run(find)
 
 
-_settings = _numpys_variable()
+settings = _numpys_variable().get
 
 
 @functools.lru_cache(maxsize=16)
-def _mode_of(settings: object) -> FloatMode:
+def mode_of(current_settings: object) -> FloatMode:
     actions = dict(np.geterr())
     others = {actions[kind] for kind in _MESSAGES}
     return FloatMode(actions, others == {"ignore"}, not others <= {"ignore", "warn"}, actions["under"] != "ignore")
 
 
 def float_mode() -> FloatMode:
-    return _mode_of(_settings.get(None))
+    return mode_of(settings(None))
 
 
 # Where warnings are aware of contexts, from Python 3.14, `warnings.filters` is not the list in force.

@@ -25,7 +25,7 @@ from fuser_magic.jit.entry import Entry, Invocation
 from fuser_magic.jit.frame import Frame
 from fuser_magic.jit.instrumented import OUTERMOST, function_of
 from fuser_magic.jit.options import Options
-from fuser_magic.jit.recorder import Recorder
+from fuser_magic.jit.recorder import LATEST, Recorder
 from fuser_magic.jit.session import Session
 from fuser_magic.report.comparison import estimate
 from fuser_magic.report.records import RunTiming
@@ -140,7 +140,7 @@ def _prepared(prepare: Callable[[Sandbox], _Reruns], options: Options) -> _Rerun
 
 def after(recorder: Recorder, snapshot: Snapshot) -> None:
     """Fills in `recorder.timing`. It must be called as soon as the real run has ended without an error."""
-    timing, last = recorder.timing, Recorder.last
+    timing, last = recorder.timing, LATEST.run
     assert timing
     ended = perf_counter()
     recorder.seconds += now() - ended  # the GPU may still be at work
@@ -156,7 +156,7 @@ def after(recorder: Recorder, snapshot: Snapshot) -> None:
         except Exception as error:
             timing.why_estimated = f"running it again on copies raised {type(error).__name__}"
         finally:
-            Recorder.last = last
+            LATEST.run = last
             reruns.sandbox.close()
 
 

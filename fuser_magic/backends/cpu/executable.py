@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,14 +33,18 @@ def _word_format(dtype: DType) -> str:
     return {"i": "q", "u": "Q"}.get(dtype.kind) or dtype.char + "x" * (8 - dtype.itemsize)
 
 
+_REPETITION = struct.Struct("<4Q").pack  # the last fields of a `Request`
+_ONCE = _REPETITION(True, 1, False, 0)
+
+
 class CpuExecutable:
     def __init__(
         self, scalars: Sequence[Scalar], kernels: Sequence[PlannedKernel], placements: Mapping[Node, Placement]
     ) -> None:
         self.kernels, self._scalars, self._placements = kernels, scalars, numbered(placements)
         words = "".join(_word_format(scalar.dtype) for scalar in scalars)
-        self._pack = struct.Struct(f"<{len(Request._fields)}Q{words}").pack
-        self._counters_type = ctypes.c_int64 * (ACCOUNT_WORDS * len(kernels))
+        self._pack = struct.Struct(f"<{Request._fields.index('can_cancel')}Q{len(_ONCE)}s{words}").pack
+        self.new_counters: Callable[[], Counters] = ctypes.c_int64 * (ACCOUNT_WORDS * len(kernels))
         self._threads = min(default_threads(), MOST_THREADS)
         self._table: LaunchTable | None = None
 
@@ -56,9 +60,6 @@ class CpuExecutable:
             table = self._table = LaunchTable(variants, self._scalars, self._placements)
         return table
 
-    def new_counters(self) -> Counters:
-        return self._counters_type()
-
     def read(self, counters: Counters) -> list[tuple[int, float]]:
         accounts = (Account(*counters[start : start + _FIELDS]) for start in range(0, len(counters), ACCOUNT_WORDS))
         return [(account.launches, account.nanoseconds * 1e-9) for account in accounts]
@@ -72,7 +73,7 @@ class CpuExecutable:
         quiet: bool = False,
     ) -> Sequence[Fault]:
         table = self._table or self._current_table()
-        status = self._drive(table, arrays, scalars, counters, threads, 0 if quiet else NON_FINITE)
+        status = self._drive(table, arrays, scalars, counters, threads, 0 if quiet else NON_FINITE, _ONCE)
         if not status:
             return ()
         statuses, faults = _take_faults(table, counters, quiet, 1)
@@ -98,7 +99,11 @@ class CpuExecutable:
         may_start_again = in_tiles and not quiet and self.kernels[0].can_rerun
         saved = {source: arrays[source].copy(order="K") for source, _ in swaps if may_start_again}
         exit_bit = 0 if quiet else NON_FINITE
-        status = self._drive(table, arrays, scalars, counters, threads, exit_bit, max(iterations, 0), slots, in_tiles)
+        repetition, words = (
+            _REPETITION(False, max(iterations, 0), in_tiles, len(slots)),
+            struct.pack(f"<{len(slots)}Q", *slots),
+        )
+        status = self._drive(table, arrays, scalars, counters, threads, exit_bit, repetition, words)
         statuses, faults = _take_faults(table, counters, quiet, iterations) if status else ([], [])
         if quiet or not status & NON_FINITE:
             return Repeated(faults, counters[_LAUNCHES] - launched)
@@ -133,32 +138,16 @@ class CpuExecutable:
         counters: Counters,
         threads: int | None,
         exit_bit: int,
-        iterations: int | None = None,
-        swapped_slots: Sequence[int] = (),
-        in_tiles: bool = False,
+        repetition: bytes,
+        swapped_slots: bytes = b"",
     ) -> int:
         count = len(arrays)
         if type(arrays) is not tuple or count < table.array_count:  # the driver reads the tuple's memory
             raise TypeError(f"a tuple of {table.array_count} arrays is needed")
         threads = self._threads if threads is None else max(1, min(threads, MOST_THREADS))
-        arena = table.new_arena(threads) if table.needs_arena else _NO_ARENA
-        sums, slots = ctypes.addressof(counters), len(swapped_slots)
-        once, iterations = iterations is None, 1 if iterations is None else iterations
-        request = self._pack(
-            table.address,
-            id(arrays),
-            count,
-            id(arena),
-            sums,
-            threads,
-            exit_bit,
-            once,
-            iterations,
-            in_tiles,
-            slots,
-            *scalars,
-        )
-        return table.drive(request + struct.pack(f"<{slots}Q", *swapped_slots) if slots else request)
+        arena, sums = table.new_arena(threads) if table.needs_arena else _NO_ARENA, ctypes.addressof(counters)
+        request = self._pack(table.address, id(arrays), count, id(arena), sums, threads, exit_bit, repetition, *scalars)
+        return table.drive(request + swapped_slots)
 
 
 def _take_faults(table: LaunchTable, counters: Counters, quiet: bool, iterations: int) -> tuple[list[int], list[Fault]]:

@@ -17,7 +17,7 @@ from fuser_magic.backends.cpu.native.pool import POOL_BYTES
 from fuser_magic.backends.cpu.polling import polling_key
 from fuser_magic.backends.cpu.target import host
 from fuser_magic.program.kernels import Variant
-from fuser_magic.runtime import disk_cache, kernel_cache
+from fuser_magic.runtime import c_api, disk_cache, kernel_cache
 
 _drivers: list[Callable[[bytes], int]] = []
 
@@ -63,8 +63,8 @@ def _load_driver() -> Callable[[bytes], int]:
 
         disk_cache.write(key, code := jit.object_code(driver_source(target), target, optimise=False))
     library = jit.Library(code, target, system.imports())
-    drive, pool = library.address("drive"), library.data_address("pool")
+    drive, pool = library.address("builtin"), library.data_address("pool")
     library.keep_forever()  # the pool's threads outlive the interpreter
     if hasattr(os, "register_at_fork"):  # but are not in a child
         os.register_at_fork(after_in_child=partial(ctypes.memset, pool, 0, POOL_BYTES))
-    return ctypes.PYFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p)(drive)
+    return c_api.builtin_function(b"drive", drive)

@@ -35,8 +35,11 @@ def guarded_meta(guards: Guards, array: Guarded) -> MetaArray:
     """Guards the array's shape, strides and dtype. `Accesses.guard_overlaps` guards what is assumed of its address."""
     sample = guards.sample(array)
     meta: MetaArray = sample.meta if array.kind is DryRunArray else meta_of(sample)
-    guards.ask(getattr, array, "shape")
     guards.ask(getattr, array, "strides")
+    if meta.ndim == 1 and array.kind is np.ndarray:  # the strides give the rank, and `len` is quicker than a tuple
+        guards.ask(len, array)
+    else:
+        guards.ask(getattr, array, "shape")
     guards.ask(is_same_dtype, Call(getattr, (array, "dtype")), sample.dtype)
     return meta
 

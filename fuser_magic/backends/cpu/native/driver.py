@@ -22,6 +22,7 @@ from fuser_magic.backends.cpu.native.records import (
 from fuser_magic.backends.cpu.native.system import atomic_load, call, now
 from fuser_magic.backends.cpu.pointers import Pointer
 from fuser_magic.backends.cpu.target import Target
+from fuser_magic.runtime.c_api import BYTES_DATA
 from fuser_magic.runtime.interrupts import Interrupts
 
 _LONGEST_ROUND = 30_000_000  # nanoseconds
@@ -34,7 +35,17 @@ def driver_source(target: Target) -> str:
     module = Module(target)
     define_pool(module)
     _Driver(module.function("i64 @drive(i64 %request)")).define()
+    _define_builtin(module.function("i64 @builtin(i64 %self, i64 %request)"))
     return str(module)
+
+
+def _define_builtin(function: Function) -> None:
+    """`drive` as a C function of Python's that takes bytes, which is several times quicker to call than ctypes."""
+    status = function.value(f"call i64 @drive({function.parameter('request') + BYTES_DATA})", INDEX)
+    with function.when(call(function, "PyErr_Occurred").differs(0)):
+        function.emit("ret i64 0")
+        function.start_block("raised")
+    function.emit(f"ret {call(function, 'PyLong_FromUnsignedLongLong', status)}")
 
 
 def _data_of(array: Register) -> Register:

@@ -15,6 +15,7 @@ _CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_Ge
 _NAMES = (
     *("PyThread_start_new_thread", "PyThread_allocate_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock"),
     *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals", _CLOCK),
+    *("PyErr_Occurred", "PyLong_FromUnsignedLongLong"),
 )
 
 
@@ -42,7 +43,7 @@ def now(function: Function) -> Register:
 
 
 def run_signal_handlers(thread_state: Register, flag: Pointer, value: Register) -> Register:
-    """Takes the GIL for a moment, with `flag` set to `value`. Says whether a handler raised; ctypes finds the error."""
+    """Takes the GIL for a moment, with `flag` set to `value`. If a handler raises, the error stays set."""
     function = thread_state.function
     call(function, "PyEval_RestoreThread", thread_state)
     flag.store(value)
