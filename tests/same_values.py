@@ -90,7 +90,7 @@ class Comparison:
 
     def attributes(self, want, have, where):
         assert want.keys() == have.keys(), f"{where}: only one side has {sorted(want.keys() ^ have.keys())}"
-        for name in want:
+        for name in (name for name in want if name != "__firstlineno__"):  # the magic takes a line of its own
             self.values(want[name], have[name], f"{where}.{name}")
 
     def shared_memory(self):

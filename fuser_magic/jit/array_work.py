@@ -43,7 +43,8 @@ class Candidate(NamedTuple):
 
 def is_array(value: Any) -> bool:
     """Whether the value is an array with axes. It runs no code of the user's classes."""
-    kind = class_of(value)
+    if (kind := class_of(value)) is np.ndarray or kind in classes.NUMBERS:  # the usual cases, quickly
+        return kind is np.ndarray and value.ndim > 0
     if library_of(kind) not in ARRAY_LIBRARIES:
         return issubclass(kind, np.ndarray)
     return getattr(kind, "__array_ufunc__", None) is not None and _rank_of(value) != 0

@@ -150,7 +150,7 @@ CASES = {
             a[0, 0], a[0, 1], a[1], a[2] = n, big, n, big
             a[3].fill(big)
             b, c, d, e = np.float32(n), np.float32(big), np.full(2, n, np.float32), np.array([n, big], np.float32)
-            f, g = np.where(a[0] < i, a[0], n), a[0] * 0 + n
+            f, g = np.where(a[0] < i, a[0], n if i == 1 else 7), a[0] * 0 + n
     """,
     "a_strict_zip_raises_at_its_end": """
         a, b, total = np.arange(5.0), list(range(7)), 0

@@ -28,7 +28,7 @@ from fuser_magic.frontend.loops.memory import (
     require_c_order,
     store,
 )
-from fuser_magic.frontend.loops.scalars import COMPARISONS, operate
+from fuser_magic.frontend.loops.scalars import COMPARISONS, exactly_as_float, operate
 from fuser_magic.frontend.loops.values import SCALARS, Extent, Lazy, Number, Shaped, Strided
 from fuser_magic.frontend.ops.operators import UFUNCS
 from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
@@ -191,9 +191,8 @@ def where(f: Flow, condition: Value, first: Value, second: Value) -> Value:
     if not broadcast(f, BOOL, condition, first, second).shape:
         raise GraphBreak("`where` of numbers gives an array with no axes")
     dtype = np.result_type(*(each.kind(1) if isinstance(each, Number) else each.dtype for each in (first, second)))
-    first, second = (  # NumPy makes an array of a Python int, and so rounds it only once
-        replace(each, kind=np.int64) if getattr(each, "kind", None) is int else each for each in (first, second)
-    )
+    for number in (each for each in (first, second) if getattr(each, "kind", None) is int and dtype.char in "fF"):
+        exactly_as_float(f, number)  # some versions of NumPy round a larger one once, and some twice
 
     def choose(*operands: Number) -> Number:
         chosen, *sides = (checked(f, operand).register for operand in operands)

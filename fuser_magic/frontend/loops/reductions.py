@@ -53,6 +53,7 @@ Reducer = Callable[[Flow, Array], Number]
 _WORK_OF_A_REDUCTION = 60
 _MOST_UNROLLED_TERMS = 32
 _BUFFER_SIZE = 8192  # elements. NumPy sums an array that it must cast or gather in pieces of this size
+_ALWAYS_BUFFERS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 _OTHER_ORDER = "NumPy would take the terms in another order"
 _AS_A_SCALAR = "`dot` takes an array of one element as a scalar"
 _LARGE_FOR_BLAS = 1 << 20  # elements. A region would leave the product to NumPy too, but it polls for interrupts
@@ -180,7 +181,7 @@ def _require_numpys_order(f: Flow, array: Array, axes: Sequence[int]) -> None:
     require_c_order(f, array)
     shape = [array.shape[axis] for axis in axes]
     is_long = f.word(product(shape)) > _BUFFER_SIZE
-    if array.dtype.kind != "f":
+    if array.dtype.kind != "f" or _ALWAYS_BUFFERS:
         f.exit_if(is_long, _OTHER_ORDER)
     elif isinstance(array, Strided) and axes[1:]:
         f.exit_if(

@@ -72,7 +72,7 @@ def as_float(f: Flow, number: Number) -> Register:
     return checked(f, converted(f, number, FLOAT)).register
 
 
-def _exactly_as_float(f: Flow, number: Number) -> Register:
+def exactly_as_float(f: Flow, number: Number) -> Register:
     if number.kind is int:
         f.exit_if(
             (number.register + _EXACT_IN_FLOAT).view(np.uint64) > 2 * _EXACT_IN_FLOAT, "an int is not exact as a float"
@@ -85,7 +85,7 @@ def _of_python(f: Flow, name: str, kind: type, *operands: Number) -> Number | No
     if complex in kinds:
         return _of_complex(f, name, *operands)
     if name in COMPARISONS:
-        registers = [_exactly_as_float(f, n) if float in kinds else n.register.convert(INDEX) for n in operands]
+        registers = [exactly_as_float(f, n) if float in kinds else n.register.convert(INDEX) for n in operands]
         same = [Number(each.dtype.type, each) for each in registers]
         return Number(bool, primitive(f, name, same, wraps=True).register)
     if kind is bool:
@@ -93,7 +93,7 @@ def _of_python(f: Flow, name: str, kind: type, *operands: Number) -> Number | No
     if kinds == {int} and name in _MONOTONIC:
         return _with_bounds(f, name, *operands)
     if float in kinds or name == "divide":
-        register = _of_floats(f, name, *((as_float if float in kinds else _exactly_as_float)(f, n) for n in operands))
+        register = _of_floats(f, name, *((as_float if float in kinds else exactly_as_float)(f, n) for n in operands))
     elif name == "power":
         register = _whole_power(operands[0].register.convert(INDEX), operands[1].literal)
     elif operands[0].kind is bool and name == "invert":
