@@ -31,7 +31,7 @@ from fuser_magic.runtime.float_errors import float_mode
 _FEWEST_ITERATIONS = 64  # with those of the loops around and inside it
 _MOST_VERSIONS, _FREE_TRANSLATIONS = 8, 6
 _MOST_NON_FINITE_EXITS = 3
-_MOST_CREDIT, _MOST_DEBT = 5e-3, 1e-3  # seconds
+_MOST_CREDIT, _MOST_DEBT, _MOST_DEBT_IF_FORCED = 5e-3, 1e-3, 0.1  # seconds
 _WORTH_INSTRUMENTING = 1e-4  # seconds that one run saves
 
 
@@ -153,9 +153,9 @@ class LoopDispatcher(Dispatcher):
         gain = work * WORK_SECONDS - LOOP_ENTRY_SECONDS - LOOP_EXIT_SECONDS * bool(self._path or is_early)
         compiled.balance = min(compiled.balance + gain, _MOST_CREDIT)
         compiled.non_finite_exits += exit.cause is Cause.NOT_FINITE
-        if compiled.balance < -_MOST_DEBT and not recorder.options.forces:
+        if compiled.balance < -(debt := _MOST_DEBT_IF_FORCED if recorder.options.forces else _MOST_DEBT):
             compiled.pause = compiled.paused_for = min(2 * compiled.paused_for + 1, 1024)
-            compiled.balance = -_MOST_DEBT / 2
+            compiled.balance = _MOST_DEBT / 2 - debt
         recorder.launches += gain > _WORTH_INSTRUMENTING or recorder.options.forces
         if (run := recorder.loops.get(key := (statement, translation.source))) is None:
             run = recorder.loops[key] = LoopRun(self.source, _lines_of(statement), translation.source)

@@ -18,6 +18,8 @@ EXPRESSIONS = {
     "mean_of_more_integers_than_a_buffer_holds": "huge[i:].mean()",
     "sum_with_gaps_of_more_than_a_buffer_holds": "wide[:, i:].sum()",
     "norm_in_fortran_order": "np.linalg.norm(M.T)",
+    "norm_of_an_expression_in_fortran_order": "np.linalg.norm(M.T * i - 1), np.linalg.norm(C.T)",
+    "vdot_of_matrices_with_gaps": "np.vdot(M[:, 1:2], M[:, :1]), np.vdot(M[:, :8:2], M[:, 1::2])",
     "norm_with_gaps": "np.linalg.norm(a[::2]), np.linalg.norm(a[::-1])",
     "dot_of_a_reversed_vector": "np.dot(a[::-1], b), np.inner(a[::-1], b)",
     "dot_of_a_matrix_with_gaps": "np.dot(M[::-1], b[:9]), M[:, ::2].dot(b[:5])",
@@ -46,3 +48,22 @@ STATEMENTS = {
 def test_a_loop_agrees_with_plain_python(name, notebook):
     loop = f"for i in range(12):\n    a[i] += 0.1\n    M[i, 1] += 0.1\n    if i != 1:\n        {STATEMENTS[name]}"
     assert compare(Program(SETUP, loop, "", is_function=False), notebook)
+
+
+IDENTITIES = {
+    "nan_in_a_list": ("out.append(a[i] if i != 5 else np.nan)", "out[4] is np.nan"),
+    "nan_in_a_variable": ("best = np.nan if i > 8 else 1.0", "best is np.nan"),
+    "nan_from_a_list": ("gaps[i] = gaps[i - 1]", "gaps[11] is np.nan"),
+    "nan_that_is_computed": ("best = np.inf - np.inf * i; other = best", "other is best"),
+    "tuple_from_a_list": ("if i == 7: best = points[i]", "best is points[7]"),
+    "tuple_in_two_places": ("best = (i, 2.0)\n        if i == 11: out.append(best)", "out[-1] is best"),
+}
+
+
+@pytest.mark.parametrize("name", IDENTITIES)
+def test_nans_and_tuples_keep_their_identity(name, notebook):
+    statement, question = IDENTITIES[name]
+    notebook.run(f"{SETUP}points, gaps = [(k, 0.5) for k in range(12)], [np.nan] * 2 + [1.0] * 9 + [np.nan]")
+    report = notebook.fuse("--force", f"for i in range(12):\n    if i != 1:\n        {statement}\nsame = {question}")
+    assert report["kernels"][0]["scheduler"] == "loop"
+    assert notebook["same"] is True

@@ -35,6 +35,7 @@ from fuser_magic.frontend.loops.values import (
     Number,
     Shaped,
     Strided,
+    aliased,
     list_of,
     tuple_of,
 )
@@ -223,9 +224,9 @@ class LoopExpressions:
         activation: Activation | None = self.activation
         while activation:
             if node.id in activation.fixed:
-                return activation.fixed[node.id]
+                return aliased(activation.fixed[node.id])
             if node.id in activation.own:
-                return self.f.load_variable(activation.key_of(node.id), node.id)
+                return aliased(self.f.load_variable(activation.key_of(node.id), node.id))
             activation = activation.outer
         return self.activation.scope.load(node.id)
 

@@ -30,6 +30,7 @@ from fuser_magic.frontend.loops.values import (
     Strided,
     erased,
     layout_of,
+    tuple_of,
     united,
 )
 from fuser_magic.frontend.trace.breaks import GraphBreak
@@ -109,7 +110,7 @@ class Flow(LoopFunction):
         if isinstance(value, Strided) and value.identity is None:
             self._identities.set(identity := self._identities.get() + 1)
             return replace(value, identity=identity)
-        return Composite(value.make, tuple(map(self.settled, value.parts))) if isinstance(value, Composite) else value
+        return value._replace(parts=tuple(map(self.settled, value.parts))) if isinstance(value, Composite) else value
 
     def _words(self, value: Value) -> list[Register]:
         if isinstance(value, Strided):
@@ -129,7 +130,8 @@ class Flow(LoopFunction):
             return Strided(layout.dtype, shape, hints, data, strides, owner, identity, layout.is_writeable)
         if isinstance(layout, CompositeLayout):
             models = like.parts if like else [None] * len(layout.parts)
-            return Composite(layout.make, tuple(self._rebuilt(a, words, b) for a, b in zip(layout.parts, models)))
+            parts = tuple(self._rebuilt(part, words, model) for part, model in zip(layout.parts, models))
+            return Composite(layout.make, parts, layout.is_aliased)
         return layout.value if isinstance(layout, Static) else Number(layout, next(words), hint=like and like.hint)
 
     def put(self, variable: Variable, value: Value) -> tuple[Layout, Storage, list[Register]]:
@@ -220,6 +222,16 @@ class Flow(LoopFunction):
             for owner, change in (value.owner, 1), (self._references[holder].get(), -1):
                 (count := Pointer.at(owner)).store(count.load() + change)
             self._references[holder].set(value.owner)
+
+    def check_identity(self, value: Value) -> None:
+        """For a value that Python will see as a new object. Programs tell tuples and NaNs apart by `is`."""
+        if isinstance(value, Composite):
+            if value.is_aliased and value.make is tuple_of:
+                raise GraphBreak("it keeps a second reference to a tuple")
+            for part in value.parts:
+                self.check_identity(part)
+        elif isinstance(value, Number) and value.kind is float and not value.is_new and value.literal is None:
+            self.exit_if(value.register.differs(value.register), "it keeps a second reference to a NaN")
 
     def kept(self, value: Value) -> Value:
         """The value, safe from whatever a call that comes before its use may write or allocate."""
@@ -349,7 +361,7 @@ def _first_choice(values: Sequence[Value]) -> Choice | None:
 
 def _chosen(value: Value, choice: Choice, alternative: Value) -> Value:
     if isinstance(value, Composite):
-        return Composite(value.make, tuple(_chosen(part, choice, alternative) for part in value.parts))
+        return value._replace(parts=tuple(_chosen(part, choice, alternative) for part in value.parts))
     return alternative if value is choice else value
 
 

@@ -14,7 +14,7 @@ from fuser_magic.backends.cpu.builder import Register
 from fuser_magic.frontend.loops.boxing import layout_of_object, layouts_of_items, unboxed
 from fuser_magic.frontend.loops.draws import BIT_GENERATORS, Stream, addresses_of
 from fuser_magic.frontend.loops.flow import Flow
-from fuser_magic.frontend.loops.values import SCALARS, Borrowed, Layout, layout_of
+from fuser_magic.frontend.loops.values import SCALARS, Borrowed, Layout, aliased, layout_of
 from fuser_magic.frontend.trace.breaks import ExpectedError, GraphBreak
 from fuser_magic.frontend.trace.classes import may_have_finalizer
 from fuser_magic.frontend.trace.places import Place, Places
@@ -53,7 +53,8 @@ class LoopPlaces(Places):
     def load(self, place: Place) -> Value:
         self.f.variable_for(place := self.resolved(place), is_shared=True)
         may_be_unassigned = self.f.layouts_of(place)[1]
-        return self.f.load_variable(place, place.name, self._layout_at_entry(place) if may_be_unassigned else None)
+        at_entry = self._layout_at_entry(place) if may_be_unassigned else None
+        return aliased(self.f.load_variable(place, place.name, at_entry))
 
     def _layout_at_entry(self, place: Place) -> Layout | None:
         if place not in self._at_entry:
@@ -75,6 +76,7 @@ class LoopPlaces(Places):
             raise GraphBreak(f"`{place.name}` lets go of an object that may have a finalizer")
         if self.is_in_helper and f.variable_for(place, is_shared=True):
             f.facts.learn("assigned by a helper", f.resume.statement, place)
+        f.each([value], f.check_identity)
         f.assign_variable(place, value, is_shared=True)
 
     def lifted(self, value: Value) -> Value:
@@ -82,7 +84,7 @@ class LoopPlaces(Places):
         if not isinstance(value, Guarded):
             return value
         if value not in self._inputs:
-            self._inputs[value] = self._lift(value)
+            self._inputs[value] = aliased(self._lift(value))
         return self._inputs[value]
 
     def _lift(self, value: Guarded) -> Value:

@@ -25,11 +25,13 @@ from fuser_magic.frontend.loops.memory import (
     WORK_OF_A_SLOW_ELEMENT,
     charge,
     in_memory,
+    is_dense,
     product,
+    require_c_order,
     vector_of,
 )
 from fuser_magic.frontend.loops.scalars import FLOAT, as_float, c_math, float_power, operate, truth_of
-from fuser_magic.frontend.loops.values import SCALARS, Composite, Number, Shaped, leaves_in, list_of, tuple_of
+from fuser_magic.frontend.loops.values import SCALARS, Composite, Number, Shaped, Strided, leaves_in, list_of, tuple_of
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.table import TABLE
 from fuser_magic.frontend.trace.values import Value
@@ -179,6 +181,9 @@ def _inner(is_flat: bool, f: Flow, *arrays: Value) -> Value:
         isinstance(a, Shaped) and a.dtype.kind == "f" and (is_flat or len(a.shape) == 1) for a in arrays
     ):
         raise GraphBreak("it is compiled for real vectors")
+    for array in (array for array in arrays if isinstance(array, Strided) and array.shape[1:]):
+        has_gaps = ~is_dense(f, array.shape, array.strides, array.dtype.itemsize)
+        f.exit_if(has_gaps, "BLAS would take the terms in another order")
     return (reductions.matmul if is_flat else reductions.dot)(f, *(reductions.flattened(f, array) for array in arrays))
 
 
@@ -186,6 +191,7 @@ def _norm(f: Flow, array: Value, /) -> Value:
     if not isinstance(array, Shaped):
         raise GraphBreak("it takes the norm of something other than an array")
     ordered = reductions.in_memory_order(f, cast(f, array, array.dtype if array.dtype.kind in "fc" else FLOAT))
+    require_c_order(f, ordered)
     vector = reductions.for_blas(f, in_memory(f, reductions.flattened(f, ordered)), allows_gaps=False)
     return apply_ufunc(f, np.sqrt, _inner(True, f, vector, vector))
 

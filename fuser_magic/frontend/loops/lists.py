@@ -11,7 +11,7 @@ from fuser_magic.frontend.loops.boxing import SequenceLayout, boxed, checked_ite
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.function import Cause
 from fuser_magic.frontend.loops.indexing import position_in
-from fuser_magic.frontend.loops.values import Borrowed, Extent, Number, layout_of
+from fuser_magic.frontend.loops.values import Borrowed, Extent, Number, aliased, layout_of
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.values import Value
 from fuser_magic.runtime import c_api
@@ -35,7 +35,7 @@ def _layouts(f: Flow, items: Borrowed) -> list[object]:
 def item_at(f: Flow, items: Borrowed, position: Extent) -> Value:
     f.is_beyond_regions = True
     item = checked_item(f, f.read(_slot(f, items, position)), _layouts(f, items))
-    return item._replace(root=items.root) if isinstance(item, Borrowed) else item
+    return item._replace(root=items.root) if isinstance(item, Borrowed) else aliased(item)
 
 
 def get_from_list(f: Flow, items: Borrowed, index: Value) -> Value:
@@ -45,6 +45,7 @@ def get_from_list(f: Flow, items: Borrowed, index: Value) -> Value:
 def _reference_for(f: Flow, items: Borrowed, value: Value) -> Register:
     if items.kind is not list:
         raise GraphBreak("a tuple cannot change")
+    f.check_identity(value)
     if is_immutable(layout := layout_of(value)):
         f.facts.learn("stored", items.root, layout)
     f.is_beyond_regions = True

@@ -56,6 +56,7 @@ def operate(f: Flow, function: Callable[..., Any], *operands: Number) -> Value:
     result = (_of_python if is_python else _of_numpy)(f, name, kind, *operands)
     if result is None:
         return call_python(f, function, *operands)
+    result = replace(result, is_new=len(operands) == 2)
     if function in _HINTED and None not in (hints := [operand.hint for operand in operands]):
         with contextlib.suppress(ArithmeticError):
             return replace(result, hint=max(-_EXACT_IN_FLOAT, min(function(*hints), _EXACT_IN_FLOAT)))

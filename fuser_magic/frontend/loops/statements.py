@@ -21,7 +21,17 @@ from fuser_magic.frontend.loops.indexing import set_item, target_of, write
 from fuser_magic.frontend.loops.inputs import LoopPlaces
 from fuser_magic.frontend.loops.lists import set_in_list
 from fuser_magic.frontend.loops.memory import load
-from fuser_magic.frontend.loops.values import Borrowed, Composite, Lazy, Number, Shaped, Strided, list_of, tuple_of
+from fuser_magic.frontend.loops.values import (
+    Borrowed,
+    Composite,
+    Lazy,
+    Number,
+    Shaped,
+    Strided,
+    aliased,
+    list_of,
+    tuple_of,
+)
 from fuser_magic.frontend.source.steps import Block, Statement
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.values import Guarded, Value
@@ -91,7 +101,7 @@ class LoopStatements(LoopExpressions):
 
     def _Assign(self, node: ast.Assign) -> None:
         value = self.before(self.of(node.value), *node.targets)
-        value = self.f.kept(value) if node.targets[1:] else value
+        value = aliased(self.f.kept(value)) if node.targets[1:] else value
         for target in node.targets:
             self.assign(target, value)
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -33,6 +33,7 @@ class Number:
     literal: Any = None
     hint: float | None = None  # a typical value, which only guides the choice of what to compile
     bounds: tuple[int, int] = ANY_INT  # the least and the most that a Python int can be
+    is_new: bool = False  # it is the result of arithmetic, and so no existing Python object
     is_unchecked: bool = False  # it may be infinite or NaN with a warning still owed
 
     @property
@@ -85,6 +86,7 @@ class Composite(NamedTuple):
 
     make: Callable[..., Any]
     parts: tuple[Value, ...]
+    is_aliased: bool = False  # something else may refer to the same Python object
 
 
 def tuple_of(*parts: Any) -> tuple[Any, ...]:
@@ -112,6 +114,15 @@ class Choice(NamedTuple):
     alternatives: Sequence[tuple[int, Value]]
 
 
+def aliased(value: Value) -> Value:
+    """The value as read from a variable or a container, which keeps its own reference."""
+    if isinstance(value, Choice):
+        return Choice(value.tag, [(tag, aliased(each)) for tag, each in value.alternatives])
+    if isinstance(value, Composite):
+        return Composite(value.make, tuple(map(aliased, value.parts)), True)
+    return replace(value, is_new=False) if isinstance(value, Number) and value.is_new else value
+
+
 def leaves_in(*values: Value) -> list[Value]:
     return [leaf for v in values for leaf in (leaves_in(*v.parts) if isinstance(v, Composite) else [v])]
 
@@ -129,6 +140,7 @@ class ArrayLayout(NamedTuple):
 class CompositeLayout(NamedTuple):
     make: Callable[..., Any]
     parts: tuple[Layout, ...]
+    is_aliased: bool = False
 
 
 @dataclass(frozen=True)
@@ -146,7 +158,7 @@ def layout_of(value: Value) -> Layout:
         shape, strides = (tuple(n if type(n) is int else None for n in each) for each in (value.shape, value.strides))
         return ArrayLayout(value.dtype, shape, strides, value.is_writeable)
     if isinstance(value, Composite):
-        return CompositeLayout(value.make, tuple(map(layout_of, value.parts)))
+        return CompositeLayout(value.make, tuple(map(layout_of, value.parts)), value.is_aliased)
     return Static(value)
 
 
@@ -165,7 +177,9 @@ def common(first: Any, second: Any) -> Layout:
         shape, strides = (tuple(a if a == b else None for a, b in zip(*pair)) for pair in zip(first[1:3], second[1:3]))
         return ArrayLayout(first.dtype, shape, strides, first.is_writeable and second.is_writeable)
     if isinstance(first, CompositeLayout):
-        return CompositeLayout(first.make, tuple(map(common, first.parts, second.parts)))
+        return CompositeLayout(
+            first.make, tuple(map(common, first.parts, second.parts)), first.is_aliased or second.is_aliased
+        )
     layout: Layout = first
     return layout
 
