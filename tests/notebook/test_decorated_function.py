@@ -196,3 +196,17 @@ def test_threads_that_share_generators_never_get_the_same_numbers():
         firsts = {numbers[0] for pair in drawn for numbers in pair}
     assert kernels()
     assert firsts == {first for seed in (0, 1) for first in np.random.default_rng(seed).random((60, 200_000))[:, 0] * 2}
+
+
+def callers_variables():
+    return sorted(name for name in sys._getframe(1).f_locals if name.isidentifier())
+
+
+def comprehensions(x, unused):
+    listed = [(x * k + 1, callers_variables())[1] for k in range(2)]
+    return listed, list((x * k + 1, callers_variables())[1] for k in range(2))  # noqa: C400
+
+
+def test_a_callee_in_a_comprehension_sees_the_variables_that_it_would_have():
+    assert fuse(force=True)(comprehensions)(np.ones(9), 1) == comprehensions(np.ones(9), 1)
+    assert last_report().kernels

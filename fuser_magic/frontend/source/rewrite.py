@@ -16,6 +16,7 @@ With `F` for the frame, and steps 4 to 7, the statement `y = f(x)` becomes:
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, cast
 
@@ -226,13 +227,21 @@ class Rewriter:
             self.deferred.append(ast.Lambda(no_parameters, part, **at))
             body = part
             if any(isinstance(each, ast.Call) for each in ast.walk(part)):  # the callee may look for any variable
-                targets = names_bound(generator.target for generator in getattr(holder, "generators", ()))
-                body = ast.IfExp(self._constant(True), part, self._listed([*self._variables, *sorted(targets)]), **at)
+                body = ast.IfExp(self._constant(True), part, self._listed(self._visible_in(holder, part)), **at)
             number, used = len(self.deferred) - 1, sorted({*names_read([part])}.intersection(self._variables))
             is_wanted = self._ask_holder("defers", number, ast.Lambda(no_parameters, self._listed(used), **at))
             deferred = self._ask_holder("deferred", number, ast.Lambda(no_parameters, body, **at))
             wrapped[id(part)] = ast.IfExp(is_wanted, ast.Call(deferred, [], [], **at), part, **at)
         return wrapped
+
+    def _visible_in(self, holder: ast.AST, part: ast.expr) -> list[str]:
+        """The variables of the frame that evaluates `part`. A comprehension's own frame has only those it uses."""
+        clauses: list[ast.comprehension] = getattr(holder, "generators", [])
+        targets, visible = names_bound(clause.target for clause in clauses), set(self._variables)
+        if isinstance(holder, ast.GeneratorExp) or (clauses and sys.version_info < (3, 12)):
+            inside = [part, getattr(holder, "key", part), *clauses[1:], *clauses[0].ifs]
+            visible.intersection_update(names_read(inside))
+        return sorted(visible | targets)
 
     def _listed(self, variables: Sequence[str]) -> ast.expr:
         return ast.List([ast.Name(name, ast.Load(), **self._at) for name in variables], ast.Load(), **self._at)
