@@ -15,7 +15,7 @@ from fuser_magic.backends.cpu.machine_code import library_of_loop
 from fuser_magic.dump import dump
 from fuser_magic.frontend.loops.function import EXIT, LOGGED, Exit
 from fuser_magic.frontend.loops.state import LoopState
-from fuser_magic.frontend.loops.translate import OBJECTS, REMAINDER, Refusal, Translation
+from fuser_magic.frontend.loops.translate import OBJECTS, REMAINDER, LoopRefusal, Translation
 from fuser_magic.program.ir import Program
 from fuser_magic.program.python import CompiledProgram
 from fuser_magic.runtime.float_errors import float_mode
@@ -30,12 +30,12 @@ class CompiledLoop:
     pause = paused_for = 0  # in batches, while it loses
     non_finite_exits = 0
 
-    def __init__(self, program: Program, outcome: Translation | Refusal, is_quiet: bool) -> None:
+    def __init__(self, program: Program, outcome: Translation | LoopRefusal, is_quiet: bool) -> None:
         self._guards: Callable[..., object] = CompiledProgram(program).run
         self.outcome, self.is_quiet = outcome, is_quiet
 
     @classmethod
-    def refusing(cls, refusal: Refusal, is_quiet: bool) -> CompiledLoop:
+    def refusing(cls, refusal: LoopRefusal, is_quiet: bool) -> CompiledLoop:
         return cls(Program(()), refusal, is_quiet)
 
     def objects_for(self, namespace: dict[str, Any], cells: Sequence[CellType], remainder: Any) -> Any:

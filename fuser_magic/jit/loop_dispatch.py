@@ -16,7 +16,7 @@ from fuser_magic.frontend.loops.function import Cause, Checks, Exit
 from fuser_magic.frontend.loops.iteration import advance, remainder_of
 from fuser_magic.frontend.loops.state import LoopState
 from fuser_magic.frontend.loops.statements import iterable_key, position_key
-from fuser_magic.frontend.loops.translate import Refusal, Translation, translate
+from fuser_magic.frontend.loops.translate import LoopRefusal, Translation, translate
 from fuser_magic.frontend.source.steps import Leave, Statement
 from fuser_magic.fusion.costs import LOOP_ENTRY_SECONDS, LOOP_EXIT_SECONDS, WORK_SECONDS
 from fuser_magic.jit.batches import ENDLESS, LoopBatches
@@ -68,7 +68,7 @@ class LoopDispatcher(Dispatcher):
         compiled, objects = self._version_for(cache, statement, remainder)
         if compiled is None or float_mode().checks_underflow:
             return False
-        if isinstance(outcome := compiled.outcome, Refusal):
+        if isinstance(outcome := compiled.outcome, LoopRefusal):
             loop.refusal = outcome
             return False
         if compiled.pause:
@@ -77,7 +77,7 @@ class LoopDispatcher(Dispatcher):
         if not compiled.function:
             seconds = max(outcome.work * WORK_SECONDS, loop.seconds_of_an_iteration() - LOOP_EXIT_SECONDS)
             if not session.policy.admits_loop(max(cache.hotness, runs * seconds), outcome.source):
-                loop.refusal = Refusal(statement.node.lineno, NOT_HOT)
+                loop.refusal = LoopRefusal(statement.node.lineno, NOT_HOT)
                 cache.hotness += loop.run_as_written() * seconds
                 return True
             if not self._compile(compiled):
@@ -101,7 +101,9 @@ class LoopDispatcher(Dispatcher):
         try:
             compiled = CompiledLoop(*translate(self, statement, remainder, checks), is_quiet)
         except Exception as error:
-            compiled = CompiledLoop.refusing(Refusal(statement.node.lineno, self.session.handle_error(error)), is_quiet)
+            compiled = CompiledLoop.refusing(
+                LoopRefusal(statement.node.lineno, self.session.handle_error(error)), is_quiet
+            )
         cache.loops = [compiled, *cache.loops[: _MOST_VERSIONS - 1]]
         cache.note_trace(started)
         self.session.recorder.capture_seconds += time.perf_counter() - started
@@ -113,7 +115,7 @@ class LoopDispatcher(Dispatcher):
         try:
             compiled.compile()
         except Exception as error:
-            compiled.outcome = Refusal(0, self.session.handle_error(error))
+            compiled.outcome = LoopRefusal(0, self.session.handle_error(error))
         recorder.compiled += kernel_cache.compiled_so_far() - before
         recorder.compile_seconds += time.perf_counter() - started
         return bool(compiled.function)

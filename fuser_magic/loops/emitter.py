@@ -92,7 +92,7 @@ class Emitter:
         return any(self.resolve(guard).bounds[1] <= 0 or negation(guard) in self._proven for guard in guards)
 
     def number(self, value: np.generic) -> Value:
-        return self._value(0, (value.dtype, value.tobytes()), ir.Number(value.dtype, 1, value))
+        return self._value(0, (value.dtype, value.tobytes()), ir.Immediate(value.dtype, 1, value))
 
     def argument(self, scalar: Scalar) -> Value:
         return self._value(0, scalar, ir.Argument(scalar.dtype, 1, scalar))

@@ -148,7 +148,7 @@ def _integer_faults(checks: _Checks, operation: Apply) -> Iterator[tuple[_Kind, 
     def equals(value: Value, number: int) -> Value:
         return checks.apply("equal", value, checks.number(number, value))
 
-    known = last.value if isinstance(last, ir.Number) else None
+    known = last.value if isinstance(last, ir.Immediate) else None
     if operation.op in ("floor_divide", "remainder", "fmod") and known in (None, 0):
         yield "divide", equals(last, 0)
     if operation.op == "floor_divide" and operation.dtype.kind == "i" and known in (None, -1):
@@ -175,7 +175,7 @@ class _Checks:
         return self._known[key]
 
     def number(self, number: float, like: Value) -> Value:
-        return self._add((number, like.dtype), ir.Number(like.dtype, 1, like.dtype.type(number)))
+        return self._add((number, like.dtype), ir.Immediate(like.dtype, 1, like.dtype.type(number)))
 
     def apply(self, op: str, *operands: Value) -> Value:
         operands = operands if op == "where" else tuple(map(self.widened, operands))

@@ -108,7 +108,7 @@ class _Interpreter:
 
     def evaluate(self, value: Value) -> Any:
         match value:
-            case ir.Number():
+            case ir.Immediate():
                 return value.value
             case ir.Argument():
                 return value.dtype.type(self.arguments[value.scalar])

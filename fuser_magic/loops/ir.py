@@ -49,7 +49,7 @@ class Value:
 
 
 @dataclass(eq=False)
-class Number(Value):
+class Immediate(Value):
     value: np.generic
 
 

@@ -42,7 +42,7 @@ class _Printer:
     def block(self, block: Block, indent: str) -> Iterator[str]:
         for statement in block:
             match statement:
-                case ir.Number():
+                case ir.Immediate():
                     text = statement.value.tobytes().hex() if self.anonymous else str(statement.value)
                     self.names[statement] = f"{statement.dtype}({text})"
                 case ir.Argument():

@@ -108,7 +108,7 @@ class _PhaseEmitter:
                 match statement:
                     case ir.Load() | ir.Store():
                         self._access(statement, groups.get(statement, [statement]))
-                    case ir.Number() | ir.Holds():
+                    case ir.Immediate() | ir.Holds():
                         pass  # these are rematerialised at each use
                     case ir.Value():
                         self.values[statement] = self._evaluate(statement)
@@ -157,7 +157,7 @@ class _PhaseEmitter:
 
     def _operand(self, value: ir.Value, lanes: int = 0) -> Register:
         lanes = lanes or value.lanes
-        if isinstance(value, ir.Number):
+        if isinstance(value, ir.Immediate):
             number = value.value.view(np.uint16) if value.dtype == np.float16 else value.value
             return self.function.constant(number.item(), number.dtype, lanes)
         return (self.indices.holds(value.mask) if isinstance(value, ir.Holds) else self.values[value]).splat(lanes)

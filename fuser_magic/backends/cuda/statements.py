@@ -94,7 +94,7 @@ class PhaseBody:
         return self._names.of(value, value.buffer.name if isinstance(value, ir.Load) else value.name)
 
     def _use(self, value: ir.Value) -> str:
-        if isinstance(value, ir.Number):
+        if isinstance(value, ir.Immediate):
             return literal(value.value)
         if isinstance(value, ir.Argument):
             return self._names.of(value.scalar)
@@ -104,7 +104,7 @@ class PhaseBody:
 
     def _statement(self, statement: ir.Statement) -> Iterator[str]:
         match statement:
-            case ir.Number() | ir.Argument() | ir.Apply(op="copy", lanes=1):
+            case ir.Immediate() | ir.Argument() | ir.Apply(op="copy", lanes=1):
                 pass
             case ir.Value():
                 if isinstance(statement, ir.Fold) and (term := statement.operands[0]).lanes == 1:

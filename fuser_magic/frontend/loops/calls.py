@@ -13,7 +13,7 @@ import numpy as np
 
 from fuser_magic.frontend.loops.draws import DRAWS
 from fuser_magic.frontend.loops.expressions import Activation
-from fuser_magic.frontend.loops.flow import Merge
+from fuser_magic.frontend.loops.flow import MergeBlock
 from fuser_magic.frontend.loops.folds import FOLDS, ITEMS, hidden, loop_of
 from fuser_magic.frontend.loops.library import METHODS, applied, outer, rule_for
 from fuser_magic.frontend.loops.lists import append
@@ -96,7 +96,7 @@ class LoopCalls(LoopStatements):
         f.has_helpers.add(f.resume.statement)
         closure.scope.declared_global = names_declared(definition, ast.Global)
         block, own, assigned = _outline(definition)
-        activation = Activation(closure.scope, calls, own, returning=Merge(f, "return"))
+        activation = Activation(closure.scope, calls, own, returning=MergeBlock(f, "return"))
         for name, value in bind(closure, list(args), kwargs).items():
             value = (
                 Composite(tuple_of, tuple(map(f.settled, value))) if type(value) is tuple else self.places.lifted(value)
@@ -121,7 +121,7 @@ class LoopCalls(LoopStatements):
         block, own = loop_of(known, argument)
         items = self.f.kept(self.of(argument.generators[0].iter if is_generator else argument))  # type: ignore[attr-defined]
         self.f.facts.learn("inlines", node)
-        calls, returning = (*self.activation.calls, node), Merge(self.f, "return")
+        calls, returning = (*self.activation.calls, node), MergeBlock(self.f, "return")
         activation = Activation(self.activation.scope, calls, own, {hidden(ITEMS): items}, returning, self.activation)
         return self._run(activation, block, own)
 

@@ -156,7 +156,7 @@ def _choice(is_legacy: bool, f: Flow, stream: Stream, a: Value, size: Value = No
 
 
 @functools.cache
-def _offset_of_spare_normal() -> int:
+def _offset_of_cached_normal() -> int:
     """The polar method makes normals in pairs, and `RandomState` keeps the second in a field with no public name."""
     (sample := np.random.RandomState(0)).standard_normal()
     fields = ctypes.string_at(id(sample), type(sample).__basicsize__)
@@ -168,7 +168,7 @@ def _offset_of_spare_normal() -> int:
 def _legacy_normal(f: Flow, stream: Stream, loc: Value = 0.0, scale: Value = 1.0, size: Value = None) -> Value:
     if f.target.is_arm:
         raise GraphBreak("NumPy's compiler may have fused the arithmetic of this distribution")
-    kept = stream.owner + _offset_of_spare_normal()
+    kept = stream.owner + _offset_of_cached_normal()
     mean, deviation = _real(f, loc), _real(f, scale, is_positive=True)
 
     def pair() -> None:

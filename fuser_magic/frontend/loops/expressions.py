@@ -16,7 +16,7 @@ from fuser_magic.backends.cpu.builder import BOOL, Register
 from fuser_magic.frontend.loops.arithmetic import as_index, constant
 from fuser_magic.frontend.loops.draws import DRAWS
 from fuser_magic.frontend.loops.elementwise import apply_operator
-from fuser_magic.frontend.loops.flow import Merge
+from fuser_magic.frontend.loops.flow import MergeBlock
 from fuser_magic.frontend.loops.indexing import get_item, position_in, window
 from fuser_magic.frontend.loops.inputs import LoopPlaces
 from fuser_magic.frontend.loops.iteration import Sequences
@@ -75,7 +75,7 @@ class Activation:
     calls: tuple[ast.AST, ...] = ()  # that lead to it
     own: frozenset[str] = frozenset()
     fixed: dict[str, Value] = field(default_factory=dict)  # the parameters that it never assigns
-    returning: Merge | None = None
+    returning: MergeBlock | None = None
     outer: Activation | None = None  # of a generator expression
 
     def key_of(self, name: Hashable) -> Hashable:

@@ -52,7 +52,7 @@ class Storage(NamedTuple):
 
 
 @dataclass(eq=False)
-class Variable:
+class LoopVariable:
     tag: StackSlot  # 0 until it holds something
     tag_place: int  # in the state, where it stays 0 until the loop assigns the variable. 0 if Python never sees it
     storage: dict[Layout, Storage] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class Flow(LoopFunction):
         self.environment: Environment | None = {}  # None where no path leads
         self.numbers: dict[Hashable, Number] = {}  # the variables that hold the same SSA value on every path
         self.open_loops: list[Hashable] = []
-        self.variables: dict[Hashable, Variable] = {}
+        self.variables: dict[Hashable, LoopVariable] = {}
         self.breaks: list[tuple[Any, str]] = []  # each statement that is left to Python, and why
         self._references: dict[Hashable, StackSlot] = {}
         self._identities = self._word_slot(lambda: self.word(0))
@@ -82,12 +82,14 @@ class Flow(LoopFunction):
 
     # Variables
 
-    def variable_for(self, key: Hashable, is_shared: bool = False) -> Variable:
+    def variable_for(self, key: Hashable, is_shared: bool = False) -> LoopVariable:
         if key not in self.variables:
-            self.variables[key] = Variable(self._word_slot(lambda: self.word(0)), self.new_words(1) if is_shared else 0)
+            self.variables[key] = LoopVariable(
+                self._word_slot(lambda: self.word(0)), self.new_words(1) if is_shared else 0
+            )
         return self.variables[key]
 
-    def storage_for(self, variable: Variable, layout: Layout) -> Storage:
+    def storage_for(self, variable: LoopVariable, layout: Layout) -> Storage:
         if (key := erased(layout)) not in variable.storage:
             slots = [self.slot(model) for model in self._models(layout)]
             place = self.new_words(sum(slot.model.lanes for slot in slots)) if variable.tag_place else 0
@@ -134,7 +136,7 @@ class Flow(LoopFunction):
             return Composite(layout.make, parts, layout.is_aliased)
         return layout.value if isinstance(layout, Static) else Number(layout, next(words), hint=like and like.hint)
 
-    def put(self, variable: Variable, value: Value) -> tuple[Layout, Storage, list[Register]]:
+    def put(self, variable: LoopVariable, value: Value) -> tuple[Layout, Storage, list[Register]]:
         """Sets the slots alone."""
         words, storage = self._words(value), self.storage_for(variable, layout := layout_of(value))
         for slot, word in zip(storage.slots, words):
@@ -264,7 +266,7 @@ class Flow(LoopFunction):
         """The value of the first path if the condition holds, and else that of the second."""
         return self.fork(condition, *paths).value()
 
-    def fork(self, condition: Register, *paths: Callable[[], Value]) -> Merge:
+    def fork(self, condition: Register, *paths: Callable[[], Value]) -> MergeBlock:
         labels = self.fresh("then"), self.fresh("else")
         self.emit(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
         return self._merged(list(zip(labels, paths)))
@@ -276,8 +278,8 @@ class Flow(LoopFunction):
         self.emit(f"switch {tag}, label %{labels[-1]} [{cases}]")
         return self._merged([(label, path) for label, (_, path) in zip(labels, paths)]).value()
 
-    def _merged(self, paths: Sequence[tuple[str, Callable[[], Value]]]) -> Merge:
-        merge, environment, before, after = Merge(self), self.environment, self.effects, set(self.effects)
+    def _merged(self, paths: Sequence[tuple[str, Callable[[], Value]]]) -> MergeBlock:
+        merge, environment, before, after = MergeBlock(self), self.environment, self.effects, set(self.effects)
         where, numbers = (self.resume, self.position), self.numbers
         for label, path in paths:
             self.start_block(label)
@@ -305,7 +307,7 @@ class Flow(LoopFunction):
             self._combinations = before
 
 
-class Merge:
+class MergeBlock:
     """A block that several paths lead to, each perhaps with a value."""
 
     def __init__(self, f: Flow, stem: str = "merge") -> None:

@@ -15,7 +15,7 @@ from fuser_magic.frontend.loops.arithmetic import constant
 from fuser_magic.frontend.loops.creation import array
 from fuser_magic.frontend.loops.elementwise import same_extent
 from fuser_magic.frontend.loops.expressions import Activation, LoopExpressions, not_compiled
-from fuser_magic.frontend.loops.flow import Merge, joined
+from fuser_magic.frontend.loops.flow import MergeBlock, joined
 from fuser_magic.frontend.loops.function import POLLS, Cause, Exit
 from fuser_magic.frontend.loops.indexing import set_item, target_of, write
 from fuser_magic.frontend.loops.inputs import LoopPlaces
@@ -44,9 +44,9 @@ _POLLS_PER_EXIT = 64
 
 @dataclass
 class _OpenLoop:
-    latch: Merge  # where `continue` goes
-    exhausted: Merge
-    after: Merge
+    latch: MergeBlock  # where `continue` goes
+    exhausted: MergeBlock
+    after: MergeBlock
     is_outermost: bool
 
 
@@ -234,7 +234,7 @@ class LoopStatements(LoopExpressions):
     def _Leave(self, node: ast.stmt) -> None:
         self._leave_loop(self._loops[-1].exhausted)
 
-    def _leave_loop(self, to: Merge) -> None:
+    def _leave_loop(self, to: MergeBlock) -> None:
         if self._loops[-1].is_outermost:
             self.f.leave(Cause.END)
         else:
@@ -272,7 +272,7 @@ class LoopStatements(LoopExpressions):
     def loop(self, statement: Statement, iterable: Value = None, is_outermost: bool = False) -> float:
         """Returns the likely work of one iteration."""
         f, calls, node = self.f, self.activation.calls, statement.node
-        loop = _OpenLoop(Merge(f, "latch"), Merge(f, "exhausted"), Merge(f, "after"), is_outermost)
+        loop = _OpenLoop(MergeBlock(f, "latch"), MergeBlock(f, "exhausted"), MergeBlock(f, "after"), is_outermost)
         if isinstance(node, ast.For) and self._is_running and not _is_only_names(node.target):
             raise GraphBreak("the loop's target is not a variable")
         length = self._start(statement, iterable, is_outermost) if isinstance(node, ast.For) else None

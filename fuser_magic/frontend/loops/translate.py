@@ -33,7 +33,7 @@ _MOST_PASSES = 12
 _LARGE_FOR_ONE_REGION = 16  # elements
 
 
-class Refusal(NamedTuple):
+class LoopRefusal(NamedTuple):
     line: int
     reason: str  # empty where a region does better
 
@@ -51,7 +51,7 @@ class Translation(NamedTuple):
 
 def translate(
     running: Running, loop: Statement, remainder: Any, checks: Checks
-) -> tuple[Program, Translation | Refusal]:
+) -> tuple[Program, Translation | LoopRefusal]:
     t, facts = Trace({}, False), Facts()
     guards = t.guards
     cells = {
@@ -76,15 +76,15 @@ def translate(
             raise GraphBreak("the types of its variables do not settle")
         if not statements.repeats:
             statement, reason = f.breaks[-1] if f.breaks else (loop, "it never repeats")
-            return guards.program(), Refusal(statement.steps[-1].node.lineno, reason)
+            return guards.program(), LoopRefusal(statement.steps[-1].node.lineno, reason)
         if _is_one_region(loop, f):
-            return guards.program(), Refusal(loop.node.lineno, "")
+            return guards.program(), LoopRefusal(loop.node.lineno, "")
         state = StateMap(f, loop, places.locks)
         giving = Do(guards.operand(Call(operator.setitem, (values, OBJECTS, tuple(f.objects[BUFFERS + 1 :])))))
         translation = Translation(f.finish(), state, list(f.exits), frozenset(f.has_helpers), work, f.calls_python)
         return replace(guards.program(), effects=[giving]), translation
     except GraphBreak as graph_break:
-        return guards.program(), Refusal(loop.node.lineno, str(graph_break))
+        return guards.program(), LoopRefusal(loop.node.lineno, str(graph_break))
     finally:
         places.scopes.append(scope)
         places.release()
