@@ -56,6 +56,8 @@ IDENTITIES = {
     "nan_from_a_list": ("gaps[i] = gaps[i - 1]", "gaps[11] is np.nan"),
     "nan_that_is_computed": ("best = np.inf - np.inf * i; other = best", "other is best"),
     "tuple_from_a_list": ("if i == 7: best = points[i]", "best is points[7]"),
+    "whole_slice_of_a_tuple": ("if i == 7: best = points[i][:]", "best is points[7]"),
+    "range_in_two_variables": ("best = range(i)\n        if i == 11: other = best", "other is best"),
     "tuple_in_two_places": ("best = (i, 2.0)\n        if i == 11: out.append(best)", "out[-1] is best"),
 }
 
@@ -67,3 +69,15 @@ def test_nans_and_tuples_keep_their_identity(name, notebook):
     report = notebook.fuse("--force", f"for i in range(12):\n    if i != 1:\n        {statement}\nsame = {question}")
     assert report["kernels"][0]["scheduler"] == "loop"
     assert notebook["same"] is True
+
+
+def test_a_loop_may_resize_its_array(notebook):
+    notebook.run("grown = np.zeros(4)")
+    cell = "for i in range(50):\n    if i == len(grown):\n        grown.resize(2 * i)\n    grown[i] = i"
+    assert notebook.fuse("--force", cell)["kernels"][0]["scheduler"] == "loop"
+    assert notebook["grown"].tolist() == [*range(50), *[0] * 14]
+
+
+def test_the_count_of_enumerate_outgrows_64_bits(notebook):
+    notebook.fuse("--force", "for i, v in enumerate(range(200), 2**63 - 100):\n    last = v")
+    assert notebook["i"] == 2**63 + 99

@@ -263,7 +263,7 @@ class LoopExpressions:
         if getattr(key, "make", None) is slice and container.make is tuple_of:
             bounds = [part and as_index(f, part).literal for part in key.parts]
             if bounds.count(None) == key.parts.count(None) and bounds[2] != 0:
-                return Composite(tuple_of, container.parts[slice(*bounds)])
+                return Composite(tuple_of, container.parts[slice(*bounds)], container.is_aliased)
         return self.sequences.item(container, position_in(f, key, len(container.parts)))
 
     def entry(self, node: ast.expr, container: Value, key: Value) -> Place:

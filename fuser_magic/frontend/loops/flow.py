@@ -30,7 +30,6 @@ from fuser_magic.frontend.loops.values import (
     Strided,
     erased,
     layout_of,
-    tuple_of,
     united,
 )
 from fuser_magic.frontend.trace.breaks import GraphBreak
@@ -228,8 +227,8 @@ class Flow(LoopFunction):
     def check_identity(self, value: Value) -> None:
         """For a value that Python will see as a new object. Programs tell tuples and NaNs apart by `is`."""
         if isinstance(value, Composite):
-            if value.is_aliased and value.make is tuple_of:
-                raise GraphBreak("it keeps a second reference to a tuple")
+            if value.is_aliased:
+                raise GraphBreak("it keeps a second reference to a tuple or a range")
             for part in value.parts:
                 self.check_identity(part)
         elif isinstance(value, Number) and value.kind is float and not value.is_new and value.literal is None:

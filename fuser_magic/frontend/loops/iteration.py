@@ -35,6 +35,7 @@ from fuser_magic.frontend.trace.values import Value
 from fuser_magic.runtime import c_api
 
 _UNKNOWN_LENGTH = 16
+_LARGEST_COUNT = 1 << 62  # near 64 bits, `enumerate` moves its count to another field
 _RANGE_ITERATOR = type(iter(range(0)))
 _INDEXING = {type(iter([])), type(iter(())), type(iter(np.empty(0)))}
 
@@ -131,6 +132,8 @@ def remainder_of(iterator: Any, seen: set[int]) -> tuple[Any, ...] | None:
         return None
     seen.add(id(iterator))
     _, parts, *state = iterator.__reduce__()
+    if kind is enumerate and abs(parts[-1]) > _LARGEST_COUNT:
+        return None
     if kind is zip or kind is enumerate:
         inner = [remainder_of(part, seen) for part in (parts if kind is zip else parts[:1])]
         return (kind, *inner, *[(None, parts[-1])] * (kind is enumerate)) if all(inner) else None

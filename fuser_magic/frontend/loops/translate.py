@@ -88,6 +88,7 @@ def translate(
     finally:
         places.scopes.append(scope)
         places.release()
+        vars(guards).clear()  # a reference to an array would make its `resize` raise
 
 
 def _iterable(places: LoopPlaces, remainder: Guarded) -> Value:
@@ -97,10 +98,7 @@ def _iterable(places: LoopPlaces, remainder: Guarded) -> Value:
     make, *parts = (guards.load(operator.getitem, remainder, place) for place in range(guards.ask(len, remainder)))
     if (maker := guards.identify(make, callable)) is None:
         return parts[0] if parts[0].kind is tuple else _with_bounds(places, parts[0])
-    values = tuple(_iterable(places, part) for part in parts)
-    if maker is enumerate and isinstance(values[-1], Guarded):
-        raise GraphBreak("an int outgrows 64 bits")
-    return Composite(maker, values)
+    return Composite(maker, tuple(_iterable(places, part) for part in parts))
 
 
 def _with_bounds(places: LoopPlaces, guarded: Guarded) -> Value:

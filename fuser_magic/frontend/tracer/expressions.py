@@ -229,7 +229,7 @@ class Expressions:
         if kind in (tuple, list) or isinstance(holder, tuple | list):
             items, index = holder if kind is None else kind(self.t.items(holder)), self.t.guards.known(key)
             with expecting_errors():
-                return items[index]
+                return holder if (taken := items[index]) is items else taken  # `t[:]` is `t`
         result = self.perform(node, operator.getitem, holder, key)
         if isinstance(result, Symbolic) and result is not holder:
             result.label = ast.unparse(node)  # type: ignore[attr-defined]

@@ -72,6 +72,8 @@ class Statements(Expressions):
             raise GraphBreak("Python evaluates the annotation")
         if node.value:
             self.assign(node.target, self.of(node.value))
+        elif not isinstance(node.target, ast.Name):
+            raise GraphBreak("Python evaluates the target of the annotation")
 
     def _Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
@@ -91,8 +93,13 @@ class Statements(Expressions):
     def _Import(self, node: ast.Import) -> None:
         for alias in node.names:
             self._module(alias.name)
-            bound = alias.name if alias.asname else alias.name.partition(".")[0]
-            self.scope.store(alias.asname or bound, self._module(bound))
+            package, *parts = alias.name.split(".")
+            bound: Value = self._module(package)
+            for part in parts if alias.asname else ():  # a package may hide its module behind a function of that name
+                if kind_of(bound) is not ModuleType:
+                    raise GraphBreak(f"`{alias.name}` passes through something other than a module")
+                bound = load_attribute(self.places, bound, part, part)
+            self.scope.store(alias.asname or package, bound)
 
     def _ImportFrom(self, node: ast.ImportFrom) -> None:
         if node.level or node.module in (None, "__future__"):
