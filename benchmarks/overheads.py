@@ -13,32 +13,9 @@ from engines import shell_with
 
 from fuser_magic import fuse
 
-HOPELESS_LOOPS = {
-    "scalar indexing": ("a = rng.random(400_000)", "for i in range(1, len(a)):\n    a[i] = a[i - 1] * 0.5 + a[i]"),
-    "3-element vectors": (
-        "r, v = np.array([1.0, 0, 0]), np.array([0, 1.0, 0])",
-        "for i in range(40_000):\n    v = v - 1e-3 * r / np.dot(r, r) ** 1.5\n    r = r + 1e-3 * v",
-    ),
-    "a slice that grows": (
-        "a, total = rng.random(2000), 0",
-        "for i in range(30_000):\n    total += (a[: 1 + i % 1999] * 2).sum()",
-    ),
-    "a scalar `while`": ("", "n = x = 0\nwhile n < 1_000_000:\n    x += n * 0.5\n    n += 1"),
-    "a scalar helper": ("def f(t):\n    return t * t + 1", "total = 0\nfor i in range(1_000_000):\n    total += f(i)"),
-}
-
 
 def best(call, repeat=5, number=1):
     return min(timeit.repeat(call, repeat=repeat, number=number)) / number
-
-
-def hopeless_loops():
-    for name, (setup, cell) in HOPELESS_LOOPS.items():
-        shell, plain, fused = shell_with(setup), [], []
-        for run in range(5):  # a new comment makes each a first run
-            plain.append(best(lambda: shell.run_cell(f"{cell}  # {run}"), 1))  # noqa: B023
-            fused.append(best(lambda: shell.run_cell(f"%%fuse -q\n{cell}  # {run}"), 1))  # noqa: B023
-        print(f"a loop with {name}: {min(fused) / min(plain):.2f} times the {min(plain):.2f} s of plain Python")
 
 
 def five_operations(a, b):
@@ -115,6 +92,6 @@ def scaling_with_length():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as os.environ["FUSER_MAGIC_CACHE_DIR"]:
-        for part in hopeless_loops, small_calls, autofuse, loading, scaling_with_length, scaling_with_size:
+        for part in small_calls, autofuse, loading, scaling_with_length, scaling_with_size:
             if part.__name__ in sys.argv or len(sys.argv) == 1:
                 part()
