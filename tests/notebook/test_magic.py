@@ -1,6 +1,7 @@
 """Options, bad input, tracebacks, and living with IPython's other parts."""
 
 import json
+import re
 import traceback
 
 import numpy as np
@@ -338,7 +339,9 @@ def test_a_name_may_be_declared_global_after_its_use(notebook):
 def test_autofuse_leaves_tracebacks_as_they_were(notebook, x, cell):
     def frames():
         error = notebook.attempt(cell).error_in_exec
-        return [(frame.name, frame.lineno, frame.line) for frame in traceback.extract_tb(error.__traceback__)]
+        found = traceback.extract_tb(error.__traceback__)
+        # IPython 7 renames the code that it compiles itself.
+        return [(re.sub(r"<cell line: \d+>", "<module>", frame.name), frame.lineno, frame.line) for frame in found]
 
     notebook.run("def helper(v):\n    w = v * 2\n    return w + v[:, :5]")
     plain, report = frames(), fuser_magic.last_report()
