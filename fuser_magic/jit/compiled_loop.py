@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import operator
 from collections.abc import Callable, Sequence
 from types import CellType
 from typing import Any
@@ -87,4 +86,4 @@ class CompiledLoop:
 
 def _is_same(first: Any, second: Any) -> bool:
     """The guards make some ints, such as addresses, anew on each run."""
-    return first is second or (type(first) is type(second) is int and operator.eq(first, second))
+    return first is second or (type(first) is type(second) is int and first == second)

@@ -17,7 +17,7 @@ TUPLE_ITEMS = tuple.__basicsize__
 BYTES_DATA = bytes.__basicsize__ - 1
 LIST_ITEMS = HEADER + 8
 ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, ARRAY_DTYPE, ARRAY_FLAGS = range(HEADER, HEADER + 56, 8)
-C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE, WARNS_ON_WRITE = 0x1, 0x4, 0x100, 0x400, 1 << 31
+C_CONTIGUOUS, WRITEABLE = 0x1, 0x400  # among an array's flags
 
 _NUMPY = {
     "PyArray_Scalar": ("_ARRAY_API", 60),
@@ -78,11 +78,6 @@ def inner_loop(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> InnerLoop | 
         return None
     offset = 8 * ufunc.types.index(signature)
     return InnerLoop(found, word_at(data + offset) if data else 0) if (found := word_at(functions + offset)) else None
-
-
-def is_writeable(array: np.ndarray[Any, Any]) -> bool:
-    """`flags.writeable` itself warns, of a result of `np.broadcast_arrays`."""
-    return array.flags.num & (WRITEABLE | WARNS_ON_WRITE) == WRITEABLE
 
 
 def view_of(base: np.ndarray[Any, Any], address: int, shape: Sequence[int], strides: Sequence[int]) -> Any:

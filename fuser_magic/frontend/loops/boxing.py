@@ -30,6 +30,7 @@ from fuser_magic.frontend.loops.values import (
 )
 from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
 from fuser_magic.frontend.trace.classes import class_of
+from fuser_magic.frontend.trace.meta_arrays import takes_writes
 from fuser_magic.frontend.trace.table import TABLE
 from fuser_magic.frontend.trace.values import Guarded, Value
 from fuser_magic.runtime import c_api
@@ -66,7 +67,7 @@ def _array_layout(array: Any) -> ArrayLayout | None:
         strides.append(stride if stride == dense else None)
         dense = dense * extent if strides[-1] and extent <= _LONGEST_STATIC_AXIS else None
     extents = tuple(extent if extent <= _LONGEST_STATIC_AXIS else None for extent in shape)
-    return ArrayLayout(dtype, extents, tuple(strides[::-1]), c_api.is_writeable(array))
+    return ArrayLayout(dtype, extents, tuple(strides[::-1]), takes_writes(array))
 
 
 def layouts_of_items(items: Any, depth: int = 1) -> tuple[Any, ...]:

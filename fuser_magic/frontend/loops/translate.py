@@ -22,8 +22,8 @@ from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.frontend.trace.places import Scope
 from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import Guarded, Value
-from fuser_magic.frontend.tracer.tracer import Running
-from fuser_magic.program.ir import CELLS, NAMESPACE, VALUES, Call, Do, Program
+from fuser_magic.frontend.tracer.tracer import Running, guarded_cells
+from fuser_magic.program.ir import NAMESPACE, VALUES, Call, Do, Program
 
 REMAINDER, OBJECTS = "remainder", "objects"
 """Keys of a translation's `values`. Its program takes what is left to iterate over, and gives the loop's objects."""
@@ -53,11 +53,7 @@ def translate(
     running: Running, loop: Statement, remainder: Any, checks: Checks
 ) -> tuple[Program, Translation | LoopRefusal]:
     t, facts = Trace({}, False), Facts()
-    guards = t.guards
-    cells = {
-        name: guards.parameter(Call(operator.getitem, (CELLS, number)), cell)
-        for number, (name, cell) in enumerate(zip(running.variables, running.cells))
-    }
+    guards, cells = t.guards, guarded_cells(t, running)
     places = LoopPlaces(t, {*cells.values()})
     scope = Scope(places, guards.parameter(NAMESPACE, running.namespace), cells, is_running=True)
     values = guards.parameter(VALUES, {REMAINDER: remainder})

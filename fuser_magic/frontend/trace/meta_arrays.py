@@ -12,10 +12,10 @@ from fuser_magic.frontend.trace.values import MetaArray
 from fuser_magic.graph.nodes import DType, Shape, ViewIndex
 from fuser_magic.program.printer import printed_as
 from fuser_magic.runtime.addresses import array_at
+from fuser_magic.runtime.c_api import WRITEABLE
 
 MOST_OVERLAP_WORK = 10_000  # for `np.shares_memory`, whose problem is hard in general
 _NOWHERE = 1 << 20
-_WRITEABLE = 1024  # in `flags.num`
 
 
 def make_meta(shape: Shape, dtype: DType, strides: Shape, address: int = _NOWHERE) -> MetaArray:
@@ -28,13 +28,13 @@ def address_of(meta: MetaArray) -> int:
 
 def is_writeable(array: MetaArray) -> bool:
     """Reading `flags.writeable` would warn for a result of `np.broadcast_arrays`."""
-    return bool(array.flags.num & _WRITEABLE)
+    return bool(array.flags.num & WRITEABLE)
 
 
-@printed_as(f"({_WRITEABLE} <= {{0}}.flags.num < {2 * _WRITEABLE})")
+@printed_as(f"({WRITEABLE} <= {{0}}.flags.num < {2 * WRITEABLE})")
 def takes_writes(array: MetaArray) -> bool:
     """Whether it is writeable and has no higher flag, such as the one that makes NumPy warn of a write."""
-    return _WRITEABLE <= array.flags.num < 2 * _WRITEABLE
+    return WRITEABLE <= array.flags.num < 2 * WRITEABLE
 
 
 def element_strides(meta: MetaArray) -> Shape:

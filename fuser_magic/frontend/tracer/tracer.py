@@ -18,6 +18,7 @@ from fuser_magic.frontend.trace.outputs import Outputs
 from fuser_magic.frontend.trace.places import Places, Scope
 from fuser_magic.frontend.trace.region import Ending, Region
 from fuser_magic.frontend.trace.trace import Trace
+from fuser_magic.frontend.trace.values import Guarded
 from fuser_magic.frontend.tracer.calls import Evaluator
 from fuser_magic.frontend.tracer.dead_stores import unneeded_variables
 from fuser_magic.frontend.tracer.expressions import Nesting
@@ -32,6 +33,13 @@ class Running(Protocol):
     variables: Sequence[str]
     cells: Sequence[CellType]  # one for each of the variables
     values: dict[int, Any]  # the results of finished steps, until a later step consumes each
+
+
+def guarded_cells(t: Trace, running: Running) -> dict[str, Guarded]:
+    return {
+        name: t.guards.parameter(Call(operator.getitem, (CELLS, number)), cell)
+        for number, (name, cell) in enumerate(zip(running.variables, running.cells))
+    }
 
 
 @dataclass
@@ -62,10 +70,7 @@ class Tracer:
 
     def _new_scope(self) -> Scope:
         t, running = Trace(self.tried, self.dry), self.running
-        cells = {
-            name: t.guards.parameter(Call(operator.getitem, (CELLS, number)), cell)
-            for number, (name, cell) in enumerate(zip(running.variables, running.cells))
-        }
+        cells = guarded_cells(t, running)
         empty = {cells[name] for name in cells.keys() & running.body.unbound_at_start if not self.start}
         places = Places(t, {*cells.values()}, empty)
         return Scope(places, t.guards.parameter(NAMESPACE, running.namespace), cells, is_running=True)
