@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from types import CellType
 
+from fuser_magic.frontend.source.functions import compiled_again
 from fuser_magic.frontend.source.liveness import names_bound
 from fuser_magic.frontend.source.steps import Block, Statement
 from fuser_magic.frontend.trace.dry_arrays import DryRunArray
@@ -63,7 +64,7 @@ def _can_go_past(frame: Frame, statement: Statement) -> bool:
                 frame.namespace[name] = iterable[0]
             return True
         case ast.FunctionDef(decorator_list=[]) if not any(isinstance(n, ast.Call) for n in ast.walk(node.args)):
-            exec(compile(ast.Module([node], []), frame.source.filename, "exec", dont_inherit=True), frame.namespace)
+            exec(compiled_again([node], frame.source.filename, 0), frame.namespace)
             return True
         case ast.If():  # the test of a `while`
             return not node.body and isinstance(frame.values[statement.steps[-2].index], DryRunArray | bool)

@@ -15,7 +15,7 @@ from fuser_magic.dump import dump
 from fuser_magic.errors import TRANSPARENT_CODE
 from fuser_magic.frontend.source import liveness
 from fuser_magic.frontend.source.body import Body
-from fuser_magic.frontend.source.functions import FUTURE_FLAGS, Definition, definition_of, nested_code
+from fuser_magic.frontend.source.functions import FUTURE_FLAGS, Definition, compiled_again, definition_of, nested_code
 from fuser_magic.frontend.source.rewrite import PLACEHOLDER, Rewriter
 from fuser_magic.jit.inline_cache import InlineCache
 from fuser_magic.report.records import Source
@@ -117,7 +117,7 @@ class InstrumentedFunction(InstrumentedCode):
         prologue = self.rewriter.prologue(rewritten, written if self.may_run_as_written else None, code.co_firstlineno)
         ast.increment_lineno(module, code.co_firstlineno - 2)
         inner.name, inner.args, inner.body = ".inner", self._parameters, [*declarations, *prologue]
-        compiled = compile(module, code.co_filename, "exec", code.co_flags & FUTURE_FLAGS, dont_inherit=True)
+        compiled = compiled_again(module.body, code.co_filename, code.co_flags & FUTURE_FLAGS)
         found = next(nested for nested in nested_code(compiled) if nested.co_name == ".inner")
         renamed = _requalified(found, found.co_qualname, code.co_qualname).replace(co_name=code.co_name)
         cells = [code.co_freevars.index(name) for name in renamed.co_freevars]

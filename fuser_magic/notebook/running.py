@@ -6,6 +6,7 @@ import ast
 import contextlib
 import functools
 import re
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -75,7 +76,7 @@ class Run(NamedTuple):
 class CellRunner:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._cell = functools.lru_cache(maxsize=128)(self._prepare)
+        self._cell = functools.lru_cache(maxsize=128)(self._prepare_quietly)
         self._options = functools.lru_cache(maxsize=16)(Options)
 
     def forget(self) -> None:
@@ -108,7 +109,14 @@ class CellRunner:
         except ValueError as error:
             raise UsageError(f"%%fuse: {error}.") from None
         keep, flags = settings.get("keep"), shell.compile.flags & FUTURE_FLAGS
-        cell, module = self._cell(text, keep, flags, shell.ast_node_interactivity, *shell.ast_transformers)
+        arguments = text, keep, flags, shell.ast_node_interactivity
+        cell, module, warns = self._cell(*arguments, *shell.ast_transformers)
+        filename = self._register(code := "".join(cell.source.lines), text)
+        if warns:  # Python gives a `SyntaxWarning` on each run, and a filter may make it an error
+            try:
+                compile(code, filename, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            except SyntaxError:
+                cell, module = self._prepare(*arguments)
         if missing := [name for name in keep or () if name not in cell.assigned and name not in namespace]:
             assigned = ", ".join(sorted(cell.assigned)) or "nothing"
             raise UsageError(f"%%fuse: -o {missing[0]}: the cell does not assign that name. It assigns {assigned}.")
@@ -117,13 +125,18 @@ class CellRunner:
         except DeviceError as error:
             raise UsageError(f"%%fuse: {error}") from None
         session.recorder.keeps_all = keep is None and not options.only_where_it_pays
-        return Run(cell, module, flags, session, namespace, self._register("".join(cell.source.lines), text), settings)
+        return Run(cell, module, flags, session, namespace, filename, settings)
 
     def _register(self, code: str, text: str) -> str:
         """The file name under which tracebacks and `inspect` find the code."""
         result = self._shell.displayhook.exec_result
         number = getattr(result, "execution_count", None) or self._shell.execution_count
         return str(self._shell.compile.cache(code, number, raw_code=text))
+
+    def _prepare_quietly(self, *arguments: Any) -> tuple[Cell, ast.Module, bool]:
+        """Also says whether Python's compiler warns about the cell."""
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            return *self._prepare(*arguments), bool(caught)
 
     def _prepare(
         self, text: str, keep: tuple[str, ...] | None, flags: int, interactivity: str, *_: object

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuser_magic.frontend.source.functions import compiled_again
 from fuser_magic.frontend.source.liveness import names_bound, names_read_first
 from fuser_magic.jit.cell import Cell
 from fuser_magic.jit.entry import Entry, Invocation
@@ -67,7 +68,7 @@ def before_cell(
         body = list(module.body)
         if body and isinstance(last := body[-1], ast.Expr):
             body[-1] = ast.copy_location(ast.Assign([ast.Name(_VALUE, ast.Store())], last.value), last)
-        code = compile(ast.fix_missing_locations(ast.Module(body, [])), filename, "exec", flags, dont_inherit=True)
+        code = compiled_again(list(map(ast.fix_missing_locations, body)), filename, flags)
         own = sandbox.namespace_for(code, namespace, names_bound(module.body) - names_read_first(module.body, set()))
 
         def plain(_: None) -> Any:

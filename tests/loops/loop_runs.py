@@ -16,6 +16,8 @@ from loop_grammar import HELPERS, VARIABLES
 import fuser_magic
 from fuser_magic.jit.dispatch import Dispatcher
 
+PROBE = "<>"  # the name under which IPython compiles a cell once more, to see whether it awaits
+
 
 def _leave_to_python(dispatcher, index):
     dispatcher._python_until = index + 1
@@ -71,7 +73,7 @@ def _observed(notebook, cell):
         "error": error and f"{type(error).__name__}: {error}",
         "line": [frame.lineno for frame in frames if "ipython-input" in frame.filename][-1:],
         "printed": printed.getvalue(),
-        "warnings": [f"line {each.lineno}: {each.message}" for each in caught],
+        "warnings": [f"line {each.lineno}: {each.message}" for each in caught if each.filename != PROBE],
         "names": {
             name: vars(value) if name == "box" else value for name, value in names.items() if not callable(value)
         },

@@ -3,6 +3,7 @@
 import json
 import re
 import traceback
+import warnings
 
 import numpy as np
 import pytest
@@ -364,3 +365,23 @@ def test_lines_may_end_in_a_carriage_return(notebook, automatic, ending):
     heading, cell = "" if automatic else "%%fuse -q\n", ending.join(["a = x * 2", "b = a + 1", "b.sum()"])
     assert notebook.run(heading + cell) == 3000
     assert notebook.run(heading + cell + ";") is None
+
+
+WARNS = "def f(x):\n    print\n    return x is 1\nbefore = 1\nfor i in range(3):\n    y = f(i) or i is 2"
+
+
+def test_each_run_gives_the_syntax_warnings_once(notebook):
+    for _ in range(2):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            notebook.run(f"%%fuse -q --force\n{WARNS}")
+        assert [(each.category, each.lineno) for each in caught] == [(SyntaxWarning, 4), (SyntaxWarning, 7)]
+
+
+def test_a_filter_turns_a_syntax_warning_into_an_error_at_its_statement(notebook):
+    cell = "%%fuse -q\nbefore = 1\nafter = before is 1"
+    with warnings.catch_warnings(action="ignore"):
+        notebook.run(cell)
+    notebook.run("del before, after")
+    with warnings.catch_warnings(action="error"):
+        assert isinstance(notebook.attempt(cell).error_in_exec, SyntaxError)
+    assert "before" in notebook.names and "after" not in notebook.names

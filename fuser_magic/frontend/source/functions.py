@@ -117,9 +117,16 @@ def _parsed(text: str) -> ast.Module:
     return ast.parse(text)
 
 
+def compiled_again(body: list[ast.stmt], filename: str, flags: int) -> CodeType:
+    """For code that Python has compiled before, and so has given its warnings about."""
+    with warnings.catch_warnings(action="ignore"):
+        code: CodeType = compile(ast.Module(body, []), filename, "exec", flags, dont_inherit=True)
+    return code
+
+
 def _compiled(body: list[ast.stmt], like: CodeType) -> list[CodeType]:
     flags = like.co_flags & FUTURE_FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    return list(nested_code(compile(ast.Module(body, []), like.co_filename, "exec", flags, dont_inherit=True)))
+    return list(nested_code(compiled_again(body, like.co_filename, flags)))
 
 
 def _among(lambdas: list[Definition], body: list[ast.stmt], code: CodeType) -> Definition | None:
