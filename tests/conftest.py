@@ -32,6 +32,8 @@ def steady_clock(request, monkeypatch):
     """What a test sees fused must not depend on the machine's load, unless the test is about the clock."""
     if not request.node.get_closest_marker("goes_by_the_clock"):
         monkeypatch.setattr("fuser_magic.jit.policy.Policy.allowance", math.inf)
+        monkeypatch.setattr("fuser_magic.jit.policy.Policy.may_probe", True)
+        monkeypatch.setattr("fuser_magic.jit.policy._LONGEST_PROBE", 0)
         monkeypatch.setattr("fuser_magic.jit.trial._TOO_SHORT_TO_TIME", math.inf)
         monkeypatch.setattr("fuser_magic.jit.policy.Policy.is_hot", lambda *_: True)
         monkeypatch.setattr("fuser_magic.jit.race._CLEAR_WIN", 0)

@@ -35,7 +35,7 @@ _SCALAR_ITERATION = 1e-6  # seconds; too short to hold array work
 class _Counts(NamedTuple):
     seconds: float  # without tracing and compiling
     saved: float
-    dispatches: int
+    probing: float
     launches: int
 
 
@@ -78,11 +78,11 @@ class LoopBatches:
 
     def _counts(self) -> _Counts:
         policy = self._policy
-        return _Counts(time.perf_counter() - policy.spent, policy.saved, policy.dispatches, self._recorder.launches)
+        return _Counts(time.perf_counter() - policy.spent, policy.saved, policy.probing, self._recorder.launches)
 
     def next_batch(self) -> None:
         options, size = self._recorder.options, self._size
-        seconds, gain, dispatches, launches = map(operator.sub, self._counts(), self._before)
+        seconds, gain, probing, launches = map(operator.sub, self._counts(), self._before)
         self._iterations += size
         self.is_scalar = not self.is_instrumented and 0 < seconds < _SCALAR_ITERATION * size
         if not size:
@@ -92,8 +92,8 @@ class LoopBatches:
         elif not (self.is_exact or options.forces) and self._repeatable.progress > self._progress:
             self._size, self.has_progressed = min(2 * size, _WHILE_USEFUL), True
         else:
-            measured = Measured(size + self._skipped, seconds, gain, dispatches, bool(launches))
-            self.is_instrumented, self._size = self.race.after(self.is_instrumented, measured)
+            measured = Measured(size + self._skipped, seconds, gain, probing, bool(launches))
+            self.is_instrumented, self._size = self.race.after(self.is_instrumented, measured, self._policy.may_probe)
             self.is_exact = not options.forces
         self.seconds_left = seconds / max(size + self._skipped, 1) * self.expected_iterations if size else 0.0
         self._start_batch()
@@ -140,9 +140,9 @@ class LoopBatches:
         self._is_waiting = True
         return min(self._size, self.expected_iterations)
 
-    def seconds_of_an_iteration(self) -> float:
+    def seconds_of_an_iteration(self, overhead: float = 0.0) -> float:
         """In the last batch, if `run_as_written` chose it."""
-        return (self._counts().seconds - self._before.seconds) / self._size if self._is_waiting else 0.0
+        return (self._counts().seconds - self._before.seconds - overhead) / self._size if self._is_waiting else 0.0
 
     @property
     def seconds(self) -> float:

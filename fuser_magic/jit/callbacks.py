@@ -49,7 +49,7 @@ class Callback(InstrumentedFunction):
         self.copies: WeakKeyDictionary[FunctionType, CodeType] = WeakKeyDictionary()  # each with its original code
         self.is_exact: WeakKeyDictionary[Session, bool] = WeakKeyDictionary()  # once it is, it stays so in that call
         self.seconds = 0.0  # in instrumented calls, whose work the report lists by itself
-        self._has_loop, last = _has_loop(definition), self.body.block[-1]
+        last = self.body.block[-1]
         self._return = last.end - 1 if isinstance(last.node, ast.Return) and last.node.value else None  # its step
 
     def start(self, variables: FunctionType) -> _Call | tuple[Any] | None:
@@ -85,7 +85,8 @@ class Callback(InstrumentedFunction):
 
     def _may_gain(self) -> bool:
         caches = (cache for by_step in self.caches.values() for cache in by_step.values())
-        return self._has_loop or any(each.region.estimate.gain > _FRAME_SECONDS for c in caches for each in c.regions)
+        gains = (each.region.estimate.gain for cache in caches for each in cache.regions)
+        return self.body.has_loop or any(gain > _FRAME_SECONDS for gain in gains)
 
 
 class _Call:

@@ -55,7 +55,7 @@ class CompiledLoop:
     def compile(self) -> None:
         assert isinstance(self.outcome, Translation)
         dump("loop", self.outcome.source)
-        self._library = library_of_loop(self.outcome.source)
+        self._library = library_of_loop(self.outcome.source, self.outcome.converts_ifs)
         if self.outcome.partitions:
             self._threaded = ThreadedLoop(self.outcome, self._library.address("tasks"))
         self.function = _SIGNATURE(self._library.address("loop"))

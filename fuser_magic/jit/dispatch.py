@@ -8,12 +8,13 @@ from time import perf_counter
 from types import CellType
 from typing import Any
 
+from fuser_magic.frontend.source.steps import Statement
 from fuser_magic.frontend.trace.exactness import NOT_REPAID
 from fuser_magic.frontend.tracer.reachable import names_that_functions_read
 from fuser_magic.jit.inline_cache import FREE_TRACES, CompiledRegion, InlineCache
 from fuser_magic.jit.instrumented import InstrumentedCode
 from fuser_magic.jit.observer import Observer
-from fuser_magic.jit.policy import MEASURED_SLOWER, NO_TIME, TOO_SMALL
+from fuser_magic.jit.policy import MEASURED_SLOWER, NO_TIME, NOT_HOT, NOT_READY, TOO_SMALL
 from fuser_magic.jit.session import Session
 from fuser_magic.jit.trial import Trial
 from fuser_magic.program.kernels import Executable
@@ -71,7 +72,6 @@ class Dispatcher:
     def dispatch(self, index: int) -> bool:
         """Runs a region from this step, or else notes how far Python is to go."""
         session = self.session
-        session.policy.dispatches += 1
         self._profiled = None
         if self._timed:
             self.end_trial(index)
@@ -126,25 +126,25 @@ class Dispatcher:
         end = self.body.positions[index][0][-1].end
         limit = min(self._exact_until, end) if index < self._exact_until else end
         for region in cache.regions:
-            if region.is_exact and (region.region.ending.step <= limit or not region.has_work) and self.run(region):
+            fits = region.region.ending.step <= limit or (self.is_exact and not region.has_work)
+            if region.is_exact and fits and self.run(region):
                 return
         was_fused = any(region.compiled for region in cache.regions)
         cache = self.caches.get((index, limit)) or self.caches.setdefault((index, limit), InlineCache(index, limit))
         if any(map(self.run, cache.regions)):
             return
         is_new, statement = cache.traces < FREE_TRACES, self.body.statement(index)
-        if index == statement.start and not (was_fused or session.policy.is_hot(cache, session.expected_runs)):
-            self._python_until = self._understood_until = statement.steps[-1].index + 1
-            self._observer.explain("")
+        is_whole = index == statement.start and (self.is_exact or statement.steps[-1].index < limit)
+        if is_whole and not (was_fused or session.policy.is_hot(cache, session.expected_runs)):
+            self.pass_over(statement)
             self._profiled = cache, perf_counter()
         elif not (is_new or (cache.may_trace() and session.policy.may_trace_again)):
             self._skip(index, _KEEPS_CHANGING)
         elif is_new and not session.policy.may_trace:
             self._skip(index, NO_TIME)
         else:
-            before = session.policy.spent
-            self._trace(cache, generalises=True)
-            session.policy.spent_on_variants += 0 if is_new else session.policy.spent - before
+            with session.policy.tracing(is_variant=not is_new):
+                self._trace(cache, generalises=True)
 
     def _trace(self, cache: InlineCache, generalises: bool) -> CompiledRegion | None:
         """Also runs the new region."""
@@ -161,9 +161,17 @@ class Dispatcher:
         self._skip(cache.start, region.region.ending.reason or _KEEPS_CHANGING)
         return None
 
+    def pass_over(self, statement: Statement) -> None:
+        """Leaves the statement to Python, whole and unobserved."""
+        end = statement.steps[-1].index + 1
+        self._python_until, self._understood_until = max(self._python_until, end), max(self._understood_until, end)
+        self._observer.explain("")
+
     def _skip(self, index: int, reason: str) -> None:
         runs_once = not (self.body.is_function or self.session.loops or reason is NO_TIME)
         self._python_until = index + 1 if runs_once else self.body.statement(index).steps[-1].index + 1
+        if index < self._exact_until and not self.is_exact:  # the clock has no say over the steps that follow those
+            self._python_until = min(self._python_until, self._exact_until)
         self._understood_until = 0
         self._observer.explain(reason)
 
@@ -186,7 +194,11 @@ class Dispatcher:
     def _run_if_admitted(self, region: CompiledRegion) -> bool | Decline:
         if self.is_exact and not region.is_exact:
             return Decline(NOT_REPAID)
-        if refusal := self.session.refusal_of(region, self.code, self.is_asked_for):
+        is_asked_for = self.is_asked_for and not (region.is_setup and self.body.has_loop)
+        refusal = self.session.refusal_of(region, self.code, is_asked_for)
+        if region.region.graph and refusal in ("", NOT_HOT, NOT_READY):
+            self.session.policy.is_promising[self.body.statement(region.start)] = True
+        if refusal:
             return Decline(refusal)
         started, trial = perf_counter(), None if self.session.options.time else region.trial
         if trial and trial.needs_numpy:

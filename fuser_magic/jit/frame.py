@@ -6,6 +6,7 @@ import ast
 import operator
 import threading
 from collections.abc import Hashable, Iterable
+from time import perf_counter
 from types import FunctionType, TracebackType
 from typing import Any, Self
 
@@ -24,7 +25,7 @@ class Frame(LoopDispatcher):
     result: Any = None
     is_instrumented = True  # whether the current batch of a loop's iterations is instrumented
     iteration: None = None  # the dummy target of the `for` that runs a batch of a `while` loop
-    _step = _statement_end = 0
+    _step = _statement_end = _launches = 0
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -65,10 +66,15 @@ class Frame(LoopDispatcher):
         if self.next > index:
             return False
         self.values.clear()  # an exception may have left values behind
-        if index >= self._python_until and self.dispatch(index):
+        started, statement, policy = perf_counter(), self.body.statement(index), self.session.policy
+        last = statement.steps[-2 if statement.blocks else -1].index
+        if (self.is_exact or statement.steps[-1].index < self._exact_until) and policy.passes_over(statement):
+            self.pass_over(statement)
+        elif index >= self._python_until and self.dispatch(index):
             return False
-        statement = self.body.statement(index)
-        if statement.steps[-2 if statement.blocks else -1].index >= self._understood_until:
+        policy.is_promising.setdefault(statement, False)
+        policy.note_probe(started)
+        if last >= self._understood_until:
             return False
         self.session.is_exact = self.is_exact or index < self._exact_until
         self._statement_end = statement.end
@@ -84,17 +90,24 @@ class Frame(LoopDispatcher):
 
     def runs(self, index: int) -> bool:
         """Whether Python is to take this step."""
-        if self.next > index or (index >= self._python_until and self.dispatch(index)):
+        if self.next > index:
+            return False
+        started = perf_counter()
+        if index >= self._python_until and self.dispatch(index):
             return False
         self._step, self.session.is_exact = index, self.is_exact or index < self._exact_until
+        self._launches = self.session.recorder.launches
         self._observer.before_step(index, self.values, is_understood=index < self._understood_until)
         if self._path and isinstance(self._path[-1].statement.node, ast.If):
             self._path.pop()
             self.follow_path()
+        self.session.policy.note_probe(started)
         return True
 
     def gives(self, value: Any) -> None:
         self._observer.after_step(value)
+        if self.session.recorder.launches > self._launches:  # in a function that the step called
+            self.session.policy.is_promising[self.body.statement(self._step)] = True
         if isinstance(self.body.steps[self._step].node, ast.expr):
             self.values[self._step] = value
 

@@ -51,6 +51,12 @@ class CompiledRegion:
             compiled.load(quickly)
         self.compiled = compiled
 
+    @property
+    def is_setup(self) -> bool:
+        """Whether it only creates small arrays, such as `np.zeros(5)`, and reads none."""
+        graph = self.region.graph
+        return bool(graph and not graph.inputs and self.is_small)
+
     @cached_property
     def covers(self) -> Run:
         """Guards that pass wherever a new trace would also be exact, or would also be too small."""

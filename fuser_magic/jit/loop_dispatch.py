@@ -41,7 +41,8 @@ _MOST_NON_FINITE_EXITS = 3
 _MOST_CREDIT, _MOST_DEBT, _MOST_DEBT_IF_FORCED = 5e-3, 1e-3, 0.1  # seconds
 _MOST_UNDONE, _UNDOING_SECONDS = 100, 1e-6  # entries of the undo log, and the time of each
 _LOSS_PER_PAUSE = 2e-4  # seconds
-_TO_FINISH_TRANSLATING = 0.07  # seconds
+_TO_FINISH_TRANSLATING = 0.06  # seconds
+_AROUND_A_BATCH = 3e-4  # seconds that starting and ending one may take, with cold caches
 _WORTH_INSTRUMENTING = 1e-4  # seconds that one run saves
 
 _default_threads = lru_cache(default_threads)
@@ -98,7 +99,7 @@ class LoopDispatcher(Dispatcher):
             compiled.pause -= 1
             return False
         if not compiled.is_ready:
-            seconds = max(outcome.work * WORK_SECONDS, loop.seconds_of_an_iteration() - LOOP_EXIT_SECONDS)
+            seconds = max(outcome.work * WORK_SECONDS, loop.seconds_of_an_iteration(_AROUND_A_BATCH))
             if reason := self._compile(compiled, max(cache.hotness, runs * seconds), runs * seconds):
                 loop.refusal = statement.node.lineno, reason
                 if isinstance(compiled.outcome, LoopRefusal):
@@ -123,14 +124,13 @@ class LoopDispatcher(Dispatcher):
                     return compiled, objects
                 cache.loops.remove(compiled)
                 return self._translated(cache, statement, remainder, math.inf)
-        policy, spent = self.session.policy, self.session.policy.spent
+        policy = self.session.policy
         is_new = cache.traces < (_FREE_TRANSLATIONS if cache.has_translated else _FREE_REFUSALS)
-        has_time = policy.allowance > 0 if is_new else cache.may_trace() and policy.may_trace_again
+        has_time = policy.may_translate if is_new else cache.may_trace() and policy.may_trace_again
         if (is_exact and not has_time) or float_mode().checks_underflow:
             return None, None
-        version = self._translated(cache, statement, remainder, policy.allowance)
-        policy.spent_on_variants += 0 if is_new else policy.spent - spent
-        return version
+        with policy.tracing(is_variant=not is_new):
+            return self._translated(cache, statement, remainder, policy.time_to_translate)
 
     def _is_time_to_finish(self, compiled: CompiledLoop) -> bool:
         """A translation that was cut short is tried again once a run can afford it, as the second can."""
@@ -217,7 +217,7 @@ class LoopDispatcher(Dispatcher):
         recorder.launches += gain > _WORTH_INSTRUMENTING or recorder.options.forces
         if (run := recorder.loops.get(key := (statement, translation.source))) is None:
             run = recorder.loops[key] = LoopRun(
-                self.source, _lines_of(statement), translation.source, translation.vectorised
+                self.source, _lines_of(statement), translation.source, translation.converts_ifs, translation.vectorised
             )
         run.add(seconds, iterations, state.work * WORK_SECONDS)
         run.is_threaded |= state.has_used_threads

@@ -55,16 +55,19 @@ class Observer:
         self._candidate, step = None, self._body.steps[index]
         if (is_understood and not self._declined) or not step.operands:
             return
+        is_call = isinstance(step.node, ast.Call)
+        if not (is_call or self._is_due(step)):
+            return
         indices = list(map(self._body.statement(index).indices.__getitem__, step.operands))
         operands = [values[place] for place in indices]
-        entered = self._entered(operands[0]) if isinstance(step.node, ast.Call) else None
+        entered = self._entered(operands[0]) if is_call else None
         if entered and not isinstance(entered, str):
             values[indices[0]] = entered
             return
         try:
             if handover := handover_of(step.node, operands, self._session):
                 values.update(zip(indices, handover.operands))
-            elif not self._is_due(step):
+            elif is_call and not self._is_due(step):
                 return
             self._step, self._handover = index, handover
             self._candidate = candidate_of(step, operands, is_foreign=bool(entered or handover))
@@ -80,9 +83,9 @@ class Observer:
         """A step that has been no array work so far is looked at less and less often."""
         recorder = self._session.recorder
         if known := recorder.unfused.get(step):
-            return known.calls < _MOST_TIMED_CALLS
+            return known.calls < _MOST_TIMED_CALLS and self._session.policy.may_probe
         count = recorder.sightings[step] = recorder.sightings.get(step, 0) + 1
-        return recorder.options.strict or not count & (count - 1)
+        return recorder.options.strict or count == 1 or (not count & (count - 1) and self._session.policy.may_probe)
 
     def after_step(self, result: Any) -> None:
         if self._candidate:

@@ -95,6 +95,7 @@ class LoopRun:
     source: Source
     lines: range
     code: str  # LLVM IR
+    converts_ifs: bool  # how LLVM optimised it
     vectorised: Sequence[int] = ()  # the lines of the loops that take several iterations at once
     is_threaded: bool = False  # its iterations have run on several threads
     launches: int = 0

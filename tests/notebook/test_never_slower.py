@@ -7,6 +7,7 @@ import textwrap
 import threading
 import time
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -15,8 +16,9 @@ from fuser_magic import fuse, last_report
 from fuser_magic.backends.cpu import recycling
 from fuser_magic.backends.cpu.executable import CpuExecutable
 from fuser_magic.jit import background
+from fuser_magic.jit.dispatch import Dispatcher
 from fuser_magic.jit.inline_cache import CompiledRegion, InlineCache
-from fuser_magic.jit.policy import MEASURED_SLOWER, NOT_READY
+from fuser_magic.jit.policy import MEASURED_SLOWER, NOT_READY, TOO_SMALL
 from fuser_magic.jit.race import Batch, Measured, Race
 
 pytestmark = pytest.mark.goes_by_the_clock
@@ -99,7 +101,7 @@ def test_the_race_costs_little_more_than_the_better_way(instrumented, plain, uni
     while done < 5000:
         took = batch.size * unit * (instrumented if batch.is_instrumented else plain)
         done, seconds = done + batch.size, seconds + took
-        batch = race.after(batch.is_instrumented, Measured(batch.size, took, 0.0, batch.size, batch.is_instrumented))
+        batch = race.after(batch.is_instrumented, Measured(batch.size, took, 0.0, 0.0, batch.is_instrumented))
     assert seconds < 1.1 * done * unit * min(instrumented, plain)
 
 
@@ -109,7 +111,7 @@ def test_a_loop_with_no_kernel_is_instrumented_only_while_that_costs_nothing(ins
     while sum(counts) < 5000:
         took = batch.size * 1e-2 * (instrumented if batch.is_instrumented else 1)
         counts[batch.is_instrumented] += batch.size
-        batch = race.after(batch.is_instrumented, Measured(batch.size, took, 0.0, batch.size, False))
+        batch = race.after(batch.is_instrumented, Measured(batch.size, took, 0.0, 8e-6 * batch.size, False))
     assert share[0] < counts[True] / sum(counts) < share[1]
 
 
@@ -244,3 +246,31 @@ def test_a_function_reuses_its_freed_result_and_little_is_kept_between_calls(mon
     assert held_bytes() < 3 << 20
     recycling.release_blocks()
     assert not held_bytes()
+
+
+def test_with_no_time_for_probing_each_place_is_seen_once_and_gains_go_on(notebook, monkeypatch, regions_only):
+    monkeypatch.setattr("fuser_magic.jit.policy.Policy.allowance", np.inf)
+    monkeypatch.setattr("fuser_magic.jit.policy.Policy.may_probe", False)
+    monkeypatch.setattr("fuser_magic.jit.policy.Policy.is_hot", lambda *_: True)
+    monkeypatch.setattr("fuser_magic.jit.policy._LONGEST_PROBE", 1e-6)
+    monkeypatch.setattr("fuser_magic.jit.race._CLEAR_WIN", 0)
+    monkeypatch.setattr("fuser_magic.jit.trial._TOO_SHORT_TO_TIME", np.inf)
+    monkeypatch.setattr("fuser_magic.jit.repeatable._CREDIT", 0)
+    dispatched, dispatch = Counter(), Dispatcher.dispatch
+
+    def counting(frame, index):
+        dispatched[frame.body.statement(index).node.lineno] += frame.body.statement(index).start == index
+        return dispatch(frame, index)
+
+    monkeypatch.setattr(Dispatcher, "dispatch", counting)
+    notebook.run("x, small = rng.random(100_000), rng.random(9)")
+    report = notebook.fuse("", "for t in range(200):\n    print(np.sort(small)[0])\n    y = x * t + x * x - 1")
+    np.testing.assert_array_equal(notebook["y"], (x := notebook["x"]) * 199 + x * x - 1)
+    assert dispatched[3] == 1 and report["kernels"][0]["launches"] > 190
+    assert any("sort" in each["op"] for each in report["unfused"])
+
+
+def test_small_arrays_that_are_set_up_for_a_loop_need_no_kernel(notebook):
+    assert notebook.fuse("", "totals = np.full(5, 2.0)")["kernels"]
+    report = notebook.fuse("", "totals = np.full(5, 2.0)\nfor t in range(3):\n    print(t)")
+    assert not report["kernels"] and [each["reason"] for each in report["unfused"]] == [TOO_SMALL]

@@ -11,6 +11,7 @@ from fuser_magic import fuse, last_report
 from fuser_magic.frontend.trace.exactness import NOT_REPAID
 from fuser_magic.jit import background
 from fuser_magic.jit.inline_cache import CompiledRegion
+from fuser_magic.jit.policy import Policy
 
 HELPERS = """
 def step(x):
@@ -31,7 +32,7 @@ CHAOTIC = {
     "nested loops": "for t in range(9):\n    for u in range(30):\n        x = step(x)\n    x = np.sort(x)",
     "a decorated helper": "for t in range(70):\n    x = next(map(fused_step, [x * 0.5 + 0.25]))",
 }
-CLOCKS = "policy", "session", "dispatch"
+CLOCKS = "policy", "session", "dispatch", "frame"
 
 
 def bits_after(notebook, cell, size):
@@ -113,3 +114,20 @@ def test_the_exact_parts_of_a_refused_region_still_fuse(notebook):
     assert notebook["totals"][-1] == ((x * 0.5 + x * x - 899) ** 2 + x).sum()
     assert any(6 in kernel["lines"] for kernel in report["kernels"])
     assert [each["reason"] for each in report["unfused"] if each["op"] == "sum"] == [NOT_REPAID]
+
+
+@pytest.mark.parametrize("question", ["is_hot", "may_trace", "may_probe"])
+def test_the_clock_has_no_say_in_a_statement_that_is_exact_only_in_part(notebook, question):
+    notebook.run("x, big = rng.random(400_000), rng.random(2_000_000)")
+    notebook.run("def loud(v):\n    print(end='')\n    return v")
+    cell = "for t in range(2):\n    a = np.exp(x).sum()\n    b = (x + 1)[0] + np.tanh(loud(big) * 1.1).sum()\n# {}"
+    fused_lines = []
+    for answer in True, False:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(
+                "fuser_magic.jit.repeatable.RepeatablePolicy.admits", lambda _, region, *__: region.start > 15
+            )
+            patch.setattr(Policy, question, (lambda *_, answer=answer: answer) if question == "is_hot" else answer)
+            kernels = notebook.fuse("", cell.format(answer))["kernels"]
+        fused_lines.append([each["lines"] for each in kernels if each["bytes"] >= notebook["big"].nbytes])
+    assert fused_lines[0] and fused_lines[0] == fused_lines[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import struct
 import threading
@@ -15,9 +16,6 @@ from fuser_magic.backends.cpu.target import Target
 from fuser_magic.errors import DeviceError
 
 LLVM_VERSION = llvm.llvm_version_info
-
-WANTS_IF_CONVERSION = "; wants if-conversion\n"
-"""A first line that asks for LLVM's whole pipeline. Only that merges the stores of two branches, to leave a select."""
 
 # The loader reserves no room for its table of imports. This global makes it reserve a data page, where the table fits.
 _ROOM_FOR_IMPORTS = "@room = global i8 0\n"
@@ -66,6 +64,7 @@ def _new_machine(target: Target, optimise: bool) -> Any:
 
 
 _machine = functools.cache(_new_machine)
+_context_of_libraries = functools.cache(llvm.create_context)  # it must outlive every one of them
 
 
 def _passes(builder: Any, is_thorough: bool) -> Any:
@@ -79,23 +78,25 @@ def _passes(builder: Any, is_thorough: bool) -> Any:
     return passes
 
 
-def _prepared(source: str, target: Target, optimise: bool) -> Any:
-    machine = _machine(target, True)
-    module = llvm.parse_assembly(source + _ROOM_FOR_IMPORTS, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    if optimise:
-        is_thorough = source.startswith(WANTS_IF_CONVERSION)
-        tuning = llvm.create_pipeline_tuning_options(speed_level=1 + is_thorough)
-        tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
-        builder = llvm.create_pass_builder(machine, tuning)
-        _passes(builder, is_thorough).run(module, builder)
-    return module
+@contextlib.contextmanager
+def _prepared(source: str, target: Target, optimise: bool, converts_ifs: bool) -> Iterator[Any]:
+    """The module is closed before its context. The garbage collector might free them in the other order, and crash."""
+    with lock, llvm.create_context() as context, llvm.parse_assembly(source + _ROOM_FOR_IMPORTS, context) as module:
+        machine = _machine(target, True)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        if optimise:
+            tuning = llvm.create_pipeline_tuning_options(speed_level=1 + converts_ifs)
+            tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
+            builder = llvm.create_pass_builder(machine, tuning)
+            _passes(builder, converts_ifs).run(module, builder)
+        yield module
 
 
-def object_code(source: str, target: Target, *, optimise: bool = True) -> bytes:
-    with lock:
-        return bytes(_machine(target, optimise).emit_object(_prepared(source, target, optimise)))
+def object_code(source: str, target: Target, *, optimise: bool = True, converts_ifs: bool = False) -> bytes:
+    """`converts_ifs` asks for LLVM's whole pipeline. Only that merges the stores of two branches, to leave a select."""
+    with _prepared(source, target, optimise, converts_ifs) as module:
+        return bytes(_machine(target, optimise).emit_object(module))
 
 
 @functools.cache
@@ -104,9 +105,9 @@ def warm_up(target: Target) -> None:
     threading.Thread(target=object_code, args=(_SAMPLE, target), name="fuser_magic warm-up").start()
 
 
-def assembly(source: str, target: Target) -> str:
-    with lock:
-        return str(_machine(target, True).emit_assembly(_prepared(source, target, True)))
+def assembly(source: str, target: Target, *, converts_ifs: bool = False) -> str:
+    with _prepared(source, target, True, converts_ifs) as module:
+        return str(_machine(target, True).emit_assembly(module))
 
 
 def may_execute() -> bool:
@@ -141,7 +142,7 @@ class Library:
         with lock:
             for symbol, address in imports.items():
                 llvm.add_symbol(symbol, address)
-            empty = llvm.parse_assembly("", llvm.create_context())
+            empty = llvm.parse_assembly("", _context_of_libraries())
             in_one_block = {"use_lmm": True} if _keeps_data_near(target) else {}
             self._engine = llvm.create_mcjit_compiler(empty, _new_machine(target, False), **in_one_block)
             object_file = llvm.ObjectFileRef.from_data(code)

@@ -55,10 +55,11 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def library_of_loop(source: str) -> jit.Library:
+def library_of_loop(source: str, converts_ifs: bool) -> jit.Library:
     self_test.SELF_TEST.require()
-    key = _key(f"loop {_digest(source)}")
-    return kernel_cache.fetch(key, partial(jit.object_code, source, host()), partial(jit.Library, target=host()))
+    key = _key(f"loop {_digest(source)} {converts_ifs}")
+    generate_code = partial(jit.object_code, source, host(), converts_ifs=converts_ifs)
+    return kernel_cache.fetch(key, generate_code, partial(jit.Library, target=host()))
 
 
 def _key(name: str) -> str:

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fuser_magic.backends.cpu.jit import WANTS_IF_CONVERSION
 from fuser_magic.frontend.loops.arithmetic import constant
 from fuser_magic.frontend.loops.expressions import Activation
 from fuser_magic.frontend.loops.flow import Flow
@@ -65,6 +64,7 @@ class Translation(NamedTuple):
     """It holds none of the user's objects."""
 
     source: str
+    converts_ifs: bool  # it is worth LLVM's slower pipeline, which turns branches into selects
     state: StateMap
     exits: list[Exit]
     with_helpers: frozenset[Statement]
@@ -119,8 +119,10 @@ def translate(
             f.define_tasks()
         giving = Do(guards.operand(Call(operator.setitem, (values, OBJECTS, tuple(f.objects[RESULT + 1 :])))))
         traits = f.calls_python, bool(f.callees), sorted(f.vectorised), partitions
-        source = WANTS_IF_CONVERSION * (f.chooses_values and f.effort < _SMALL) + str(f.module)
-        translation = Translation(source, state, list(f.exits), frozenset(f.has_helpers), work, *traits)
+        converts_ifs = f.chooses_values and f.effort < _SMALL
+        translation = Translation(
+            str(f.module), converts_ifs, state, list(f.exits), frozenset(f.has_helpers), work, *traits
+        )
         return replace(guards.program(), effects=[giving]), translation
     except GraphBreak as graph_break:
         return guards.program(), LoopRefusal(loop.node.lineno, str(graph_break), effort + f.effort)

@@ -74,6 +74,10 @@ class Body:
         return self.droppable - live - (self._read_indirectly if calls or self.is_function else Names()), calls
 
     @cached_property
+    def has_loop(self) -> bool:
+        return any(isinstance(part, ast.For | ast.While) for node in self.nodes for part in ast.walk(node))
+
+    @cached_property
     def read_by_sums(self) -> Names:
         """The names read by generators passed to `sum`. Only the built-in `sum` is sure to consume them at once."""
         return liveness.names_read_indirectly(self.nodes, False) - self._read_indirectly
