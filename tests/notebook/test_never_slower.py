@@ -264,7 +264,8 @@ def test_with_no_time_for_probing_each_place_is_seen_once_and_gains_go_on(notebo
 
     monkeypatch.setattr(Dispatcher, "dispatch", counting)
     notebook.run("x, small = rng.random(100_000), rng.random(9)")
-    report = notebook.fuse("", "for t in range(200):\n    print(np.sort(small)[0])\n    y = x * t + x * x - 1")
+    cell = "for t in range(200):\n    np.sort(small)\n    print(end='')\n    y = x * t + x * x - 1"
+    report = notebook.fuse("", cell)
     np.testing.assert_array_equal(notebook["y"], (x := notebook["x"]) * 199 + x * x - 1)
     assert dispatched[3] == 1 and report["kernels"][0]["launches"] > 190
     assert any("sort" in each["op"] for each in report["unfused"])

@@ -12,6 +12,7 @@ from fuser_magic.frontend.trace.exactness import NOT_REPAID
 from fuser_magic.jit import background
 from fuser_magic.jit.inline_cache import CompiledRegion
 from fuser_magic.jit.policy import Policy
+from fuser_magic.jit.repeatable import RepeatablePolicy
 
 HELPERS = """
 def step(x):
@@ -124,9 +125,8 @@ def test_the_clock_has_no_say_in_a_statement_that_is_exact_only_in_part(notebook
     fused_lines = []
     for answer in True, False:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(
-                "fuser_magic.jit.repeatable.RepeatablePolicy.admits", lambda _, region, *__: region.start > 15
-            )
+            patch.setattr(RepeatablePolicy, "admits", lambda _, region, *__: region.start > 15)
+            patch.setattr(RepeatablePolicy, "has_seen_before", lambda *_: True)
             patch.setattr(Policy, question, (lambda *_, answer=answer: answer) if question == "is_hot" else answer)
             kernels = notebook.fuse("", cell.format(answer))["kernels"]
         fused_lines.append([each["lines"] for each in kernels if each["bytes"] >= notebook["big"].nbytes])
