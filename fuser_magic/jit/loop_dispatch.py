@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import math
 import time
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -99,7 +100,7 @@ class LoopDispatcher(Dispatcher):
             compiled.pause -= 1
             return False
         if not compiled.is_ready:
-            seconds = max(outcome.work * WORK_SECONDS, loop.seconds_of_an_iteration(_AROUND_A_BATCH))
+            seconds = max(outcome.work * WORK_SECONDS, self._seconds_left / runs)
             if reason := self._compile(compiled, max(cache.hotness, runs * seconds), runs * seconds):
                 loop.refusal = statement.node.lineno, reason
                 if isinstance(compiled.outcome, LoopRefusal):
@@ -123,7 +124,7 @@ class LoopDispatcher(Dispatcher):
                 if not self._is_time_to_finish(compiled):
                     return compiled, objects
                 cache.loops.remove(compiled)
-                return self._translated(cache, statement, remainder, math.inf)
+                return self._translated(cache, statement, remainder, lambda gain: math.inf)
         policy = self.session.policy
         is_new = cache.traces < (_FREE_TRANSLATIONS if cache.has_translated else _FREE_REFUSALS)
         has_time = policy.may_translate if is_new else cache.may_trace() and policy.may_trace_again
@@ -132,18 +133,25 @@ class LoopDispatcher(Dispatcher):
         with policy.tracing(is_variant=not is_new):
             return self._translated(cache, statement, remainder, policy.time_to_translate)
 
+    @property
+    def _seconds_left(self) -> float:
+        """Of the innermost loop, at the pace of the batch that it has just run as written."""
+        return self.session.expected_runs * self.session.loops[-1].seconds_of_an_iteration(_AROUND_A_BATCH)
+
     def _is_time_to_finish(self, compiled: CompiledLoop) -> bool:
         """A translation that was cut short is tried again once a run can afford it, as the second can."""
         is_unfinished = isinstance(compiled.outcome, LoopRefusal) and compiled.outcome.reason is UNFINISHED
-        return is_unfinished and self.session.policy.allowance > _TO_FINISH_TRANSLATING
+        return is_unfinished and self.session.policy.patience(self._seconds_left) > _TO_FINISH_TRANSLATING
 
     def _translated(
-        self, cache: LoopCache, statement: Statement, remainder: Any, patience: float
+        self, cache: LoopCache, statement: Statement, remainder: Any, patience: Callable[[float], float]
     ) -> tuple[CompiledLoop | None, Any]:
         started, is_quiet = time.perf_counter(), float_mode().is_quiet
         checks: Checks = "none" if is_quiet else "precise" if cache.is_precise else "fast"
+        per_unit = self.session.expected_runs * WORK_SECONDS
         try:
-            compiled = CompiledLoop(*translate(self, statement, remainder, checks, started + patience), is_quiet)
+            translated = translate(self, statement, remainder, checks, lambda work: patience(work * per_unit))
+            compiled = CompiledLoop(*translated, is_quiet)
         except Exception as error:
             compiled = CompiledLoop.refusing(
                 LoopRefusal(statement.node.lineno, self.session.handle_error(error)), is_quiet

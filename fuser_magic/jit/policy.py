@@ -102,10 +102,9 @@ class Policy:
     def may_translate(self) -> bool:
         return self.allowance >= _TYPICAL_TRANSLATION
 
-    @property
-    def time_to_translate(self) -> float:
+    def time_to_translate(self, gain: float) -> float:
         """A translation that is cut short is lost, so the second run finishes any that it begins."""
-        return math.inf if self._is_second_run else self.allowance
+        return math.inf if self._is_second_run else self.patience(gain)
 
     @contextlib.contextmanager
     def tracing(self, is_variant: bool) -> Iterator[None]:

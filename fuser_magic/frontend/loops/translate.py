@@ -7,7 +7,7 @@ import functools
 import math
 import operator
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -77,8 +77,10 @@ class Translation(NamedTuple):
 
 @collector_paused()
 def translate(
-    running: Running, loop: Statement, remainder: Any, checks: Checks, deadline: float
+    running: Running, loop: Statement, remainder: Any, checks: Checks, patience: Callable[[float], float]
 ) -> tuple[Program, Translation | LoopRefusal]:
+    """`patience` gives the seconds that it may take, from the work of one iteration as far as that is known."""
+    started, work = time.perf_counter(), 0.0
     t, facts = Trace({}, False), Facts()
     guards, cells = t.guards, guarded_cells(t, running)
     places = LoopPlaces(t, {*cells.values()})
@@ -88,7 +90,7 @@ def translate(
     effort = 0
 
     def check_time(f: Flow) -> None:
-        if effort + f.effort > _BRIEF and time.perf_counter() > deadline:
+        if effort + f.effort > _BRIEF and time.perf_counter() > started + patience(work):
             raise _OutOfTime
 
     try:

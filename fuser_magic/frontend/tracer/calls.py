@@ -106,6 +106,8 @@ def _draw_in_table(method: types.MethodType) -> Method | None:
 
 
 def _is_operation(function: Any) -> bool:
+    if type(function) is types.FunctionType and function.__globals__.get("__name__") == "__main__":
+        return function in TABLE  # the usual case, quickly: it belongs to no library
     declare_scipy()
     function = numpy_equivalent(function)
     kind = class_of(function)
