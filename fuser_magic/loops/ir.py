@@ -245,6 +245,7 @@ class Kernel:
     phases: list[Phase]
     faults: list[Fault] = field(default_factory=list)
     threads: Sequence[Thread] = ()  # the sides of a GPU block, x first. All its threads run each task together
+    is_tiled_in_time: bool = False  # a few tasks at a time take many iterations, so their data stays in the cache
 
     def statements(self) -> Iterator[Statement]:
         for phase in self.phases:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from fuser_magic.graph.nodes import DType, Graph, Node, Scalar, Shape
-from fuser_magic.program.kernels import KernelOptions, Placement, PlannedKernel
+from fuser_magic.program.kernels import KernelOptions, Placement, PlannedKernel, Reach
 from fuser_magic.runtime.float_errors import WarningLine
 
 Operand: TypeAlias = Any
@@ -100,7 +100,7 @@ class For(NamedTuple):
     taken: Var  # gets the number of iterations
     is_interchanged: bool = False  # each tile of tasks takes many iterations in a row
     keeps_previous: bool = True  # later code reads what the last iteration took from the one before
-    reach: int = 0  # if it may be tiled in time, how many tasks away are the furthest that a task depends on
+    reach: Reach | None = None  # if it may be tiled in time
 
 
 Statement: TypeAlias = Let | Guard | Do | Alloc | Compute | Launch | If | For
@@ -148,6 +148,19 @@ class Program:
                     yield from rewrite(statement) if isinstance(statement, For) else [statement]
 
         return replace(self, body=[*rewritten(self.body)])
+
+    def with_kernels(self, replacements: Mapping[PlannedKernel, PlannedKernel]) -> Program:
+        def rewritten(statement: Any) -> Any:
+            match statement:
+                case Launch(kernel):
+                    return statement._replace(kernel=replacements.get(kernel, kernel))
+                case If(condition, then, otherwise):
+                    return If(condition, [*map(rewritten, then)], [*map(rewritten, otherwise)])
+                case For():
+                    return statement._replace(body=[*map(rewritten, statement.body)])
+            return statement
+
+        return replace(self, body=[*map(rewritten, self.body)]) if replacements else self
 
 
 def walk(block: Block) -> Iterator[Statement]:

@@ -110,6 +110,17 @@ class PlannedKernel:
         return backend_for(self.device).assembly(self)
 
 
+class Reach(NamedTuple):
+    """How far away a task's furthest dependences are. Task `n` is row `n % height` of plane `n // height`."""
+
+    planes: int
+    rows: int = 0
+    height: int = 1
+
+    def __str__(self) -> str:
+        return str(self.planes) if self.height == 1 else f"{self.planes} across planes and {self.rows} within them"
+
+
 class Repeated(NamedTuple):
     faults: Sequence[Fault]
     iterations: int  # how many were taken, each of them whole

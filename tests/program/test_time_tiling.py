@@ -1,10 +1,13 @@
 """Stencil loops that are tiled in time give the bits, and the warnings, of one iteration after another."""
 
+import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from fuser_magic.backends.cpu import executable, time_tiling
+from fuser_magic.backends.cpu.machine_code import driver
+from fuser_magic.backends.cpu.tasks import threaded_copy
 
 STENCILS = {
     "heat": ("u[1:-1, 1:-1] += 0.1 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1])", 1),
@@ -59,6 +62,52 @@ def test_a_tiled_stencil_keeps_its_bits(notebook, tilings, name):
         tilings.clear()
 
     agrees()
+
+
+SOLIDS = {
+    "heat": ("w[1:-1, 1:-1, 1:-1] += 0.1 * (w[2:, 1:-1, 1:-1] + w[:-2, 1:-1, 1:-1] + w[1:-1, :-2, 2:])", 1, 1),
+    "lopsided": ("w[2:, :-3, 1:] = (w[:-2, 3:, 1:] + w[2:, :-3, :-1] + w[1:-1, 1:-2, 1:]) / 3", 2, 3),
+    "overflowing": ("w[1:-1, 1:, 1:] = (w[2:, 1:, 1:] + w[:-2, :-1, :-1] + w[1:-1, 1:, 1:]) * 1e20", 1, 1),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", SOLIDS)
+def test_large_planes_are_taken_in_strips_with_the_same_bits(notebook, tilings, monkeypatch, name):
+    statement, *reach = SOLIDS[name]
+    monkeypatch.setattr("fuser_magic.schedule.auto.cpu._LARGE_PLANE", 0)
+    monkeypatch.setattr("fuser_magic.program.passes.double_buffering.CACHED_BYTES", 0)
+
+    @settings(max_examples=4, phases=[Phase.generate], deadline=None, derandomize=True, database=None)
+    @given(st.integers(70, 90), st.integers(30, 60), st.integers(17, 30), st.integers(1, 3), st.integers(1, 1 << 14))
+    def agrees(planes, rows, iterations, threads, bytes_per_strip):
+        case = {
+            "setup": f"w = rng.random(({planes}, {rows}, 71))",
+            "cell": f"for t in range({iterations}):\n    {statement}",
+        }
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(time_tiling, "_BYTES_PER_STRIP", bytes_per_strip)
+            notebook.check({**case, "exact": True}, f"--force --threads {threads}")
+        assert [tilings[-1].reach, tilings[-1].skew] == reach and tilings[-1].strip < tilings[-1].height
+
+    agrees()
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("key", ["1:-1, 2:-3", "3:, :-1", "1:-1:2, 1:", "-2:0:-1, 1:"])
+def test_a_back_buffer_has_all_that_the_loop_does_not_write(notebook, regions_only, order, key):
+    case = {
+        "setup": f"u = rng.random((801, 803)).copy('{order}')",
+        "cell": f"for t in range(40):\n    u[{key}] = u[{key}] * 0.5 + u[::-1, ::-1][{key}] * 0.25",
+    }
+    notebook.check({**case, "exact": True, "kernels": 2}, "--force")
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_threaded_copy_is_a_copy(order):
+    driver()
+    source = np.random.default_rng(0).random((1201, 1103)).copy(order)
+    copy = threaded_copy(source, 3)
+    assert copy.strides == source.strides and np.array_equal(copy, source) and not np.shares_memory(copy, source)
 
 
 @pytest.mark.parametrize("name", UNBOUNDED)

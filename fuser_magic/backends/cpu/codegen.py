@@ -125,15 +125,8 @@ class _PhaseEmitter:
                         pass  # these are rematerialised at each use
                     case ir.Value():
                         self.values[statement] = self._evaluate(statement)
-                    case ir.Loop(variable, start, stop, body):
-                        self._prepare_divisors(body)
-                        with self.function.count(self.indices.value(start), self.indices.value(stop)) as counter:
-                            self.indices.define(variable, counter if _is_tight(body) else counter.opaque())
-                            self.loops.append(variable)
-                            self._block(body)
-                            self.loops.pop()
-                            if statement in self.periods:
-                                poll(counter, self.periods[statement])
+                    case ir.Loop():
+                        self._loop(statement)
                     case ir.Sample(buffer, count, distribution, before, after, parameters):
                         pointers = (self.memory.buffers[each].origin for each in (buffer, before, after, parameters))
                         sample(distribution, self.indices.value(count), *pointers)
@@ -148,6 +141,19 @@ class _PhaseEmitter:
                         raise NotImplementedError(statement)
         for kind, values in tested.items():  # zero times infinity or NaN is NaN
             self.non_finite[kind].set(muladd(reduce(operator.add, values), 0, self.non_finite[kind].get()))
+
+    def _loop(self, loop: ir.Loop) -> None:
+        self._prepare_divisors(loop.body)
+        own = (each for each in loop.body if not isinstance(each, ir.Loop))
+        self.indices.hoist((index for each in own for index in ir.indices_of(each)), loop.variable)
+        start, stop = map(self.indices.value, (loop.start, loop.stop))
+        with self.function.count(start, stop) as counter, self.indices.scope():
+            self.indices.define(loop.variable, counter if _is_tight(loop.body) else counter.opaque())
+            self.loops.append(loop.variable)
+            self._block(loop.body)
+            self.loops.pop()
+            if loop in self.periods:
+                poll(counter, self.periods[loop])
 
     def _prepare_divisors(self, body: ir.Block) -> None:
         """Hoists out of a loop the work on each invariant scalar divisor."""

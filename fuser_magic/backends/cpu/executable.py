@@ -13,11 +13,12 @@ from fuser_magic.backends.cpu.arguments import status_bit
 from fuser_magic.backends.cpu.launch_table import LaunchTable
 from fuser_magic.backends.cpu.native.pool import MOST_THREADS
 from fuser_magic.backends.cpu.native.records import ACCOUNT_WORDS, STATUS_BITS, Account, Request
+from fuser_magic.backends.cpu.tasks import threaded_copy
 from fuser_magic.backends.cpu.threads import default_threads
 from fuser_magic.backends.cpu.time_tiling import UNTILED, time_tiling
 from fuser_magic.graph.nodes import Input, Node, Scalar
 from fuser_magic.loops.ir import NON_FINITE, Fault
-from fuser_magic.program.kernels import Placement, PlannedKernel, Repeated, Variant, numbered, swapped
+from fuser_magic.program.kernels import Placement, PlannedKernel, Reach, Repeated, Variant, numbered, swapped
 from fuser_magic.runtime.c_api import word_format
 
 Counters: TypeAlias = "ctypes.Array[ctypes.c_int64]"
@@ -30,7 +31,7 @@ _LONGEST_CALL = 500_000_000  # nanoseconds
 _NO_ARENA = np.empty(0, np.uint8)
 
 
-_REPETITION = struct.Struct("<7Q").pack  # the last fields of a `Request`
+_REPETITION = struct.Struct(f"<{4 + len(UNTILED)}Q").pack  # the last fields of a `Request`
 _ONCE = _REPETITION(True, 1, False, *UNTILED, 0)
 
 
@@ -91,14 +92,15 @@ class CpuExecutable:
         swaps: Sequence[tuple[int, int]] = (),
         is_interchanged: bool = False,
         keeps_previous: bool = True,
-        reach: int = 0,
+        reach: Reach | None = None,
     ) -> Repeated:
         table, launched, iterations = self._current_table(), counters[_LAUNCHES], self._most_iterations(iterations)
         slots = [table.first_array_slot + position for pair in swaps for position in pair]
         in_tiles = iterations >= _FEWEST_ITERATIONS_IN_TILES and is_interchanged
-        tiling = time_tiling(self.kernels[0], reach, threads or self._threads) if reach else UNTILED
+        threads = threads or self._threads
+        tiling = time_tiling(self.kernels[0], reach, threads) if reach else UNTILED
         may_start_again = (in_tiles or tiling.reach) and not quiet and self.kernels[0].can_rerun
-        saved = {source: arrays[source].copy(order="K") for source, _ in swaps if may_start_again}
+        saved = {source: threaded_copy(arrays[source], threads) for source, _ in swaps if may_start_again}
         exit_bit = 0 if quiet else NON_FINITE
         repetition, words = (
             _REPETITION(False, max(iterations, 0), in_tiles, *tiling, len(slots)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 
 import numpy as np
@@ -13,7 +13,7 @@ from fuser_magic.backends.cpu.builder import INDEX, Function, Register
 from fuser_magic.backends.cpu.math.division import floor_divide
 from fuser_magic.backends.lanes import in_lane, lane_slope
 from fuser_magic.loops.ir import Mask
-from fuser_magic.symbolic import Atom, Compound, Index, Lane
+from fuser_magic.symbolic import Atom, Compound, Index, Lane, Variable, lanes_of
 
 
 def fixed_offsets(index: Index) -> list[int] | None:
@@ -24,6 +24,15 @@ def fixed_offsets(index: Index) -> list[int] | None:
     return near if near == offsets else None
 
 
+def _invariant_part(index: Index, counter: Variable) -> Index:
+    """The terms without the counter or the lane, and without the constant."""
+
+    def varies(atom: Atom) -> bool:
+        return counter in atom.variables or lanes_of(atom.variables) > 1
+
+    return Index({atoms: scale for atoms, scale in index.terms.items() if atoms and not any(map(varies, atoms))})
+
+
 class Indices:
     def __init__(self, function: Function) -> None:
         self.function = function
@@ -32,6 +41,11 @@ class Indices:
 
     def define(self, atom: Atom, value: Register) -> None:
         self._known[atom], self._depths[atom] = value, len(self._known)
+
+    def hoist(self, indices: Iterable[Index], counter: Variable) -> None:
+        """Evaluates what a loop does not change. LLVM leaves divisions inside, and products if registers are few."""
+        for index in indices:
+            self.value(_invariant_part(index, counter))
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -51,6 +65,11 @@ class Indices:
     def _sum(self, index: Index) -> Register:
         if index.offset:
             return self.value(index - index.offset) + index.offset
+        counters = (variable for variable in index.variables if not isinstance(variable, Lane))
+        innermost = max(counters, key=self._depths.__getitem__, default=None)
+        if innermost and (hoisted := _invariant_part(index, innermost)) in self._known:
+            rest = self.value(index - hoisted)
+            return self._known[hoisted].splat(rest.lanes) + rest
         # Terms of outer loops come first, so that LLVM can move their sum out of the inner ones.
         products = []
         for monomial, scale in index.ordered_terms():

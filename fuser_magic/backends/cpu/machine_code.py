@@ -99,7 +99,8 @@ def _load_driver() -> tuple[Callable[[bytes], int], dict[str, int]]:
         disk_cache.write(key, code := jit.object_code(driver_source(target), target, optimise=False))
     library = jit.Library(code, target, system.imports())
     drive, pool = library.address("builtin"), library.data_address("pool")
-    symbols = {name: library.address(name) for name in ("drive", "allocate", "allocate_zeros", "deallocate", "trim")}
+    functions = "drive", "copy_blocks", "allocate", "allocate_zeros", "deallocate", "trim"
+    symbols = {name: library.address(name) for name in functions}
     symbols |= {"free_list": library.data_address("free_list"), "pool": pool}
     library.keep_forever()  # the pool's threads outlive the interpreter
     platforms.at_fork(after_in_child=partial(ctypes.memset, pool, 0, POOL_BYTES))  # but are not in a child

@@ -34,7 +34,7 @@ class LargeArrays(NamedTuple):
 
 
 def large_arrays(kernel: ir.Kernel) -> LargeArrays:
-    sizes = {buffer: buffer.node.nbytes for buffer in kernel.arrays if buffer.node}
+    sizes = {buffer: buffer.node.nbytes for buffer in kernel.arrays if buffer.node and not kernel.is_tiled_in_time}
     large = [buffer for buffer, nbytes in sizes.items() if nbytes >= _PREFETCHED_FROM]
     streamed = [
         buffer

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fuser_magic.backends.cpu.machine_code import driver
+from fuser_magic.backends.cpu.machine_code import driver, driver_symbols
+from fuser_magic.backends.cpu.native.block_copy import BLOCK_BYTES
 from fuser_magic.backends.cpu.native.pool import MOST_THREADS
 from fuser_magic.backends.cpu.native.records import ACCOUNT_WORDS, WORD, ZERO_SLOT, PhaseRecord, Request, TableHeader
 from fuser_magic.runtime.interrupts import FLAGS_ADDRESS
@@ -40,3 +41,13 @@ def run_tasks(function: int, tasks: int, argument: int, threads: int) -> None:
     table, counters = array("q", table_of(function, tasks, argument, FLAGS_ADDRESS)), array("q", [0] * ACCOUNT_WORDS)
     request = request_of(table.buffer_info()[0], id(NO_ARENA), counters.buffer_info()[0], min(threads, MOST_THREADS))
     driver()(struct.pack(f"<{len(request)}q", *request))
+
+
+def threaded_copy(source: Any, threads: int) -> Any:
+    """As `source.copy(order="K")`."""
+    if not (source.nbytes > BLOCK_BYTES and source.flags.forc and (symbols := driver_symbols())):
+        return source.copy(order="K")
+    target = np.empty_like(source)
+    copy = array("Q", [target.ctypes.data, source.ctypes.data, source.nbytes])
+    run_tasks(symbols["copy_blocks"], -(-source.nbytes // BLOCK_BYTES), copy.buffer_info()[0], threads)
+    return target

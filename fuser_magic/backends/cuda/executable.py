@@ -17,7 +17,7 @@ from fuser_magic.backends.cuda.graphs import GraphCache, graph_length
 from fuser_magic.backends.cuda.launcher import Arguments, Launcher
 from fuser_magic.graph.nodes import Node, Scalar
 from fuser_magic.loops.ir import Buffer, Fault
-from fuser_magic.program.kernels import Placement, PlannedKernel, Repeated, numbered, swapped
+from fuser_magic.program.kernels import Placement, PlannedKernel, Reach, Repeated, numbered, swapped
 from fuser_magic.runtime import interrupts
 from fuser_magic.runtime.arena import aligned, lay_out
 
@@ -112,7 +112,7 @@ class CudaExecutable:
         swaps: Sequence[tuple[int, int]] = (),
         is_interchanged: bool = False,
         keeps_previous: bool = True,
-        reach: int = 0,
+        reach: Reach | None = None,
     ) -> Repeated:
         most, stream = self._most_iterations, toolkit.cupy().cuda.get_current_stream()
         iterations = min(iterations, most + (iterations - most) % 2 * (most > 1))  # double buffering plans a parity

@@ -28,6 +28,7 @@ _BLOCK = 32  # terms that a float sum adds plainly, before the compensated level
 _CHUNK = 32  # blocks in one thread's share of a long contiguous reduction
 _CHUNK_OF_ROWS = 8  # the same, when each term is a row
 _ENOUGH_TASKS = 64
+_LARGE_PLANE, _SHORTEST_ROW_TASK = 1 << 17, 512  # bytes
 _MOST_UNROLLED_COST = 700
 _MANY_ACCESSES = 12
 _LANES_OF_A_CALL = 16  # over which a call of a ufunc's inner loop spreads its overhead
@@ -301,7 +302,16 @@ class _CpuTiler(Tiler):
             if order[count] == vector and count and strip == 1:
                 break
             count += 1
-        return count
+        return 2 if count == 1 < leading and self._has_large_planes(order, vector) else count
+
+    def _has_large_planes(self, order: Sequence[Run], vector: Run) -> bool:
+        """Then each row is a task, so that time tiling can cut a stencil's planes to fit the cache."""
+        if len(order) != 3 or order[2] != vector or self.space.reductions or self.space.discontinuous_dims:
+            return False
+        rows, row = map(self.extent, order[1:])
+        whole_arrays = sum(all(map(access.stride, order)) for access in self.space.accesses)
+        has_long_rows = row * self.itemsize >= _SHORTEST_ROW_TASK
+        return has_long_rows and whole_arrays > 3 and rows * row * self.itemsize >= _LARGE_PLANE
 
 
 def _pieces(run: Run, factors: Sequence[int]) -> list[Piece]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from fuser_magic.backends.cpu.builder import INDEX, Function, Module, Operand, Register
 from fuser_magic.backends.cpu.native.allocator import define_allocator
+from fuser_magic.backends.cpu.native.block_copy import define_block_copy
 from fuser_magic.backends.cpu.native.pool import JOB, PHASE_TYPE, WORKER_SLOT, define_pool
 from fuser_magic.backends.cpu.native.records import (
     ARENA_SLOT,
@@ -39,6 +40,7 @@ def driver_source(target: Target) -> str:
     define_pool(module)
     define_allocator(module)
     define_time_tile(module)
+    define_block_copy(module)
     _Driver(module.function("i64 @drive(i64 %request)")).define()
     _define_builtin(module.function("i64 @builtin(i64 %self, i64 %request)"))
     return str(module)
@@ -59,7 +61,7 @@ def _data_of(array: Register) -> Register:
 
 
 def _least(a: Register, b: Operand) -> Register:
-    return (a < b).select(a, b)
+    return a.intrinsic("smin", b)
 
 
 def _iterations_in_round(iterations: Register, nanoseconds: Register) -> Register:
@@ -150,8 +152,10 @@ class _Driver:
         function, job, tiling = self.function, self.job, self.tiling
         for field in "phase", "frame", "odd_frame", "iterations":
             tiling[field] = job[field]
-        tiling["reach"], tiling["width"], threads = self.request["reach"], self.request["width"], job["threads"]
-        most = self._phase(self.zero)["tasks"].truncated_quotient(2 * tiling["reach"] * tiling["iterations"])
+        for field in "reach", "width", "height", "strip", "skew":
+            tiling[field] = self.request[field]
+        threads, tiling["planes"] = job["threads"], self._phase(self.zero)["tasks"].truncated_quotient(tiling["height"])
+        most = tiling["planes"].truncated_quotient(2 * tiling["reach"] * tiling["iterations"])
         tiling["tiles"] = _least(most, (threads > 1).select(threads * _TIME_TILES_PER_THREAD, 1))
         self.tiles["function"] = function.value(f"ptrtoint {PHASE_TYPE}* @time_tile to i64", INDEX)
         job["phase"], job["frame"], job["chunk"], job["iterations"] = self.tiles.address, tiling.address, 1, 1

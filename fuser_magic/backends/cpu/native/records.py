@@ -25,9 +25,12 @@ class Request(NamedTuple):
     can_cancel: int  # 1 for a single run, which an interrupt may abandon before it writes in place
     iterations: int
     in_tiles: int  # 1 if tasks are independent across iterations, so each can run many in a row
-    reach: int  # with the next two, a `TimeTiling`
+    reach: int  # with the next five, a `TimeTiling`
     depth: int
     width: int
+    height: int
+    strip: int
+    skew: int
     swapped: int  # how many slots are exchanged after each iteration, in pairs
 
 
