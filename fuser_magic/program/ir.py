@@ -91,7 +91,7 @@ class For(NamedTuple):
     """Runs natively, at least once and at most `bound` times. It ends early on an interrupt, or if it takes long.
 
     Between two iterations the variables of each `carried` pair swap, so afterwards they are as the last one had them.
-    The second of a pair starts as a copy of the first, or with any contents.
+    On a GPU, the second of a pair starts as a copy of the first, or with any contents.
     """
 
     bound: Var
@@ -111,6 +111,7 @@ class Recurrence(NamedTuple):
     """Says that the region is the whole body of a loop, and how one iteration leads to the next."""
 
     carried: Sequence[tuple[Var, Var]]  # an input, and the result that takes its place
+    exchanged: Sequence[tuple[Var, Var]]  # two arrays of the user's that change places, of which the second is written
     store_index: Callable[[Operand], Call]  # assigns to the loop's variable
     exclusive: Mapping[Var, int]  # the bytes of each written, contiguous array that shares memory with no other
 

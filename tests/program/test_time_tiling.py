@@ -114,3 +114,33 @@ def test_a_threaded_copy_is_a_copy(order):
 def test_a_loop_whose_tasks_reach_anywhere_is_not_tiled(notebook, tilings, name):
     check(notebook, UNBOUNDED[name], 200, 31, 2)
     assert not any(tiling.reach for tiling in tilings)
+
+
+INTERIOR = "v[1:-1, 1:-1] = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:]) * 0.3"
+EXCHANGES = {
+    "two arrays": ("", f"{INTERIOR}; u, v = v, u", True),
+    "by way of a third name": ("", f"{INTERIOR}; old = u; u = v; v = old", True),
+    "leapfrog": ("", f"{INTERIOR} - v[1:-1, 1:-1]; u, v = v, u", True),
+    "overflowing": ("", f"{INTERIOR} * 1e30; u, v = v, u", True),
+    "with views kept": ("", f"{INTERIOR}; row, pair = u[3], (u, v); u, v = v, u", False),
+    "pointwise": ("", "v[1:] = u[1:] * 0.5 + v[1:] * 0.25; u, v = v, u", False),
+    "its own neighbours": ("", "v[1:] = v[:-1] * 0.5 + u[1:]; u, v = v, u", False),
+    "both written": ("", f"{INTERIOR}; u[0] = u[0] + 1; u, v = v, u", False),
+    "an element of one": ("", f"{INTERIOR} + float(u[5, 5]); u, v = v, u", False),
+    "an alias of one": ("z = u", f"{INTERIOR} + z[2:, 2:] * 0.1; u, v = v, u", False),
+    "an element of an alias": ("z = u", f"{INTERIOR} + float(z[5, 5]); u, v = v, u", False),
+    "overlapping": ("v = u[::-1]", f"{INTERIOR}; u, v = v, u", False),
+    "other layouts": ("v = v.copy('F')", f"{INTERIOR}; u, v = v, u", False),
+    "read-only": ("u.flags.writeable = False", f"{INTERIOR}; u, v = v, u", False),
+    "three in turn": ("z = u + 1", f"{INTERIOR} + z[2:, 2:] * 0.1; u, v, z = v, z, u", False),
+}
+
+
+@pytest.mark.parametrize("iterations", [18, 23])
+@pytest.mark.parametrize("name", EXCHANGES)
+def test_arrays_that_change_places_end_as_in_python(notebook, tilings, name, iterations):
+    more, statement, is_tiled = EXCHANGES[name]
+    setup = f"u, v = rng.random((150, 203)), rng.random((150, 203))\nfirst = u\n{more}"
+    case = {"setup": setup, "cell": f"for t in range({iterations}):\n    {statement}", "exact": True}
+    notebook.check(case | {"raises": "ValueError"} if name == "read-only" else case, "--force --threads 2")
+    assert not is_tiled or tilings[-1].reach == 1

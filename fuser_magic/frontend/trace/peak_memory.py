@@ -29,6 +29,8 @@ def fits_in_memory(places: Places, copies: int = 1) -> bool:
     sizes = []
     for place, load in loads.items():
         if place in stored and not places.is_unchanged(place) and getattr(load.value, "kind", None) is np.ndarray:
+            if isinstance(new := stored[place].value, Guarded) and _has_changed_places(new, load.value, places):
+                continue
             times = 2 if stored[place].value is UNBOUND else copies  # what took its place was made a statement earlier
             sizes.append(times * (roots[load.value].meta.nbytes if load.value in roots else largest))
     reads = t.accesses.inputs.values()
@@ -36,3 +38,8 @@ def fits_in_memory(places: Places, copies: int = 1) -> bool:
     sizes += [each.nbytes for each in targets if any(overlap_of(each, read.meta) is Overlap.PARTIAL for read in reads)]
     has_long_formulas = sum(each.is_work for each in t.performed) > _OPERATIONS_WITH_ONE_TEMPORARY * len(sizes)
     return len(sizes) < 2 or sum(sizes) <= max((2 + has_long_formulas) * largest, _UNNOTICED_BYTES)
+
+
+def _has_changed_places(new: Guarded, old: Guarded, places: Places) -> bool:
+    """As in `u, v = v, u`, where no array is made and NumPy frees none."""
+    return new.kind is np.ndarray and any(value is old for value in places.stores.values())

@@ -25,14 +25,22 @@ def loop_natively(program: Program) -> Program:
     launches = [statement for statement in program.body if isinstance(statement, Launch)]
     if not (program.recurrence and launches):
         return program
-    carried, store_index, _ = program.recurrence
+    carried, exchanged, store_index, _ = program.recurrence
+    if exchanged and program.options.device != "cpu":  # only the written one would be copied back from the GPU
+        return program
     copies = {source: Var(f"c{number}") for number, (source, _) in enumerate(carried)}  # the user's must not change
     after_several: Block = [*map(Let, copies, copies.values()), Do(store_index(Call(_advance, (CALLER, _TAKEN))))]
-    pairs = [(copies[source], result) for source, result in carried]
+    pairs = [(copies[source], result) for source, result in carried] + list(exchanged)
     used = {variable for effect in walk(program.effects) for variable in leaves_of(tuple(effect), Var)}
     natively: Block = [
         *(Let(copy, Call(copy_of, (source,))) for source, copy in copies.items()),
-        For(_BOUND, renamed(launches, copies), pairs, _TAKEN, keeps_previous=not used.isdisjoint(copies)),
+        For(
+            _BOUND,
+            renamed(launches, copies),
+            pairs,
+            _TAKEN,
+            keeps_previous=bool(exchanged) or not used.isdisjoint(copies),
+        ),
         If(Call(operator.gt, (_TAKEN, 1)), after_several),
     ]
     choice = If(Call(operator.gt, (_BOUND, FEWEST_ITERATIONS - 1)), natively, launches)
