@@ -22,6 +22,8 @@ from fuser_magic.jit.session import Session
 from fuser_magic.report.records import Source
 from fuser_magic.runtime.collector import collector_paused
 
+_BRIEF = 5e-3  # seconds that NumPy would take; a traceback of an interrupt needs the cell's own frame
+
 
 class Cell(InstrumentedCode):
     @collector_paused()
@@ -84,6 +86,15 @@ class Cell(InstrumentedCode):
         frame = self.frame(session, dict(like.namespace), like.filename)
         return dry_run_block(frame, self.body.block, persist=persist)
 
+    def _runs_at_once(self, frame: Frame) -> bool:
+        """The fast path, for a cell that is one brief region. Copying its code would take as long as its kernels."""
+        cache = frame.caches.get(0) if frame.is_asked_for and not frame.session.options.time else None
+        if not (cache and cache.regions and (newest := cache.regions[0]).compiled):
+            return False
+        end, region = self.body.block[-1].end, newest.region
+        is_brief = region.ending.step == end and region.estimate.unfused_seconds < _BRIEF
+        return is_brief and frame.run(newest) and frame.next == end
+
     @contextlib.contextmanager
     def _running(self, frame: Frame) -> Iterator[list[CodeType]]:
         session, namespace, recorder = frame.session, frame.namespace, frame.session.recorder
@@ -96,8 +107,11 @@ class Cell(InstrumentedCode):
         temporaries = () if options.dry_run else self.body.droppable | (self._state - namespace.keys())
         token = OUTERMOST.set(frame)
         try:
-            codes = [with_constant(code, frame, frame.filename) for code in self._codes if not options.dry_run]
-            session.begin(next(iter(codes), None))
+            session.begin()
+            is_done = options.dry_run or self._runs_at_once(frame)
+            codes = [] if is_done else [with_constant(code, frame, frame.filename) for code in self._codes]
+            if codes:
+                recorder.begin(codes[0])
             yield codes
             if self._error:
                 raise copy.copy(self._error)

@@ -113,7 +113,9 @@ class Invocation:
 
     def __enter__(self) -> None:
         self._outer, self._started = OUTERMOST.set(self.frame), perf_counter()
-        self.frame.session.begin(sys._getframe(1).f_code)
+        self.frame.session.begin()
+        if not self.entry.options.dry_run:
+            self.frame.session.recorder.begin(sys._getframe(1).f_code)
         self.frame.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:

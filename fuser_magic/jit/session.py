@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Hashable
 from functools import partial
 from time import perf_counter
-from types import CodeType
 
 from fuser_magic.backends.cpu.recycling import Recycling
 from fuser_magic.errors import DeviceError, ScheduleError
@@ -52,11 +51,8 @@ class Session:
         self._waited: dict[Job, float] = {}
         self._quick: dict[CompiledRegion, float] = {}  # the work that each may yet do before it is optimised
 
-    def begin(self, code: CodeType | None) -> None:
-        """`code` is what is about to run, if anything."""
+    def begin(self) -> None:
         self._recycling.begin()
-        if code and not self.options.dry_run:
-            self.recorder.begin(code)
         if self.root:
             self.policy.begin(self.root)
 

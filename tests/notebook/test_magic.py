@@ -385,3 +385,18 @@ def test_a_filter_turns_a_syntax_warning_into_an_error_at_its_statement(notebook
     with warnings.catch_warnings(action="error"):
         assert isinstance(notebook.attempt(cell).error_in_exec, SyntaxError)
     assert "before" in notebook.names and "after" not in notebook.names
+
+
+def test_a_brief_cell_that_runs_again_still_warns_and_raises_on_its_line(notebook):
+    notebook.run("x, k = rng.random(300), np.arange(300)")
+    cell = "%%fuse -q\ny = x[k]\nz = np.log(y)"
+    for _ in range(2):
+        notebook.run(cell)
+    assert fuser_magic.last_report().to_dict()["kernels"]
+    notebook.run("x[3] = 0")
+    with pytest.warns(RuntimeWarning, match="divide by zero") as caught:
+        notebook.run(cell)
+    assert [each.lineno for each in caught] == [3] and notebook["z"][3] == -np.inf
+    notebook.run("k[5] = 300")
+    error = notebook.attempt(cell).error_in_exec
+    assert isinstance(error, IndexError) and traceback.extract_tb(error.__traceback__)[-1].lineno == 2
