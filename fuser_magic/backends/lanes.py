@@ -14,5 +14,10 @@ def lane_slope(index: Index) -> Index | None:
     return index.slope(lane) if (lane := _lane_of(index)) else ZERO
 
 
+def lane_step(index: Index) -> int:
+    """The same stride if it is a constant, and else 0."""
+    return (slope.constant or 0) if (slope := lane_slope(index)) is not None else 0
+
+
 def in_lane(index: Index, position: int) -> Index:
     return index.substitute({lane: position}) if (lane := _lane_of(index)) else index

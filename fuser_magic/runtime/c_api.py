@@ -43,6 +43,19 @@ def word_at(address: int) -> int:
     return _WORD.from_address(address).value
 
 
+DIGIT = HEADER + 8  # an int's first, of 32 bits
+SHARED_INTS_END, ONE_DIGIT_END = 1025, 1 << 30  # CPython may keep one object for each int below the first
+
+
+@functools.cache
+def one_digit_tag() -> int | None:
+    """The word that follows the header of each positive int with one digit, or None if ints have another layout."""
+    samples = [int(str(number)) for number in (SHARED_INTS_END, ONE_DIGIT_END - 1)]  # constants may be immortal
+    tag, *others = (word_at(id(sample) + HEADER) for sample in samples)
+    has_digits = all(ctypes.c_uint32.from_address(id(sample) + DIGIT).value == sample for sample in samples)
+    return tag if has_digits and others == [tag] else None
+
+
 def word_format(dtype: np.dtype[Any]) -> str:
     """For `struct`: a scalar in the low bytes of a word."""
     return {"i": "q", "u": "Q"}.get(dtype.kind) or dtype.char + "x" * (8 - dtype.itemsize)

@@ -240,6 +240,12 @@ class Function:
         elements = ", ".join(f"{type_name(dtype)} {_literal(number, dtype)}" for number in numbers)
         return Register(self, f"<{elements}>", dtype, len(numbers))
 
+    def vector_of(self, lanes: Sequence[Register]) -> Register:
+        vector = self.constant(0, lanes[0].dtype, len(lanes))
+        for place, lane in enumerate(lanes):
+            vector = self.value(f"insertelement {vector}, {lane}, i32 {place}", vector.dtype, vector.lanes)
+        return vector
+
     def parameter(self, name: str) -> Register:
         return Register(self, f"%{name}", INDEX, 1)
 

@@ -23,7 +23,7 @@ from fuser_magic.backends.cpu.interleaved import (
 )
 from fuser_magic.backends.cpu.pointers import STREAM_ALIGNMENT, Pointer
 from fuser_magic.backends.cpu.scattered import BYTE, gather, readable, scatter
-from fuser_magic.backends.lanes import in_lane, lane_slope
+from fuser_magic.backends.lanes import in_lane, lane_slope, lane_step
 from fuser_magic.loops.ir import Buffer, IndexedLoad, Load
 from fuser_magic.symbolic import ZERO, Index
 
@@ -96,7 +96,7 @@ class _Transfer:
         self._at = partial(emitter.at, group[0].buffer)
         self.group, self.index, self.width = group, group[0].index, len(group)
         self.lanes, self.slope = _lanes(group[0]), lane_slope(self.index)
-        step = (self.slope.constant or 0) if self.slope is not None else 0
+        step = lane_step(self.index)
         self.backwards = step < 0
         self.ways = abs(step) if abs(step) <= max(self.width, MOST_WAYS_AT_ONCE) else 0  # the interleave factor, or 0
         self.guards = tuple(guard for access in group for guard in access.mask)

@@ -55,16 +55,10 @@ class Pointer:
         if mask is None and self.lanes == 1:
             return function.value(f"load {zero.type}, {self._to(zero)}, align 1", self.dtype, lanes)
         if mask is None and function.target.has_slow_gathers:
-            return self._load_lane_by_lane(zero)
+            each = (function.assign(f"extractelement {self}, i32 {lane}") for lane in range(self.lanes))
+            return function.vector_of([Pointer(function, name, self.dtype).load() for name in each])
         symbol = self._masked("load" if self.lanes == 1 else "gather", zero)
         return function.call(symbol, [self._to(zero), *self._options(mask), zero], self.dtype, lanes)
-
-    def _load_lane_by_lane(self, vector: Register) -> Register:
-        function = self.function
-        for lane in range(self.lanes):
-            element = Pointer(function, function.assign(f"extractelement {self}, i32 {lane}"), self.dtype).load()
-            vector = function.value(f"insertelement {vector}, {element}, i32 {lane}", self.dtype, self.lanes)
-        return vector
 
     def store(self, value: Register, mask: Register | None = None, *, volatile: bool = False) -> None:
         if mask is None and self.lanes == 1:

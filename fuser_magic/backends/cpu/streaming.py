@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fuser_magic.backends.cpu.interleaved import Access
 from fuser_magic.backends.cpu.native.records import CACHE_LINE
-from fuser_magic.backends.lanes import in_lane, lane_slope
+from fuser_magic.backends.lanes import in_lane, lane_step
 from fuser_magic.graph.nodes import Write
 from fuser_magic.loops import ir
 from fuser_magic.symbolic import ZERO, Index, Variable
@@ -47,16 +47,8 @@ def large_arrays(kernel: ir.Kernel) -> LargeArrays:
 def _is_only_filled(kernel: ir.Kernel, buffer: ir.Buffer) -> bool:
     """A line that is streamed in parts, or that is read again, would go to memory more than once."""
     accesses = (each for each in kernel.statements() if getattr(each, "buffer", None) is buffer)
-    return all(
-        isinstance(each, ir.Store) and _step_of(each) == 1 and each.index.lanes * buffer.dtype.itemsize >= CACHE_LINE
-        for each in accesses
-    )
-
-
-def _step_of(access: Access) -> int:
-    """From one lane to the next, in elements. It is 0 unless it is a constant."""
-    slope = lane_slope(access.index) if access.index.lanes > 1 else None
-    return (slope.constant or 0) if slope is not None else 0
+    fewest = CACHE_LINE // buffer.dtype.itemsize
+    return all(isinstance(a, ir.Store) and lane_step(a.index) == 1 and a.index.lanes >= fewest for a in accesses)
 
 
 def prefetches(block: ir.Block, loops: Sequence[Variable], large: LargeArrays) -> list[tuple[ir.Buffer, Index]]:
@@ -67,7 +59,7 @@ def prefetches(block: ir.Block, loops: Sequence[Variable], large: LargeArrays) -
 
 
 def _lines_ahead(access: Access, loops: Sequence[Variable]) -> Iterator[Index]:
-    step, itemsize = _step_of(access), access.buffer.dtype.itemsize
+    step, itemsize = lane_step(access.index), access.buffer.dtype.itemsize
     if 0 < abs(step) * itemsize <= CACHE_LINE:
         span, per_line = abs(step) * access.index.lanes, CACHE_LINE // itemsize
         first = in_lane(access.index, 0)

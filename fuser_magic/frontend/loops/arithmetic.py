@@ -13,7 +13,7 @@ import numpy as np
 from fuser_magic.backends.cpu import operations
 from fuser_magic.backends.cpu.builder import BOOL, INDEX, DType, Register, type_name
 from fuser_magic.frontend.loops.function import Cause, LoopFunction
-from fuser_magic.frontend.loops.memory import NOT_FINITE, checked, in_registers, vector_of
+from fuser_magic.frontend.loops.memory import NOT_FINITE, checked, in_registers
 from fuser_magic.frontend.loops.values import ANY_INT, Number
 from fuser_magic.frontend.trace.breaks import GraphBreak
 from fuser_magic.graph.primitives import PRIMITIVES
@@ -89,7 +89,7 @@ def converted(f: LoopFunction, number: Number, dtype: DType, wraps: bool = False
     if register.dtype.kind == "f" and part.itemsize < register.dtype.itemsize and source.kind in "fc":
         f.exit_if(~is_finite(narrow) & is_finite(register), _DOES_NOT_FIT)
     is_widened = dtype.kind == "c" and source.kind != "c"
-    return Number(dtype.type, vector_of(f, [narrow, narrow.like(0)]) if is_widened else narrow)
+    return Number(dtype.type, f.vector_of([narrow, narrow.like(0)]) if is_widened else narrow)
 
 
 def with_overflow(name: str, first: Register, second: Register) -> Register:

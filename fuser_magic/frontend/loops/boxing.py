@@ -149,12 +149,30 @@ def _contents(f: Flow, address: Register, layout: Any) -> Value:
         items = [f.read(address, c_api.TUPLE_ITEMS + 8 * place) for place in range(len(layout.parts))]
         return Composite(tuple_of, tuple(checked_item(f, item, [part]) for item, part in zip(items, layout.parts)))
     if layout is int:
-        number = f.call_c("PyLong_AsLongLongAndOverflow", address, overflow := f.on_stack([0]))
-        f.exit_if(f.read(overflow).differs(0), "an int outgrows 64 bits")
-        return Number(int, number)
+        return Number(int, _int_at(f, address))
     if isinstance(layout, ArrayLayout):
         return _copy_of_result(f, address, layout)
     return unboxed(f, address, layout)
+
+
+def has_one_digit(f: Flow, address: Register) -> Register:
+    """Whether an int is positive and small enough to be read in place."""
+    tag = c_api.one_digit_tag()
+    return f.constant(0, bool) if tag is None else f.read(address, c_api.HEADER).equals(tag)
+
+
+def _int_at(f: Flow, address: Register) -> Register:
+    number = f.variable(f.word(0))
+
+    def by_a_call() -> None:
+        number.set(f.call_c("PyLong_AsLongLongAndOverflow", address, overflow := f.on_stack([0])))
+        f.exit_if(f.read(overflow).differs(0), "an int outgrows 64 bits")
+
+    def in_place() -> None:
+        number.set(f.read(address, c_api.DIGIT, np.uint32).convert(INDEX))
+
+    f.either(has_one_digit(f, address), in_place, by_a_call)
+    return number.get()
 
 
 def _copy_of_result(f: Flow, address: Register, layout: ArrayLayout) -> Strided:

@@ -79,7 +79,16 @@ def _undoable(f: Flow, stream: Stream, more: Sequence[tuple[Register, int]] = ()
         f.log(table + word * 8, f.read(copy + word * 8), 8)
 
 
-def _drawn(f: Flow, stream: Stream, kind: type, size: Value, draw: Callable[[], Register], more: Any = ()) -> Value:
+def _drawn(
+    f: Flow,
+    stream: Stream,
+    kind: type,
+    size: Value,
+    draw: Callable[[], Register],
+    more: Any = (),
+    draw_many: Callable[[Register, Extent], object] | None = None,
+) -> Value:
+    """`draw_many` takes an address and a count."""
     if size is None:
         with _undoable(f, stream, more):
             register = draw()
@@ -92,7 +101,10 @@ def _drawn(f: Flow, stream: Stream, kind: type, size: Value, draw: Callable[[], 
         store(f, address_of(result, indices), draw())
 
     with _undoable(f, stream, more):
-        for_each(f, [*map(f.word, result.shape)], fill)
+        if draw_many:
+            draw_many(result.data, product(result.shape))
+        else:
+            for_each(f, [*map(f.word, result.shape)], fill)
     f.is_beyond_regions = was_beyond or kind is not float or stream.kind is not np.random.PCG64
     return result
 
@@ -138,13 +150,15 @@ def _integers(is_legacy: bool, f: Flow, stream: Stream, low: Value, high: Value 
         f.exit_if((start < -(2**31)) | (stop > 2**31), _INVALID)
     widest = with_overflow("sub", stop, start) - 1
 
+    def draw_many(address: Register, count: Extent) -> None:
+        f.call_c("random_bounded_uint64_fill", stream.bit_generator, start, widest, count, is_legacy, address)
+
     def draw() -> Register:
-        f.call_c(
-            "random_bounded_uint64_fill", stream.bit_generator, start, widest, 1, is_legacy, out := f.on_stack([0])
-        )
+        draw_many(out := f.on_stack([0]), 1)
         return f.read(out) if size is None else f.read(out).convert(dtype)
 
-    return _drawn(f, stream, int if is_legacy and size is None else dtype.type, size, draw)
+    kind = int if is_legacy and size is None else dtype.type
+    return _drawn(f, stream, kind, size, draw, draw_many=draw_many if dtype.itemsize == 8 else None)
 
 
 def _choice(is_legacy: bool, f: Flow, stream: Stream, a: Value, size: Value = None) -> Value:

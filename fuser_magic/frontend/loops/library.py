@@ -28,7 +28,6 @@ from fuser_magic.frontend.loops.memory import (
     is_dense,
     product,
     require_c_order,
-    vector_of,
 )
 from fuser_magic.frontend.loops.scalars import FLOAT, as_float, c_math, operate, power_of, truth_of
 from fuser_magic.frontend.loops.values import SCALARS, Composite, Number, Shaped, Strided, leaves_in, list_of, tuple_of
@@ -148,7 +147,7 @@ def _divmod(f: Flow, first: Value, second: Value, /) -> Composite:
 
 
 def _complex(f: Flow, real: Value, imag: Value, /) -> Number:
-    return Number(complex, vector_of(f, [as_float(f, _real(part)) for part in (real, imag)]))
+    return Number(complex, f.vector_of([as_float(f, _real(part)) for part in (real, imag)]))
 
 
 def _scalar(kind: type, f: Flow, number: Value, /) -> Number:

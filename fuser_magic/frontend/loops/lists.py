@@ -6,9 +6,11 @@ import functools
 import operator
 from types import NoneType
 
+import numpy as np
+
 from fuser_magic import platforms
 from fuser_magic.backends.cpu.builder import Register
-from fuser_magic.frontend.loops.boxing import SequenceLayout, boxed, checked_item, has_type, is_immutable
+from fuser_magic.frontend.loops.boxing import SequenceLayout, boxed, checked_item, has_one_digit, has_type, is_immutable
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.function import Cause
 from fuser_magic.frontend.loops.indexing import position_in
@@ -64,12 +66,28 @@ def set_in_list(f: Flow, items: Borrowed, index: Value, value: Value) -> None:
     kinds = [NoneType, value.kind, *(layout for layout in _layouts(f, items) if isinstance(layout, type))]
     is_plain = functools.reduce(operator.or_, (has_type(f, old, kind) for kind in dict.fromkeys(kinds)))
     f.exit_if(~is_plain, "it replaces an item that is not a number", Cause.UNSUPPORTED)
-    f.write(slot, _reference_for(f, items, value))
-    if f.has_effect():
-        f.logs_references = True
-        f.log(items.address, old, -1 - position)
-    else:
-        f.call_c("Py_DecRef", old, is_void=True)
+
+    def replace() -> None:
+        f.write(slot, _reference_for(f, items, value))
+        if f.has_effect():
+            f.logs_references = True
+            f.log(items.address, old, -1 - position)
+        else:
+            f.call_c("Py_DecRef", old, is_void=True)
+
+    if f.is_logging or value.kind not in (int, float):
+        return replace()
+    # A number that only the list refers to can take the new value, which saves freeing one and making another.
+    f.check_identity(value)
+    number = f.scalar(f.settled(value).register)
+    is_unshared = f.read(old).equals(1) & has_type(f, old, value.kind)
+    if value.kind is float:
+        return f.either(is_unshared, lambda: f.write(old + c_api.HEADER, number), replace)
+    fits = is_unshared & (number >= c_api.SHARED_INTS_END) & (number < c_api.ONE_DIGIT_END)
+    can_take = f.variable(fits)
+    with f.when(fits):
+        can_take.set(has_one_digit(f, old))
+    return f.either(can_take.get(), lambda: f.write(old + c_api.DIGIT, number.convert(np.uint32)), replace)
 
 
 def append(f: Flow, items: Borrowed, value: Value) -> None:

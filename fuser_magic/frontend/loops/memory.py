@@ -62,13 +62,6 @@ def store(f: LoopFunction, address: Register, value: Register) -> None:
     f.write(address, value.convert(np.uint8) if value.dtype == BOOL else value)
 
 
-def vector_of(f: LoopFunction, lanes: Sequence[Register]) -> Register:
-    vector = f.constant(0, lanes[0].dtype, len(lanes))
-    for place, lane in enumerate(lanes):
-        vector = f.value(f"insertelement {vector}, {lane}, i32 {place}", vector.dtype, vector.lanes)
-    return vector
-
-
 def checked(f: LoopFunction, number: Number) -> Number:
     if not number.is_unchecked:
         return number
@@ -96,7 +89,7 @@ def element_of(f: LoopFunction, array: Strided | Lazy, indices: Sequence[Extent]
     if lanes == 1 or is_contiguous_along_rows(array):
         return Number(array.dtype.type, load(f, address, array.dtype, lanes))
     each = [load(f, address + array.strides[-1] * lane, array.dtype) for lane in range(lanes)]
-    return Number(array.dtype.type, vector_of(f, each))
+    return Number(array.dtype.type, f.vector_of(each))
 
 
 def is_contiguous_along_rows(array: Strided) -> bool:

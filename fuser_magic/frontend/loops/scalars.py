@@ -29,7 +29,7 @@ from fuser_magic.frontend.loops.arithmetic import (
 )
 from fuser_magic.frontend.loops.boxing import call_python
 from fuser_magic.frontend.loops.flow import Flow
-from fuser_magic.frontend.loops.memory import NOT_FINITE, checked, vector_of
+from fuser_magic.frontend.loops.memory import NOT_FINITE, checked
 from fuser_magic.frontend.loops.values import ANY_INT, SCALARS, Number
 from fuser_magic.frontend.ops.operators import UFUNCS
 from fuser_magic.frontend.trace.breaks import GraphBreak, expecting_errors
@@ -227,7 +227,7 @@ _MIXES_WITHOUT_CONVERTING = not np.isnan((complex(np.inf, 0) * 2.0).imag)
 
 def _complex_product(f: Flow, first: Register, second: Register) -> Register:
     (a, b), (c, d) = ((each.shuffle([0]), each.shuffle([1])) for each in (first, second))
-    return vector_of(f, [a * c - b * d, a * d + b * c])
+    return f.vector_of([a * c - b * d, a * d + b * c])
 
 
 def _complex_quotient(f: Flow, first: Register, second: Register) -> Register:
@@ -237,7 +237,7 @@ def _complex_quotient(f: Flow, first: Register, second: Register) -> Register:
     large, small = is_real_larger.select(c, d), is_real_larger.select(d, c)
     ratio = small / large
     parts = is_real_larger.select(a + b * ratio, a * ratio + b), is_real_larger.select(b - a * ratio, b * ratio - a)
-    return vector_of(f, [part / (large + small * ratio) for part in parts])
+    return f.vector_of([part / (large + small * ratio) for part in parts])
 
 
 def _of_numpy(f: Flow, name: str, kind: type, *operands: Number) -> Number | None:
