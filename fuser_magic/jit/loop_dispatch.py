@@ -43,7 +43,7 @@ _MOST_CREDIT, _MOST_DEBT, _MOST_DEBT_IF_FORCED = 5e-3, 1e-3, 0.1  # seconds
 _MOST_UNDONE, _UNDOING_SECONDS = 100, 1e-6  # entries of the undo log, and the time of each
 _LOSS_PER_PAUSE = 2e-4  # seconds
 _TO_FINISH_TRANSLATING = 0.06  # seconds
-_AROUND_A_BATCH = 3e-4  # seconds that starting and ending one may take, with cold caches
+_AROUND_A_BATCH = 1e-3  # seconds that cold caches may add to one
 _WORTH_INSTRUMENTING = 1e-4  # seconds that one run saves
 
 _default_threads = lru_cache(default_threads)
@@ -88,6 +88,8 @@ class LoopDispatcher(Dispatcher):
             return False
         outcome = compiled.outcome
         if not (session.options.forces or (isinstance(outcome, LoopRefusal) and outcome.is_brief)):
+            if not loop.is_exact:
+                session.repeatable.charge_for_loop(statement)
             loop.is_exact = True  # whether or not it is compiled in time
         if isinstance(outcome, LoopRefusal):
             session.is_exact = loop.is_exact

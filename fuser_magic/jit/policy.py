@@ -30,6 +30,7 @@ MEASURED_SLOWER = "its kernels were measured to be slower (the `force` option us
 _FIRST_ALLOWANCE, _SECOND_ALLOWANCE = 0.055, 0.12  # seconds; the first run also pays for the search for inexact work
 _MOST_CREDIT, _MOST_DEBT = 0.075, 0.02  # seconds that a run passes on
 _SHARE_OF_TIME, _SHARE_OF_GAINS, _SHARE_FOR_VARIANTS = 0.06, 0.7, 0.02
+_LATER_SHARE_OF_GAINS = 0.3  # after the second run there is no slack for an estimate that is too high
 _FIRST_PROBING, _LATER_PROBING, _SHARE_FOR_PROBING = 0.012, 0.001, 0.03  # seconds in the first two runs and later ones
 _LONGEST_PROBE = 2e-4  # seconds; the rest of a longer one went to tracing or compiling
 _SHORTEST_STATEMENT, _WORTH_TRACING = 25e-6, 15e-3  # seconds: of one run of it, and of all
@@ -44,7 +45,7 @@ class Policy:
     saved = 0.0  # by kernels and compiled loops, as estimated
     _spent_on_variants = spent_until_a_find = 0.0
     probing = 0.0
-    _is_second_run = False
+    _is_second_run, _share_of_gains = False, _SHARE_OF_GAINS
     _credit, _credit_for_probing = _FIRST_ALLOWANCE, _FIRST_PROBING
     expected_seconds = 0.0  # that the outermost loop has left
 
@@ -58,7 +59,8 @@ class Policy:
         root.runs += 1
         self._is_second_run = root.runs == 2
         self._credit = _FIRST_ALLOWANCE if root.runs == 1 else _SECOND_ALLOWANCE if root.runs == 2 else root.credit
-        self._credit_for_probing = _FIRST_PROBING if root.runs <= 2 else _LATER_PROBING
+        if root.runs > 2:
+            self._credit_for_probing, self._share_of_gains = _LATER_PROBING, _LATER_SHARE_OF_GAINS
 
     def end(self, root: InstrumentedCode) -> None:
         root.credit = min(max(self.allowance + self.probing, -_MOST_DEBT), _MOST_CREDIT) if root.runs > 2 else 0
@@ -72,7 +74,7 @@ class Policy:
         if self._options.forces or self._options.time:
             return math.inf
         passing = perf_counter() - self._started - self.spent + self.expected_seconds
-        return self._credit + _SHARE_OF_TIME * passing + _SHARE_OF_GAINS * self.saved - self.spent - self.probing
+        return self._credit + _SHARE_OF_TIME * passing + self._share_of_gains * self.saved - self.spent - self.probing
 
     def note_probe(self, started: float) -> None:
         self.probing += min(perf_counter() - started, _LONGEST_PROBE)

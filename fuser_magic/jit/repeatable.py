@@ -16,6 +16,7 @@ from fuser_magic.jit.inline_cache import CompiledRegion
 
 _CREDIT = 0.085  # seconds that a first run may lose
 _LONGEST_SEARCH = 0.045  # seconds of tracing that find nothing large
+_TRANSLATING = 0.035  # seconds, for one loop
 _LEAST_GAIN_IN_HELPERS = 0.4e-3  # seconds, over all of a region's launches
 _TRUSTED_SHARE = 0.7  # of an estimated gain
 _SHARE_OF_TIME = 0.1  # of what NumPy would take, which may go to the compiler too
@@ -34,6 +35,7 @@ class RepeatablePolicy:
         self._prepaid: Counter[CompiledRegion] = Counter()  # the launches whose gain is in the balance already
         self._sightings: Counter[CompiledRegion] = Counter()
         self._found: dict[Hashable, list[CompiledRegion]] = {}  # by inline cache
+        self._loops: set[Hashable] = set()  # that have been charged for
         self._entries: dict[Hashable, tuple[int, float]] = {}
 
     def enters(self, place: Hashable) -> bool:
@@ -68,6 +70,10 @@ class RepeatablePolicy:
     def charge(self, seconds: float) -> None:
         self._balance, self._searched = self._balance - seconds, self._searched + seconds
 
+    def charge_for_loop(self, loop: Hashable) -> None:
+        """The same for each translation, since the clock may cut one short. It limits compiling, and not the search."""
+        self._loops.add(loop)
+
     @property
     def _may_search(self) -> bool:
         return self._balance > 0 and self._searched < _LONGEST_SEARCH
@@ -80,7 +86,7 @@ class RepeatablePolicy:
         runs, cost = max(runs, self._sightings[candidate]), estimate_compiling(graph) * _QUICKLY
         gain, hope = (_TRUSTED_SHARE * estimate.gain * count for count in (runs, max(runs, hoped_for_runs)))
         is_worth_it = hope > _TRUSTED_SHARE * (LEAST_INEXACT_GAIN if is_cheap_to_find else _LEAST_GAIN_IN_HELPERS)
-        if not is_worth_it or cost > max(self._balance, 0) + gain:
+        if not is_worth_it or cost > max(self._balance - _TRANSLATING * len(self._loops), 0) + gain:
             self.progress += estimate.gain / 2 * (self._sightings[candidate] > 1)  # it may yet run often enough
             return False
         self._balance, self._prepaid[candidate] = self._balance + gain - cost, runs

@@ -15,6 +15,7 @@ import pytest
 from fuser_magic import fuse, last_report
 from fuser_magic.backends.cpu import recycling
 from fuser_magic.backends.cpu.executable import CpuExecutable
+from fuser_magic.frontend.loops.function import Facts
 from fuser_magic.jit import background
 from fuser_magic.jit.dispatch import Dispatcher
 from fuser_magic.jit.inline_cache import CompiledRegion, InlineCache
@@ -275,3 +276,13 @@ def test_small_arrays_that_are_set_up_for_a_loop_need_no_kernel(notebook):
     assert notebook.fuse("", "totals = np.full(5, 2.0)")["kernels"]
     report = notebook.fuse("", "totals = np.full(5, 2.0)\nfor t in range(3):\n    print(t)")
     assert not report["kernels"] and [each["reason"] for each in report["unfused"]] == [TOO_SMALL]
+
+
+@pytest.mark.parametrize("skips", [False, True])
+def test_a_loop_that_always_makes_a_dict_is_refused_from_its_text(notebook, monkeypatch, skips):
+    passes, begin = [], Facts.begin_pass
+    monkeypatch.setattr(Facts, "begin_pass", lambda facts: (passes.append(1), begin(facts)))
+    cell = "s = 0\nfor i in range(500):\n    s += i\n" + "    if i < 499: continue\n" * skips + "    d = {1: s}"
+    report = notebook.fuse("--force", cell)
+    assert notebook["d"] == {1: sum(range(500))} and bool(passes) == bool(report["kernels"]) == skips
+    assert skips or "a new dict" in report["loops_not_compiled"][0]["reason"]

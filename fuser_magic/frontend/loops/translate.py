@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fuser_magic.frontend.loops.arithmetic import constant
-from fuser_magic.frontend.loops.expressions import Activation
+from fuser_magic.frontend.loops.expressions import Activation, not_compiled
 from fuser_magic.frontend.loops.flow import Flow
 from fuser_magic.frontend.loops.function import RESULT, Checks, Exit, Facts
 from fuser_magic.frontend.loops.inputs import LoopPlaces
@@ -34,6 +34,7 @@ from fuser_magic.runtime.collector import collector_paused
 REMAINDER, OBJECTS = "remainder", "objects"
 """Keys of a translation's `values`. Its program takes what is left to iterate over, and gives the loop's objects."""
 
+_NEVER_COMPILED = ast.Dict, ast.DictComp, ast.SetComp, ast.Lambda, ast.JoinedStr
 _USUAL_STARTS = 2, 1, 0
 _PER_AXIS = 0.4  # the power of a size by which one extent may change
 _SMALL, _BRIEF = 1500, 3000  # instructions
@@ -80,6 +81,8 @@ def translate(
     running: Running, loop: Statement, remainder: Any, checks: Checks, patience: Callable[[float], float]
 ) -> tuple[Program, Translation | LoopRefusal]:
     """`patience` gives the seconds that it may take, from the work of one iteration as far as that is known."""
+    if node := _never_compiled_in(loop):
+        return Program(()), LoopRefusal(node.lineno, str(not_compiled(node)))
     started, work = time.perf_counter(), 0.0
     t, facts = Trace({}, False), Facts()
     guards, cells = t.guards, guarded_cells(t, running)
@@ -135,6 +138,17 @@ def translate(
         places.scopes.append(scope)
         places.release()
         vars(guards).clear()  # a reference to an array would make its `resize` raise
+
+
+def _never_compiled_in(loop: Statement) -> ast.expr | None:
+    """An expression that every iteration would leave to Python, whatever the types. Finding it saves translating."""
+    for statement in loop.blocks[0]:
+        if statement.blocks and any(isinstance(part, ast.Continue) for part in ast.walk(statement.node)):
+            break
+        nodes = () if isinstance(statement.node, ast.Assert) else (step.node for step in statement.steps)
+        if found := next((node for node in nodes if isinstance(node, _NEVER_COMPILED)), None):
+            return found
+    return None
 
 
 def _iterable(places: LoopPlaces, remainder: Guarded) -> Value:
