@@ -1,8 +1,8 @@
 """Decides what to trace, compile and wait for in exact code. Every way gives the same bits, so it may use the clock.
 
 A run has an *allowance*: the time that it may still lose to the compiler. It grows with the time that passes and the
-time that kernels save. The first two runs of some code start with a fraction of a second, and later ones with what the
-run before them has earned and not spent.
+time that kernels save. The first two runs of some code start with a fraction of a second, and later ones with nothing.
+What those earn and do not spend is saved up, so that one run in many pays for further tracing.
 
 *Probing* is the time that instrumented code spends where it launches nothing. It is measured, and has a small budget of
 its own. Past that, each statement, loop and function is probed once in a run, and again only where it has gained.
@@ -28,8 +28,8 @@ NO_TIME = "this run had no more time for the compiler, and the next will"
 MEASURED_SLOWER = "its kernels were measured to be slower (the `force` option uses them anyway)"
 
 _FIRST_ALLOWANCE, _SECOND_ALLOWANCE = 0.055, 0.12  # seconds; the first run also pays for the search for inexact work
-_MOST_CREDIT, _MOST_DEBT = 0.075, 0.02  # seconds that a run passes on
-_SHARE_OF_TIME, _SHARE_OF_GAINS, _SHARE_FOR_VARIANTS = 0.06, 0.7, 0.02
+_SAVED_UP, _MOST_CREDIT, _MOST_DEBT = 0.065, 0.075, 0.02  # seconds that runs pass on
+_SHARE_OF_TIME, _SHARE_OF_GAINS, _SHARE_FOR_VARIANTS = 0.05, 0.7, 0.02
 _LATER_SHARE_OF_GAINS = 0.3  # after the second run there is no slack for an estimate that is too high
 _FIRST_PROBING, _LATER_PROBING, _SHARE_FOR_PROBING = 0.012, 0.001, 0.03  # seconds in the first two runs and later ones
 _LONGEST_PROBE = 2e-4  # seconds; the rest of a longer one went to tracing or compiling
@@ -58,12 +58,15 @@ class Policy:
     def begin(self, root: InstrumentedCode) -> None:
         root.runs += 1
         self._is_second_run = root.runs == 2
-        self._credit = _FIRST_ALLOWANCE if root.runs == 1 else _SECOND_ALLOWANCE if root.runs == 2 else root.credit
+        self._credit = _FIRST_ALLOWANCE if root.runs == 1 else _SECOND_ALLOWANCE if root.runs == 2 else 0.0
         if root.runs > 2:
+            if root.credit >= _SAVED_UP or root.credit < 0:
+                self._credit, root.credit = root.credit, 0.0
             self._credit_for_probing, self._share_of_gains = _LATER_PROBING, _LATER_SHARE_OF_GAINS
 
     def end(self, root: InstrumentedCode) -> None:
-        root.credit = min(max(self.allowance + self.probing, -_MOST_DEBT), _MOST_CREDIT) if root.runs > 2 else 0
+        if root.runs > 2:
+            root.credit = min(max(root.credit + self.allowance + self.probing, -_MOST_DEBT), _MOST_CREDIT)
 
     @property
     def spent(self) -> float:

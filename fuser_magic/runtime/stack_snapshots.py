@@ -78,8 +78,10 @@ class StackSnapshots:
         for code in codes:
             if id(code) not in self._codes:
                 self._codes[id(code)] = code
-                if not is_our_file(code.co_filename):  # where the user has new code, there may be new functions
-                    self._files = {key: file for key, file in self._files.items() if is_our_file(file)}
+                if not is_our_file(
+                    code.co_filename
+                ):  # new code in a notebook, which has no file, may mean new functions
+                    self._files = {key: file for key, file in self._files.items() if file}
                 self.learn(_of_type(CodeType, code.co_consts))
 
     def since(self, number: int) -> range:
@@ -121,9 +123,11 @@ class StackSnapshots:
             namespaces = list(map(vars, _of_type(ModuleType, sys.modules.values())))
             found = itertools.compress(namespaces, map(namespace_id.__eq__, map(id, namespaces)))
             namespace: Mapping[str, Any] = next(found, {})
-            for holder in namespace, *map(vars, _of_type(type, namespace.values())):
-                self.learn(function.__code__ for function in _of_type(FunctionType, holder.values()))
-            self._files[namespace_id] = file = name if type(name := namespace.get("__file__")) is str else ""
+            file = name if type(name := namespace.get("__file__")) is str else ""
+            if not is_our_file(file):  # the compiler's many functions call none of the user's
+                for holder in namespace, *map(vars, _of_type(type, namespace.values())):
+                    self.learn(function.__code__ for function in _of_type(FunctionType, holder.values()))
+            self._files[namespace_id] = file
         return file
 
 
