@@ -6,7 +6,6 @@ import ast
 import contextlib
 import functools
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from fuser_magic.jit.instrumented import forget_functions
 from fuser_magic.jit.options import Options
 from fuser_magic.jit.session import Session
 from fuser_magic.report.records import Source
+from fuser_magic.runtime.own_warnings import warnings_held
 
 _HEADING = re.compile(r"(# %%.*\n|[ \t]*\n)*")  # IPython's transformer would drop these lines, or go by their indent
 _FOR_THE_NOTEBOOK = "keep", "quiet", "static"
@@ -111,10 +111,11 @@ class CellRunner:
         keep, flags = settings.get("keep"), shell.compile.flags & FUTURE_FLAGS
         arguments = text, keep, flags, shell.ast_node_interactivity
         cell, module, warns = self._cell(*arguments, *shell.ast_transformers)
-        filename = self._register(code := "".join(cell.source.lines), text)
-        if warns:  # Python gives a `SyntaxWarning` on each run, and a filter may make it an error
+        filename = self._register("".join(cell.source.lines), text)
+        if warns:  # IPython would give those warnings on each run, and a filter may make one an error
+            tree, _ = self._parsed(text)
             try:
-                compile(code, filename, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+                compile(tree, filename, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
             except SyntaxError:
                 cell, module = self._prepare(*arguments)
         if missing := [name for name in keep or () if name not in cell.assigned and name not in namespace]:
@@ -134,23 +135,27 @@ class CellRunner:
         return str(self._shell.compile.cache(code, number, raw_code=text))
 
     def _prepare_quietly(self, *arguments: Any) -> tuple[Cell, ast.Module, bool]:
-        """Also says whether Python's compiler warns about the cell."""
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        """Also says whether transforming or compiling the cell warns."""
+        with contextlib.suppress(SyntaxError), warnings_held() as caught:
             return *self._prepare(*arguments), bool(caught)
+        return *self._prepare(*arguments), False  # it raises again, after any warnings
 
     def _prepare(
         self, text: str, keep: tuple[str, ...] | None, flags: int, interactivity: str, *_: object
     ) -> tuple[Cell, ast.Module]:
+        module, source = self._parsed(text)
+        futures = [node for node in module.body if getattr(node, "module", "") == "__future__"]
+        self._shell.compile(ast.Module(futures, []), source.filename, "exec")  # they hold for later cells too
+        shows_value = _arrange_display(module.body, source.lines, interactivity)
+        return Cell(module, source, keep, flags, shows_value), module
+
+    def _parsed(self, text: str) -> tuple[ast.Module, Source]:
         shell = self._shell
         text = text.replace("\r\n", "\n").replace("\r", "\n")  # Python reads all three as ends of lines
         heading = _HEADING.match(text)[0]  # type: ignore[index]
         code = heading + shell.input_transformer_manager.transform_cell(text.removeprefix(heading))
-        filename, lines = self._register(code, text), tuple(line + "\n" for line in code.split("\n")[:-1])
-        module = shell.transform_ast(shell.compile.ast_parse(code, filename=filename))
-        futures = [node for node in module.body if getattr(node, "module", "") == "__future__"]
-        shell.compile(ast.Module(futures, []), filename, "exec")  # they hold for later cells too
-        shows_value = _arrange_display(module.body, lines, interactivity)
-        return Cell(module, Source(filename, lines), keep, flags, shows_value), module
+        source = Source(self._register(code, text), tuple(line + "\n" for line in code.split("\n")[:-1]))
+        return shell.transform_ast(shell.compile.ast_parse(code, filename=source.filename)), source
 
 
 def _arrange_display(body: list[ast.stmt], lines: tuple[str, ...], interactivity: str) -> bool:

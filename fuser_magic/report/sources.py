@@ -6,12 +6,12 @@ import ast
 import functools
 import linecache
 import re
-import warnings
 from typing import NamedTuple
 
 from fuser_magic.graph.nodes import Origin
 from fuser_magic.report import figures
 from fuser_magic.report.records import RunRecord, Source
+from fuser_magic.runtime.own_warnings import warnings_held
 
 WHOLE_LINE = 10**6  # a column past the end of any line
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -94,7 +94,7 @@ def _as_typed(line: str) -> str:
 def parsed(lines: tuple[str, ...]) -> ast.Module:
     """Empty if the text does not parse, as when its file has been edited since."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings_held():
             return ast.parse("".join(lines))
     except (SyntaxError, RecursionError, ValueError):
         return ast.Module([], [])

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextvars
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fuser_magic.loops.ir import Fault
+from fuser_magic.runtime.own_warnings import filters_in_force
 
 _MESSAGES = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
 _SPELLED_OTHERWISE = {"sum": "reduce", "prod": "reduce", "mean": "reduce", "astype": "cast", "setitem": "cast"}
@@ -52,8 +53,6 @@ def float_mode() -> FloatMode:
     return mode_of(settings(None))
 
 
-# Where warnings are aware of contexts, from Python 3.14, `warnings.filters` is not the list in force.
-_filters: Callable[[], Sequence[Any]] = getattr(warnings, "_get_filters", lambda: warnings.filters)
 _last_answer: list[tuple[list[Any], str, bool]] = [([], "", False)]  # replaced whole, since threads share it
 
 
@@ -67,8 +66,8 @@ def _may_raise(filters: Sequence[Any], default: str) -> bool:
 def warnings_raise() -> bool:
     """Whether the filters may turn one of NumPy's warnings into an error."""
     seen, default, raises = _last_answer[0]
-    if _filters() != seen or warnings.defaultaction != default:  # type: ignore[attr-defined]
-        seen, default = list(_filters()), warnings.defaultaction  # type: ignore[attr-defined]
+    if filters_in_force() != seen or warnings.defaultaction != default:  # type: ignore[attr-defined]
+        seen, default = list(filters_in_force()), warnings.defaultaction  # type: ignore[attr-defined]
         _last_answer[0] = seen, default, (raises := _may_raise(seen, default))
     return raises
 

@@ -1,5 +1,6 @@
 """Options, bad input, tracebacks, and living with IPython's other parts."""
 
+import ast
 import json
 import re
 import traceback
@@ -400,3 +401,23 @@ def test_a_brief_cell_that_runs_again_still_warns_and_raises_on_its_line(noteboo
     notebook.run("k[5] = 300")
     error = notebook.attempt(cell).error_in_exec
     assert isinstance(error, IndexError) and traceback.extract_tb(error.__traceback__)[-1].lineno == 2
+
+
+def test_a_warning_that_python_shows_once_is_shown_once(notebook):
+    notebook.run("import warnings\nx = np.ones(10)\ndef f(a):\n    print(end='')\n    return np.sort(a) + 1")
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        notebook.run("%%fuse -q --force\nfor i in range(3):\n    warnings.warn('mine')\n    y = f(x)")
+    assert [str(each.message) for each in caught] == ["mine"]
+
+
+def test_warnings_come_from_transformers_and_before_a_syntax_error(notebook, monkeypatch):
+    class Warns(ast.NodeTransformer):
+        def visit_BinOp(self, node):
+            warnings.warn("transformed", stacklevel=1)
+            return node
+
+    monkeypatch.setattr(notebook.shell, "ast_transformers", [Warns()])
+    with pytest.warns(UserWarning, match="transformed"):
+        notebook.run("%%fuse -q\ny = 7 * 11")
+    with pytest.warns((DeprecationWarning, SyntaxWarning), match="escape sequence"):
+        assert isinstance(notebook.attempt("%%fuse -q\ns = '\\d'\ny = 1 +* 2").error_in_exec, SyntaxError)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import operator
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cached_property, partial
@@ -30,6 +29,7 @@ from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import Array, Existing, Guarded, Symbolic, Value, kind_of, leaves
 from fuser_magic.graph.nodes import FLOAT64, INT64, DType
 from fuser_magic.program.ir import Call
+from fuser_magic.runtime.own_warnings import warnings_held
 
 _NAT, _MODERATE = np.int64(-(1 << 63)), 1 << 62
 _SECONDS = {"W": 604800, "D": 86400, "h": 3600, "m": 60, "s": 1} | {
@@ -161,8 +161,10 @@ def _dtype_of(value: Value) -> DType:
 def _probe(function: Callable[..., Any], args: Sequence[Value]) -> DType:
     """The dtype that NumPy gives. It is a graph break if NumPy raises or warns for such operands."""
     samples = [np.ones(1, INT64).astype(_dtype_of(value)) for value in args]
-    with expecting_errors(), warnings.catch_warnings(action="error"):
+    with expecting_errors(), warnings_held() as caught:
         dtype: DType = function(*samples).dtype
+    if caught:
+        raise GraphBreak("NumPy warns of this operation")
     return dtype
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
@@ -21,6 +20,7 @@ from fuser_magic.frontend.trace.trace import Trace
 from fuser_magic.frontend.trace.values import Array, Guarded, Value
 from fuser_magic.graph.nodes import DType, Shape
 from fuser_magic.program.ir import Call
+from fuser_magic.runtime.own_warnings import warnings_held
 
 ALIGNING = "the operands' labels differ, and the library must align them"
 _ELEMENTWISE = np.where, np.clip, np.round, np.around, np.astype, np.zeros_like, np.ones_like, np.full_like
@@ -79,8 +79,7 @@ def call_on_templates(t: Trace, function: Any, /, *args: Value, **kwargs: Value)
     t.extra_seconds -= _TEMPLATE_SECONDS
     if t.accesses.writes and any(guards.ask(_has_rich_attrs, each) for each in t.wrappers):
         raise ResumableBreak("the work before it writes to an array, which `attrs` may hold")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with warnings_held() as caught:
         result = guards.call_late(_outcome, function, args, tuple(kwargs.items()))
     if issubclass(result.kind, Exception):
         guards.hoist_late_guards()  # so that the refusal lasts only as long as its cause
@@ -89,7 +88,7 @@ def call_on_templates(t: Trace, function: Any, /, *args: Value, **kwargs: Value)
     if issubclass(result.kind, TypeError | AttributeError):  # the templates themselves may have caused it
         raise GraphBreak(f"the library cannot do `{name_of(function)}` here without the data")
     if issubclass(result.kind, Exception) or caught:
-        problem = (result.kind if issubclass(result.kind, Exception) else caught[0].category).__name__
+        problem = result.kind.__name__ if issubclass(result.kind, Exception) else "a warning"
         raise ExpectedError(f"the library raises or warns in `{name_of(function)}` ({problem})")
     return result
 

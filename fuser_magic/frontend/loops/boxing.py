@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType
 from typing import Any, NamedTuple
@@ -34,6 +33,7 @@ from fuser_magic.frontend.trace.meta_arrays import takes_writes
 from fuser_magic.frontend.trace.table import TABLE
 from fuser_magic.frontend.trace.values import Guarded, Value
 from fuser_magic.runtime import c_api
+from fuser_magic.runtime.own_warnings import warnings_held
 
 _LONGEST_STATIC_AXIS, _LONGEST_TUPLE = 4, 8
 _ITEMS_SAMPLED, _DEEPEST_LISTS = 3, 3
@@ -265,7 +265,7 @@ def _call_with(function: Callable[..., Any], keywords: Sequence[str], *args: Any
 
 def _tried(function: Callable[..., Any], samples: Sequence[Any]) -> Any:
     """A warning about the samples is not the user's, and one about any arguments is Python's to give."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with warnings_held() as caught:
         result = function(*samples)
     if caught:
         raise GraphBreak("NumPy may warn of this call")

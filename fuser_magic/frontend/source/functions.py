@@ -10,13 +10,13 @@ import linecache
 import os
 import site
 import sysconfig
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType
 from typing import TypeAlias
 
 from fuser_magic.frontend.source.liveness import REFLECTIVE
+from fuser_magic.runtime.own_warnings import warnings_held
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
@@ -91,7 +91,7 @@ def definition_in(text: str, code: CodeType) -> Definition | str:
 
 def _find(code: CodeType, text: str) -> Definition | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings_held():
             module = _parsed(text)
             holders = [
                 node for node in module.body if _first_line(node) <= code.co_firstlineno <= (node.end_lineno or 0)
@@ -119,7 +119,7 @@ def _parsed(text: str) -> ast.Module:
 
 def compiled_again(body: list[ast.stmt], filename: str, flags: int) -> CodeType:
     """For code that Python has compiled before, and so has given its warnings about."""
-    with warnings.catch_warnings(action="ignore"):
+    with warnings_held():
         code: CodeType = compile(ast.Module(body, []), filename, "exec", flags, dont_inherit=True)
     return code
 
