@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 # Where warnings are aware of contexts, from Python 3.14, `warnings.filters` is not the list in force.
-filters_in_force: Callable[[], list[Any]] = getattr(warnings, "_get_filters", lambda: warnings.filters)
+filters_in_force: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)
 
 
 class _OnThisThread:

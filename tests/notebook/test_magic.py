@@ -354,7 +354,7 @@ def test_autofuse_leaves_tracebacks_as_they_were(notebook, x, cell):
 
 def test_the_filters_in_force_decide_whether_a_warning_raises(notebook, monkeypatch):
     """From Python 3.14 a context may have filters of its own, which `warnings.filters` does not show."""
-    monkeypatch.setattr(float_errors, "_filters", lambda: [("error", None, Warning, None, 0)])
+    monkeypatch.setattr(float_errors, "filters_in_force", lambda: [("error", None, Warning, None, 0)])
     notebook.run("x = np.ones(9)")
     assert "set to raise" in notebook.fuse("", "x /= x + 1")["unfused"][0]["reason"]
 
