@@ -42,7 +42,7 @@ _MOST_NON_FINITE_EXITS = 3
 _MOST_CREDIT, _MOST_DEBT, _MOST_DEBT_IF_FORCED = 5e-3, 1e-3, 0.1  # seconds
 _MOST_UNDONE, _UNDOING_SECONDS = 100, 1e-6  # entries of the undo log, and the time of each
 _LOSS_PER_PAUSE = 2e-4  # seconds
-_TO_FINISH_TRANSLATING = 0.06  # seconds
+_TO_FINISH_TRANSLATING, _REPAYS_ANY_TRANSLATION = 0.06, 1.5  # seconds: of the allowance, and left in the loop
 _AROUND_A_BATCH = 1e-3  # seconds that cold caches may add to one
 _WORTH_INSTRUMENTING = 1e-4  # seconds that one run saves
 
@@ -142,8 +142,9 @@ class LoopDispatcher(Dispatcher):
 
     def _is_time_to_finish(self, compiled: CompiledLoop) -> bool:
         """A translation that was cut short is tried again once a run can afford it, as the second can."""
-        is_unfinished = isinstance(compiled.outcome, LoopRefusal) and compiled.outcome.reason is UNFINISHED
-        return is_unfinished and self.session.policy.patience(self._seconds_left) > _TO_FINISH_TRANSLATING
+        if not (isinstance(compiled.outcome, LoopRefusal) and compiled.outcome.reason is UNFINISHED):
+            return False
+        return self.session.policy.allowance > _TO_FINISH_TRANSLATING or self._seconds_left > _REPAYS_ANY_TRANSLATION
 
     def _translated(
         self, cache: LoopCache, statement: Statement, remainder: Any, patience: Callable[[float], float]
