@@ -102,7 +102,7 @@ def test_a_compiled_loop_is_a_kernel_in_every_tab(widget_of):
     expect(tab(widget, "Replay").get_by_role("slider")).to_be_visible()
     expect(tab(widget, "Try a schedule").get_by_role("button", name="Time it")).to_be_visible()
     panel = tab(widget, "Timing")
-    expect(panel.get_by_role("row", name="kernel 2")).to_contain_text("loop of 1,000 iterations")
+    expect(panel.get_by_role("row", name=re.compile("^kernel 2"))).to_contain_text("loop of 1,000 iterations")
     expect(panel).to_contain_text("Kernel 2 left line 6 to Python")
     expect(widget.locator(".fm-alert")).to_have_count(0)
 
